@@ -1,0 +1,1 @@
+"""Readers, features and datasets of Parquet shards."""

@@ -1,0 +1,31 @@
+"""The errors that users are meant to read."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class HotdistError(Exception):
+    """A failure whose message names its cause and remedy, shown without a traceback."""
+
+    exit_code = 1
+
+
+class InputError(HotdistError, ValueError):
+    """A file, row or setting is at fault, so that trying again cannot help."""
+
+
+class StorageError(HotdistError):
+    """A store could not be read or written."""
+
+
+class ClusterError(HotdistError):
+    """The cluster cannot do the work."""
+
+
+def did_you_mean(typed: str, known: Iterable[str]) -> str:
+    """Return a sentence with the known names nearest to `typed`, or nothing if none is near."""
+    by_folded = {name.casefold(): name for name in known}
+    nearest = get_close_matches(typed.casefold(), by_folded, n=3, cutoff=0.6)
+    if not nearest:
+        return ""
+    return f" Did you mean {' or '.join(repr(by_folded[name]) for name in nearest)}?"

@@ -1,0 +1,1 @@
+"""Margins, penalties and the methods made of them."""

@@ -1,0 +1,93 @@
+"""The tree that a model has weights for."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+
+from hotdist.errors import InputError
+from hotdist.taxonomy import MAX_DEPTH, ROOT, Taxonomy
+
+TOP = -1
+
+
+@dataclass(frozen=True, eq=False)
+class ColumnTree:
+    """One column of W for each node that has rows below it; the root has none.
+
+    Where rows stop at an inner node that may be predicted, the node has one more child, a leaf
+    column that stands for "this node itself". Columns are ordered by parent, so a parent comes
+    before its children and siblings are adjacent.
+    """
+
+    parents: np.ndarray  # int32: each column's parent column, or TOP
+    nodes: np.ndarray  # int32: the taxonomy node that each column stands for
+
+    def __post_init__(self) -> None:
+        # Compiled kernels follow these indices unchecked, and they may come from a stored file.
+        parents = self.parents
+        if not (
+            parents.dtype == self.nodes.dtype == np.int32
+            and parents.ndim == 1
+            and parents.shape == self.nodes.shape
+            and len(parents) > 0
+            and parents[0] == TOP
+            and np.all(parents[1:] >= parents[:-1])
+            and np.all(parents < np.arange(len(parents)))
+            and self.depths.max() <= MAX_DEPTH + 1
+        ):
+            raise InputError("The columns do not form a tree.")
+
+    @classmethod
+    def grow(cls, taxonomy: Taxonomy, label_counts: np.ndarray, predict_inner: bool) -> Self:
+        populated = taxonomy.subtree_sums(label_counts) > 0
+        parents: list[int] = []
+        nodes: list[int] = []
+        waiting = [(TOP, ROOT)]
+        for column, node in waiting:
+            children = [child for child in taxonomy.children[node] if populated[child]]
+            waiting += [(len(nodes) + place, child) for place, child in enumerate(children)]
+            if children and predict_inner and label_counts[node] > 0:
+                children.append(node)
+            parents += [column] * len(children)
+            nodes += children
+        return cls(np.array(parents, np.int32), np.array(nodes, np.int32))
+
+    def __len__(self) -> int:
+        return len(self.parents)
+
+    @cached_property
+    def depths(self) -> np.ndarray:
+        """1 for the root's children."""
+        depths = np.zeros(len(self) + 1, np.int32)  # the spare last entry is TOP's
+        for column, parent in enumerate(self.parents.tolist()):
+            depths[column] = depths[parent] + 1
+        return depths[:-1]
+
+    @cached_property
+    def is_leaf(self) -> np.ndarray:
+        return np.bincount(self.parents + 1, minlength=len(self) + 1)[1:] == 0
+
+    @cached_property
+    def leaves(self) -> np.ndarray:
+        return np.flatnonzero(self.is_leaf).astype(np.int32)
+
+    @cached_property
+    def group_starts(self) -> np.ndarray:
+        """Sibling group g is the columns `group_starts[g]:group_starts[g + 1]`."""
+        return np.append(np.unique(self.parents, return_index=True)[1], len(self)).astype(np.int32)
+
+    def label_columns(self, n_nodes: int) -> np.ndarray:
+        """Map each taxonomy node to the deepest column that stands for it, or to -1."""
+        columns = np.full(n_nodes, -1, np.int32)
+        np.maximum.at(columns, self.nodes, np.arange(len(self), dtype=np.int32))
+        return columns
+
+    def path_sums(self, per_column: np.ndarray) -> np.ndarray:
+        """Sum along each column's path from the top, on the last axis."""
+        sums = np.array(per_column)
+        for depth in range(2, self.depths.max() + 1):
+            level = np.flatnonzero(self.depths == depth)
+            sums[..., level] += sums[..., self.parents[level]]
+        return sums

@@ -1,0 +1,31 @@
+"""What all settings share: strict keys and readable errors."""
+
+from collections.abc import Mapping
+from typing import Any, Self
+
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from hotdist.errors import InputError, did_you_mean
+
+
+class Settings(BaseModel):
+    """A frozen group of options. A field's description is its help text."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, defer_build=True)
+
+    @classmethod
+    def parse(cls, values: Mapping[str, Any], where: str = "") -> Self:
+        """Validate `values`, or name the first key at fault, with `where` in front of it."""
+        try:
+            return cls.model_validate(dict(values))
+        except ValidationError as error:
+            fault = error.errors()[0]
+            key = where + ".".join(map(str, fault["loc"]))
+            if fault["type"] == "extra_forbidden":
+                hint = did_you_mean(str(fault["loc"][-1]), cls.model_fields)
+                raise InputError(f"Unknown setting '{key}'.{hint}") from None
+            reason = fault["msg"].removeprefix("Value error, ")
+            if not fault["loc"]:
+                raise InputError(reason) from None
+            given = "" if fault["type"] == "missing" else f" (got {fault['input']!r})"
+            raise InputError(f"Setting '{key}': {reason}{given}.") from None

@@ -1,0 +1,68 @@
+"""Options of `train` and `tune`."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from hotdist.settings.base import Settings
+
+MethodName = Literal[
+    "orthogonal", "hierarchical", "multitask", "per-node", "flat", "path-01", "path-loss"
+]
+
+
+class FitSettings(Settings):
+    """What `train` and `tune` have in common."""
+
+    bias: bool = Field(True, description="add a constant feature")
+    class_weight: Literal["balanced"] | dict[str, float] | None = Field(
+        None, description="'balanced', or a JSON object from label path to weight"
+    )
+    tol: float = Field(0.01, ge=1e-6, lt=1, description="stop at this certified relative gap")
+    seed: int = Field(0, ge=0, description="seeds row order, landmarks and held-out rows")
+    threads: int | None = Field(None, ge=1, description="threads a worker (default: all it has)")
+    blocks: int | None = Field(None, ge=1, description="blocks of rows (default: one a worker)")
+
+
+class TrainSettings(FitSettings):
+    method: MethodName = Field("orthogonal", description="the margin and penalty")
+    solver: Literal["dual", "rda"] = Field("dual", description="the optimiser")
+    C: float = Field(1.0, gt=0, description="the weight of each row's loss")
+    average_loss: bool = Field(False, description="divide C by the number of rows, as the paper")
+    alpha: float | None = Field(
+        None,
+        ge=0,
+        description="strength of the orthogonality penalty (default: half the convexity limit "
+        "for orthogonal, 0 for the other methods)",
+    )
+    diagonal: Literal["ones", "subtree"] = Field(
+        "ones", description="weight of each node's squared norm: 1, or the size of its subtree"
+    )
+    beta: float = Field(1.0, ge=0, description="multitask: how near a node stays to its parent")
+    sharing: float = Field(
+        1.0, gt=0, description="path methods: how much inner nodes share; their k is 1 / sharing"
+    )
+    kernel: Literal["linear", "rbf", "poly"] = Field("linear", description="the kernel")
+    gamma: float | None = Field(
+        None, gt=0, description="scale of the kernel (default: from the rows' spread)"
+    )
+    degree: int = Field(2, ge=1, le=10, description="degree of the poly kernel")
+    landmarks: int = Field(2000, ge=1, le=20_000, description="rows that span the kernel's map")
+    averaging: Literal["line-search", "uniform"] = Field(
+        "line-search", description="rda: how subgradients are averaged; uniform is the paper's 1/t"
+    )
+    absolute_gap: float | None = Field(
+        None, ge=0, description="stop when upper − lower is at most this, instead of at --tol"
+    )
+    max_rounds: int | None = Field(
+        None, ge=1, description="stop after this many rounds (default: 1,000; rda: 10,000)"
+    )
+    calibrate: bool = Field(True, description="fit probabilities on held-out rows")
+    checkpoint_seconds: float = Field(30.0, ge=0, description="time between checkpoints")
+
+
+class TuneSettings(FitSettings):
+    metric: Literal["error", "tree_distance", "macro_f1"] = Field(
+        "error", description="what to optimise on the held-out rows"
+    )
+    budget_seconds: float = Field(240.0, gt=0, description="time for the search and the refit")
