@@ -1,0 +1,160 @@
+"""The hinge loss of examples, and the matrix V that their multipliers stand for."""
+
+import numpy as np
+
+from hotdist.kernels.compiling import inner, kernel
+from hotdist.kernels.layout import Constraints, Examples, Multipliers, PackedWeights, SparseRows
+from hotdist.kernels.scoring import prefetch_row, score_panel
+from hotdist.kernels.vectors import MAX_LANES
+
+
+@inner
+def list_gains(
+    rows: SparseRows,
+    row: int,
+    truth: int,
+    weights: PackedWeights,
+    tree: Constraints,
+    scores: np.ndarray,
+    gains: np.ndarray,
+    rivals: np.ndarray,
+) -> int:
+    """List the rivals of column `truth`, set `gains[rival]` for each, and return their number."""
+    count = 0
+    if tree.among_leaves:
+        n_columns = len(tree.parents)
+        score_panel(rows, row, weights, np.int64(0), n_columns, scores)
+        # Half an edge for each node off the true path, minus half for each on it, sums to Δ.
+        edge = 0.5 if tree.by_distance else 0.0
+        for column in range(n_columns):
+            gains[column] = np.float64(scores[column]) + edge
+        column = truth
+        while column >= 0:
+            gains[column] -= 2 * edge
+            column = tree.parents[column]
+        for column in range(n_columns):
+            if tree.parents[column] >= 0:
+                gains[column] += gains[tree.parents[column]]
+        offset = (0.0 if tree.by_distance else 1.0) - gains[truth]
+        for leaf in tree.leaves:
+            gains[leaf] += offset
+            rivals[count] = leaf
+            count += leaf != truth
+        return count
+    while truth >= 0:
+        first, stop = np.int64(tree.panel_first[truth]), np.int64(tree.panel_stop[truth])
+        if stop - first > 1:
+            score_panel(rows, row, weights, first, stop, scores)
+            offset = 1.0 - np.float64(scores[truth])
+            for sibling in range(np.uint64(first), np.uint64(stop)):
+                gains[sibling] = offset + scores[sibling]
+                rivals[np.uint64(count)] = sibling
+                count += np.int64(sibling) != truth
+        truth = tree.parents[truth] if tree.whole_path else -1
+    return count
+
+
+@inner
+def true_side(tree: Constraints, truth: int, rival: int) -> int:
+    """Return the column that must beat `rival`: the leaf itself, or the rival's true sibling."""
+    if not tree.among_leaves:
+        while tree.depths[truth] > tree.depths[rival]:
+            truth = tree.parents[truth]
+    return truth
+
+
+@inner
+def climb(tree: Constraints, truth: int, rival: int) -> tuple[int, float, int, int]:
+    """Take one step from the deeper of two columns towards the place where their paths meet.
+
+    Return the column left behind, its sign in the constraint, and the new pair.
+    """
+    if rival < 0 or (truth >= 0 and tree.depths[truth] >= tree.depths[rival]):
+        return truth, 1.0, np.int64(tree.parents[truth]), rival
+    return rival, -1.0, truth, np.int64(tree.parents[rival])
+
+
+@kernel
+def find_worst(
+    rows: SparseRows,
+    examples: Examples,
+    first: int,
+    stop: int,
+    weights: PackedWeights,
+    tree: Constraints,
+    worst_gains: np.ndarray,
+    worst_rivals: np.ndarray,
+) -> float:
+    """Note the worst rival of the examples `first:stop`, and return their summed loss."""
+    n_columns = len(tree.parents)
+    scores = np.empty(n_columns + MAX_LANES, np.float32)
+    gains = np.empty(n_columns, np.float64)
+    rivals = np.empty(n_columns + 1, np.uint32)
+    loss = 0.0
+    for example in range(first, stop):
+        worst, worst_rival = -np.inf, 0
+        if examples.costs[example] > 0:
+            row, truth = example // examples.per_row, np.int64(examples.columns[example])
+            for k in range(list_gains(rows, row, truth, weights, tree, scores, gains, rivals)):
+                if gains[rivals[k]] > worst:
+                    worst, worst_rival = gains[rivals[k]], rivals[k]
+            loss += examples.costs[example] * max(worst, 0.0)
+        worst_gains[example] = worst
+        worst_rivals[example] = worst_rival
+    return loss
+
+
+@kernel
+def sort_by_column(
+    multipliers: Multipliers, examples: Examples, tree: Constraints
+) -> tuple[np.ndarray, np.ndarray, np.ndarray, float]:
+    """Return the rows' coefficients in V as CSC arrays (starts, rows, values), and Σ a·Δ."""
+    n_columns = len(tree.parents)
+    starts = np.zeros(n_columns + 1, np.int64)
+    ends = np.zeros(n_columns, np.int64)
+    last_row = np.empty(n_columns, np.int64)
+    term_rows, coefficients = np.empty(0, np.int32), np.empty(0, np.float64)
+    linear = 0.0
+    for filling in range(2):  # count, then fill
+        for column in range(n_columns):
+            last_row[column] = -1
+        for k in range(len(multipliers.values)):
+            example, value = multipliers.examples[k], multipliers.values[k]
+            row, rival = example // examples.per_row, np.int64(multipliers.rivals[k])
+            truth = true_side(tree, np.int64(examples.columns[example]), rival)
+            edges = 0
+            while truth != rival:
+                column, sign, truth, rival = climb(tree, truth, rival)
+                edges += 1
+                if last_row[column] != row:
+                    last_row[column] = row
+                    ends[column] += 1
+                if filling:
+                    term_rows[ends[column] - 1] = row
+                    coefficients[ends[column] - 1] += sign * value
+            linear += filling * value * (edges / 2 if tree.by_distance else 1.0)
+        if not filling:
+            for column in range(n_columns):
+                starts[column + 1] = starts[column] + ends[column]
+                ends[column] = starts[column]
+            term_rows, coefficients = np.empty(starts[-1], np.int32), np.zeros(starts[-1])
+    return starts, term_rows, coefficients, linear
+
+
+@kernel
+def add_rows(
+    rows: SparseRows,
+    starts: np.ndarray,
+    term_rows: np.ndarray,
+    coefficients: np.ndarray,
+    columns: np.ndarray,
+    sums: np.ndarray,
+) -> None:
+    """Add Σ coefficient · x to `sums[column]` for the given columns, which no other thread has."""
+    for column in columns:
+        target = sums[column]
+        for term in range(starts[column], starts[column + 1]):
+            prefetch_row(rows, np.int64(term_rows[min(term + 3, len(term_rows) - 1)]))
+            row, coefficient = term_rows[term], coefficients[term]
+            for k in range(np.uint64(rows.starts[row]), np.uint64(rows.starts[row + 1])):
+                target[rows.indices[k]] += coefficient * rows.values[k]

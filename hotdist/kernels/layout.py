@@ -1,0 +1,105 @@
+"""The arrays that kernels work on."""
+
+from typing import NamedTuple, Self
+
+import numpy as np
+import scipy.sparse as sp
+
+from hotdist.kernels.vectors import MAX_LANES
+
+
+class SparseRows(NamedTuple):
+    starts: np.ndarray  # int64
+    indices: np.ndarray  # uint16 where the width allows, else uint32
+    values: np.ndarray  # float32
+
+    @property
+    def nbytes(self) -> int:
+        return sum(array.nbytes for array in self)
+
+    def to_csr(self, width: int) -> sp.csr_array:
+        arrays = (self.values, self.indices.astype(np.int32), self.starts)
+        return sp.csr_array(arrays, shape=(len(self.starts) - 1, width))
+
+
+def index_type(width: int) -> np.dtype:
+    return np.dtype(np.uint16 if width <= 2**16 else np.uint32)
+
+
+class PackedWeights(NamedTuple):
+    """W as one (features × columns) float32 panel for each group of columns scored together.
+
+    A row touches only the panels on its path, and a panel holds nothing else, so the weights of
+    frequent features stay in the cache. The panel of columns a:b starts at `a * n_features`.
+    """
+
+    data: np.ndarray  # with room at the end for the widest vector load
+    n_features: int
+    panel_starts: np.ndarray  # int32, one more than there are panels
+
+    @classmethod
+    def zeros(cls, n_features: int, panel_starts: np.ndarray) -> Self:
+        size = n_features * int(panel_starts[-1]) + MAX_LANES
+        return cls(np.zeros(size, np.float32), n_features, panel_starts)
+
+    @classmethod
+    def pack(cls, matrix: np.ndarray, panel_starts: np.ndarray) -> Self:
+        """Pack a (features × columns) matrix."""
+        packed = cls.zeros(len(matrix), panel_starts)
+        for columns, panel in packed.panels():
+            panel[:] = matrix[:, columns]
+        return packed
+
+    def unpack(self) -> np.ndarray:
+        return np.concatenate([panel for _, panel in self.panels()], axis=1)
+
+    def panels(self) -> list[tuple[slice, np.ndarray]]:
+        edges, height = self.panel_starts.tolist(), self.n_features
+        return [
+            (slice(a, b), self.data[a * height : b * height].reshape(height, b - a))
+            for a, b in zip(edges, edges[1:], strict=False)
+        ]
+
+
+class Constraints(NamedTuple):
+    """What an example must satisfy, for its true column and each rival of it.
+
+    With the true side v and the rival u, the gain Δ + s(u) − s(v) should be at most 0, where s sums
+    w·x along a column's path. Between siblings the shared part of the paths cancels.
+    """
+
+    parents: np.ndarray  # int32; −1 at the top
+    depths: np.ndarray  # int32; 1 at the top, and a last entry 0, which the index −1 finds
+    panel_first: np.ndarray  # int32: the first column of each column's panel
+    panel_stop: np.ndarray  # int32
+    leaves: np.ndarray  # int32
+    among_leaves: bool  # rivals are all other leaves, instead of siblings
+    whole_path: bool  # rivals include the siblings of the true column's ancestors
+    by_distance: bool  # Δ is half the edges between the two, instead of 1
+
+
+class Examples(NamedTuple):
+    """The terms of the loss, each with one slack. Example e is on row `e // per_row`."""
+
+    columns: np.ndarray  # int32: the true column
+    costs: np.ndarray  # float64: C times the weights; 0 where the example takes no part
+    per_row: int
+
+
+class Multipliers(NamedTuple):
+    """Dual variables of a shard, sorted by example. An example's values sum to at most its cost."""
+
+    examples: np.ndarray  # int32
+    rivals: np.ndarray  # int32
+    values: np.ndarray  # float64
+
+    @classmethod
+    def none(cls) -> Self:
+        return cls(np.zeros(0, np.int32), np.zeros(0, np.int32), np.zeros(0))
+
+    @property
+    def nbytes(self) -> int:
+        return sum(array.nbytes for array in self)
+
+    def where(self, keep: np.ndarray) -> "Multipliers":
+        return Multipliers(self.examples[keep], self.rivals[keep], self.values[keep])
