@@ -1,0 +1,1 @@
+"""Use a model on files or datasets: predict, evaluate, calibrate and report."""
