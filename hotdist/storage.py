@@ -7,6 +7,7 @@ import time
 import uuid
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from pathlib import Path
 from typing import BinaryIO, TypeVar
 
@@ -21,6 +22,7 @@ Result = TypeVar("Result")
 RETRY_PAUSES = (0.2, 1.0, 3.0, 8.0)
 _EXTRAS = {"s3": "s3", "s3a": "s3", "gs": "gcs", "gcs": "gcs", "abfs": "azure", "az": "azure"}
 _LASTING = (FileNotFoundError, PermissionError, IsADirectoryError, NotADirectoryError)
+_local_writes: ContextVar[list[str] | None] = ContextVar("local_writes", default=None)
 
 
 def redact(text: Location) -> str:
@@ -125,6 +127,8 @@ def writing(url: Location) -> Iterator[BinaryIO]:
             yield file
         if local:
             draft.replace(target)
+            if (noted := _local_writes.get()) is not None:
+                noted.append(str(target))
         else:
             attempt("write", url, lambda filesystem, path: filesystem.put_file(str(draft), path))
     except OSError as error:
@@ -137,3 +141,14 @@ def writing(url: Location) -> Iterator[BinaryIO]:
 def write_bytes(url: Location, content: bytes) -> None:
     with writing(url) as file:
         file.write(content)
+
+
+@contextmanager
+def noting_local_writes() -> Iterator[list[str]]:
+    """Yield a list of the local files that the block writes: other machines may not see them."""
+    noted: list[str] = []
+    token = _local_writes.set(noted)
+    try:
+        yield noted
+    finally:
+        _local_writes.reset(token)
