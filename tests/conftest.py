@@ -8,6 +8,8 @@ from hypothesis import settings
 
 from hotdist.cli import main
 
+pytest_plugins = ["tests.servers"]
+
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("seeded")
 
