@@ -1,0 +1,103 @@
+"""`hotdist catalog`: list, show, fetch and verify."""
+
+import argparse
+import textwrap
+from collections.abc import Callable
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Any
+
+from hotdist.cli.options import Commands, add_command, add_settings, given
+from hotdist.cli.output import show
+from hotdist.cli.run import add_assignments
+from hotdist.cli.run_text import columns
+from hotdist.settings.catalog import CatalogSettings
+
+if TYPE_CHECKING:
+    from hotdist.pipeline.catalog import Catalog, Entry
+
+
+def register(commands: Commands) -> None:
+    summary = "List, show, fetch and verify named corpora."
+    parent = commands.add_parser("catalog", help=summary, description=summary)
+    actions = parent.add_subparsers(title="actions", metavar="ACTION", required=True)
+
+    def add(name: str, text: str, run: Callable[..., Any]) -> argparse.ArgumentParser:
+        parser = add_command(actions, name, text, run)
+        add_settings(parser, CatalogSettings, "catalog")
+        if name != "list":
+            parser.add_argument("entry", metavar="ENTRY")
+            add_assignments(parser, "a parameter of a generated entry, such as rows=1000000")
+        return parser
+
+    add("list", "List the entries.", list_entries)
+    add("show", "Show an entry's files, settings, terms and citation.", show_entry)
+    fetching = add("fetch", "Download an entry's files, check them and keep them.", fetch)
+    fetching.add_argument(
+        "--stand-in",
+        action="append",
+        default=[],
+        metavar="FILE=PATH",
+        help="from now on use this copy for one of the entry's files, whatever its checksum",
+    )
+    fetching.add_argument("--refresh", action="store_true", help="fetch again; ends any stand-in")
+    add("verify", "Check the kept files against their checksums.", verify)
+
+
+def _catalog(args: argparse.Namespace) -> "Catalog":
+    from hotdist.pipeline.catalog import Catalog
+
+    return Catalog(**given(args, CatalogSettings))
+
+
+def _entry(args: argparse.Namespace) -> "Entry":
+    from hotdist.pipeline.definition import parse_assignments
+
+    return _catalog(args).entry(args.entry).with_parameters(parse_assignments(args.set))
+
+
+def _redacted(values: dict[str, Any]) -> dict[str, Any]:
+    from hotdist.pipeline.documents import map_texts
+    from hotdist.storage import redact
+
+    return dict(map_texts(values, lambda text, _: redact(text)))
+
+
+def list_entries(args: argparse.Namespace) -> None:
+    catalog = _catalog(args)
+    entries = [
+        {"name": entry.name, "fetched": not entry.missing(), "title": entry.settings.title}
+        for entry in map(catalog.entry, sorted(catalog.urls))
+    ]
+    rows = [(each["name"], "yes" if each["fetched"] else "no", each["title"]) for each in entries]
+    show(args, {"entries": entries}, columns([("name", "fetched", "title"), *rows]))
+
+
+def show_entry(args: argparse.Namespace) -> None:
+    import yaml
+
+    entry = _entry(args)
+    settings = _redacted(entry.settings.model_dump(mode="json", exclude_unset=True))
+    openings = {"title": "", "description": "", "terms": "Terms: ", "citation": "Cite: "}
+    prose = [textwrap.fill(openings[k] + settings[k], 100) for k in openings if settings.get(k)]
+    rest = {key: value for key, value in settings.items() if key not in openings}
+    text = "\n\n".join([*prose, yaml.safe_dump(rest, sort_keys=False, allow_unicode=True).strip()])
+    show(args, {"name": entry.name, "fetched": not entry.missing()} | settings, text)
+
+
+def fetch(args: argparse.Namespace) -> None:
+    from hotdist.pipeline.definition import parse_assignments
+
+    corpus = _redacted(asdict(_entry(args).fetch(parse_assignments(args.stand_in), args.refresh)))
+    show(args, corpus, columns((side, url) for side in ("train", "test") for url in corpus[side]))
+
+
+def verify(args: argparse.Namespace) -> int:
+    entry = _entry(args)
+    states = entry.verify()
+    faults = {"missing", "damaged"} & set(states.values())
+    text = columns(states.items())
+    if faults:
+        refresh = " --refresh" if "damaged" in faults else ""
+        text += f"\nTo mend it: hotdist catalog fetch {entry.name}{refresh}"
+    show(args, {"files": states, "intact": not faults}, text)
+    return 1 if faults else 0

@@ -1,0 +1,110 @@
+"""Run records in words, and as JSON."""
+
+import json
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Any
+
+from hotdist.cli.tables import aligned, percent
+
+if TYPE_CHECKING:
+    from hotdist.pipeline.records import RunRecord
+
+METRICS = ("error", "tree_distance", "hierarchical_f1", "macro_f1")
+
+
+def columns(rows: Iterable[Sequence[Any]]) -> str:
+    table = [[cell_text(cell) for cell in row] for row in rows]
+    return aligned(table, "<" * len(table[0])) if table else ""
+
+
+def cell_text(value: Any) -> str:
+    if isinstance(value, float):
+        return f"{value:.6g}" if abs(value) >= 1 else f"{value:.4g}"
+    return "-" if value is None else f"{value:,}" if type(value) is int else str(value)
+
+
+def facts(record: "RunRecord") -> dict[str, Any]:
+    """Return the figures by which runs are listed and compared."""
+    data, fit, scores = (record.result(stage) for stage in ("ingest", "train", "evaluate"))
+    return {
+        "id": record.id,
+        "status": record.status,
+        "date": record.date,
+        "seconds": round(record.seconds, 1),
+        "fingerprint": data.get("fingerprint"),
+        "train_rows": data.get("rows"),
+        **{name: fit.get(name) for name in ("upper", "lower", "gap", "rounds", "converged")},
+        "test_rows": scores.get("rows"),
+        **{name: scores.get(name) for name in METRICS},
+    }
+
+
+def locations(record: "RunRecord") -> dict[str, str]:
+    from hotdist.pipeline.promotion import CURRENT
+    from hotdist.storage import join
+
+    stage_of = {"model": "train", "report": "report", "predictions": "predict"}
+    outputs = {name: record.stages.get(stage) for name, stage in stage_of.items()}
+    found = {
+        name: join(record.output, stage.output)
+        for name, stage in outputs.items()
+        if stage and stage.output and stage.result is not None
+    }
+    if record.delivery and record.delivery.source:
+        found["predictions"] = record.delivery.out
+    if record.current:
+        found["current_model"] = join(record.output, CURRENT)
+    return found
+
+
+def run_as_json(record: "RunRecord") -> dict[str, Any]:
+    from hotdist.storage import redact
+
+    places = {name: redact(url) for name, url in locations(record).items()}
+    return facts(record) | places | json.loads(record.to_bytes())
+
+
+def describe_run(record: "RunRecord") -> str:
+    from hotdist.storage import redact
+
+    known, baseline = facts(record), record.result("baseline")
+    heading = f"Run {record.id} of {record.pipeline}: {record.status}, in {record.seconds:.1f} s"
+    parts = []
+    if record.result("evaluate"):
+        method = record.result("train")["settings"]["method"]
+        ending = "converged" if known["converged"] else "did not converge"
+        parts.append(
+            f"Trained {method} on {known['train_rows']:,} rows: {ending} in {known['rounds']:,} "
+            f"rounds, {known['lower']:.6g} <= optimum <= {known['upper']:.6g}."
+        )
+        rows = [(f"On {known['test_rows']:,} test rows", "this model", "the model before")]
+        rows += [(name, _metric(name, known), _metric(name, baseline)) for name in METRICS]
+        parts.append(columns(row if baseline else row[:2] for row in rows))
+    if samples := record.result("samples"):
+        parts.append(columns([("Sample", "prediction"), *samples.items()]))
+    if record.stand_ins:
+        parts.append(f"Not the official files: {', '.join(record.stand_ins)}.")
+    places = [(name.replace("_", " "), redact(url)) for name, url in locations(record).items()]
+    parts += [columns(places), f"{heading}\n{record.message}".strip()]
+    return "\n\n".join(filter(None, parts))
+
+
+def _metric(name: str, scores: dict[str, Any]) -> str | None:
+    if name not in scores:
+        return None
+    return percent(scores[name]) if name == "error" else f"{scores[name]:.4f}"
+
+
+def describe_plan(record: "RunRecord") -> str:
+    import yaml
+
+    from hotdist.storage import redact
+
+    steps = [
+        (name, "run" if stage.run == record.id else f"reuse from run {stage.run}")
+        for name, stage in record.stages.items()
+        if name != "gate"
+    ]
+    settings = yaml.safe_dump(record.settings, sort_keys=False, allow_unicode=True)
+    heading = f"Plan of {record.pipeline} for {record.date}, in {record.output}"
+    return redact(f"{heading}\n\n{settings}\n{columns(steps)}\n\n{record.message}")

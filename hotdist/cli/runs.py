@@ -1,0 +1,146 @@
+"""`hotdist runs`: list, show, compare, roll back and prune."""
+
+import argparse
+from collections.abc import Callable, Iterator, Mapping
+from itertools import islice
+from typing import TYPE_CHECKING, Any
+
+from hotdist.cli.options import Commands, add_command
+from hotdist.cli.output import show
+from hotdist.cli.run import add_pipeline
+from hotdist.cli.run_text import columns, describe_run, facts, run_as_json
+from hotdist.errors import InputError
+
+if TYPE_CHECKING:
+    from hotdist.pipeline.records import RunRecord, RunStore
+
+LISTED = ("id", "status", "train_rows", "test_rows", "error", "macro_f1", "gap", "seconds")
+RUN_HELP = "a run's id or its last characters, 'latest' or 'current'"
+
+
+def register(commands: Commands) -> None:
+    summary = "List, compare, roll back and prune a pipeline's runs."
+    parent = commands.add_parser("runs", help=summary, description=summary)
+    actions = parent.add_subparsers(title="actions", metavar="ACTION", required=True)
+
+    def add(name: str, text: str, run: Callable[..., None]) -> argparse.ArgumentParser:
+        parser = add_command(actions, name, text, run)
+        add_pipeline(parser, "a pipeline as `hotdist run` takes it, or its output folder")
+        return parser
+
+    listing = add("list", "List the runs, newest first.", list_runs)
+    listing.add_argument("--limit", type=int, default=50, metavar="N", help="(default: 50)")
+    showing = add("show", "Show one run.", show_run)
+    showing.add_argument("id", nargs="?", default="latest", metavar="RUN", help=RUN_HELP)
+    comparing = add("compare", "Show runs side by side, with the settings that differ.", compare)
+    comparing.add_argument(
+        "ids", nargs="*", metavar="RUN", help=f"{RUN_HELP} (default: the last two that trained)"
+    )
+    rolling = add("rollback", "Make the model before the current one current again.", roll_back)
+    rolling.add_argument("--to", metavar="RUN", help="another run that once promoted its model")
+    pruning = add("prune", "Remove old runs, but never the current model.", prune_runs)
+    pruning.add_argument("--keep", type=int, required=True, metavar="N", help="newest runs to keep")
+    pruning.add_argument("--dry-run", action="store_true", help="only say what would go")
+
+
+def _store(args: argparse.Namespace) -> "RunStore":
+    from hotdist.pipeline.definition import open_store, parse_assignments
+    from hotdist.storage import redact
+
+    store = open_store(args.pipeline, parse_assignments(args.set))
+    if not store.ids():
+        raise InputError(f"There are no runs in {redact(store.url)}.")
+    return store
+
+
+def _find(store: "RunStore", typed: str) -> "RunRecord":
+    from hotdist.pipeline.promotion import current
+
+    if typed == "current":
+        if (head := current(store)) is None:
+            raise InputError("No model is current.")
+        return store.find(head.run)
+    return store.find(store.ids()[0] if typed == "latest" else typed)
+
+
+def list_runs(args: argparse.Namespace) -> None:
+    from hotdist.pipeline.promotion import current
+
+    store = _store(args)
+    head = current(store)
+    runs = [facts(record) for record in islice(store.records(), max(args.limit, 0))]
+    current_run = head.run if head else None
+    rows = [["*" * (run["id"] == current_run), *(run[name] for name in LISTED)] for run in runs]
+    note = "No model is current."
+    if head:
+        how = "promoted" if head.action == "promote" else "restored by a rollback"
+        note = f"* The model of run {head.run} is current, {how} at {head.time:%F %H:%M} UTC."
+    text = f"{columns([['', *LISTED], *rows])}\n{note}"
+    show(args, {"current": current_run, "runs": runs}, text)
+
+
+def show_run(args: argparse.Namespace) -> None:
+    record = _find(_store(args), args.id)
+    steps = [
+        (name, f"{stage.seconds:.1f} s" if stage.run == record.id else f"from run {stage.run}")
+        if stage.result is not None
+        else (name, "not finished")
+        for name, stage in record.stages.items()
+    ]
+    show(args, run_as_json(record), f"{columns(steps)}\n\n{describe_run(record)}")
+
+
+def compare(args: argparse.Namespace) -> None:
+    store = _store(args)
+    records = [_find(store, typed) for typed in args.ids]
+    if not records:
+        trained = (
+            r for r in store.records() if r.result("train") and r.stages["train"].run == r.id
+        )
+        records = list(islice(trained, 2))[::-1]
+    if len(records) < 2:
+        raise InputError("A comparison needs two runs. Name them after the pipeline.")
+    figures = [facts(record) for record in records]
+    choices = [dict(_flatten(_choices(record))) for record in records]
+    values = {key: [each.get(key) for each in choices] for key in sorted(set().union(*choices))}
+    differences = {key: row for key, row in values.items() if any(v != row[0] for v in row)}
+    short = [
+        run | {"fingerprint": run["fingerprint"] and run["fingerprint"][:12]} for run in figures
+    ]
+    rows = [[name, *(run[name] for run in short)] for name in short[0]]
+    rows += [[key, *row] for key, row in differences.items()]
+    show(args, {"runs": figures, "differences": differences}, columns(rows))
+
+
+def _choices(record: "RunRecord") -> dict[str, Any]:
+    """Return what was asked for, with what training chose or took by default."""
+    trained = {"train": record.result("train")["settings"]} if record.result("train") else {}
+    return record.settings | trained | {"versions": record.versions}
+
+
+def _flatten(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for key, value in values.items():
+        if isinstance(value, Mapping):
+            yield from _flatten(value, f"{prefix}{key}.")
+        else:
+            yield prefix + key, value
+
+
+def roll_back(args: argparse.Namespace) -> None:
+    from hotdist.pipeline import promotion
+
+    decision = promotion.roll_back(_store(args), args.to)
+    text = (
+        f"The model of run {decision.run} is current again. The one it replaces stays out, and a "
+        "run promotes a model only once its data or settings change."
+    )
+    show(args, {"current": decision.run}, text)
+
+
+def prune_runs(args: argparse.Namespace) -> None:
+    from hotdist.pipeline.pruning import prune
+
+    removed = prune(_store(args), args.keep, args.dry_run)
+    verb = "Would remove" if args.dry_run else "Removed"
+    text = "\n".join([*removed, f"{verb} {len(removed)} run(s)."])
+    show(args, {"removed": removed, "dry_run": args.dry_run}, text)

@@ -1,0 +1,100 @@
+"""The rows that a run works on, and how each kind is read."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from hotdist.data.sources import source_stamps
+from hotdist.errors import InputError
+from hotdist.pipeline.catalog import Catalog, Corpus
+from hotdist.pipeline.keys import digest
+from hotdist.settings.ingest import IngestSettings, ReadSettings, SplitSettings
+from hotdist.settings.pipeline import PipelineSettings, PredictSection
+
+DEFAULT_TEST_FRACTION = 0.2
+ROW_POLICY = {"multi_path", "inner_labels", "subtrees", "exclude_nodes", "reroot"}
+SIDE_FILES = ("taxonomy", "label_file")
+
+
+@dataclass
+class Input:
+    """Sources, the options for the job that reads them, and their state when last looked at."""
+
+    key: str
+    sources: list[str]
+    options: dict[str, Any]
+    stamp: str | None = None
+
+    def look(self) -> bool:
+        """List the files without reading them, and tell whether they changed since last time."""
+        named = {self.key: self.sources}
+        named |= {key: [self.options[key]] for key in SIDE_FILES if self.options.get(key)}
+        stamps = []
+        for key, sources in named.items():
+            try:
+                stamps.append(source_stamps(sources))
+            except InputError as error:
+                raise InputError(f"{key}: {error}") from None
+        before, self.stamp = self.stamp, digest(stamps)
+        return before != self.stamp
+
+
+@dataclass(frozen=True)
+class Inputs:
+    train: Input
+    test: Input
+    unlabelled: Input | None
+    to_fetch: list[str]  # only in a dry run
+    stand_ins: list[str]
+
+
+def gather_inputs(settings: PipelineSettings, catalog: Catalog, dry_run: bool) -> Inputs:
+    """Look at every file now, so that a missing one is reported before any work starts."""
+    data = settings.data
+    unlabelled = _unlabelled(settings.predict) if settings.predict else None
+    corpus = Corpus(data.sources, [], {"keep_parsed": True}, {}, [])
+    to_fetch: list[str] = []
+    if data.catalog:
+        entry = catalog.entry(data.catalog).with_parameters(data.parameters)
+        _labelled(settings, entry.corpus())  # no download for a pipeline that cannot run
+        corpus, to_fetch = (entry.corpus(), entry.missing()) if dry_run else (entry.fetch(), [])
+    train, test = _labelled(settings, corpus)
+    if not to_fetch:
+        train.look()
+        test.look()
+    return Inputs(train, test, unlabelled, to_fetch, corpus.stand_ins)
+
+
+def _labelled(settings: PipelineSettings, corpus: Corpus) -> tuple[Input, Input]:
+    own_split = settings.split.model_dump(exclude_unset=True)
+    if settings.data.test and own_split.get("test_fraction"):
+        raise InputError("Give either 'data.test' or 'split.test_fraction'.")
+    test_sources = settings.data.test or ([] if own_split.get("test_fraction") else corpus.test)
+    split = {} if test_sources else _split(corpus.split | own_split)
+
+    ingest = corpus.ingest | settings.ingest.model_dump(exclude_unset=True) | split
+    policy = IngestSettings.parse(ingest, "ingest.").model_dump(include=ROW_POLICY)
+    # The current model may remember other read settings, and must still see the same rows.
+    evaluate = {key: value for key, value in ingest.items() if key in ReadSettings.model_fields}
+    evaluate |= policy | settings.evaluate.model_dump(exclude_unset=True)
+    train = Input("data.sources", corpus.train, ingest)
+    if test_sources:
+        return train, Input("data.test", test_sources, evaluate)
+    return train, Input("data.sources", corpus.train, evaluate | split | {"side": "test"})
+
+
+def _split(given: dict[str, Any]) -> dict[str, Any]:
+    split = SplitSettings.parse({"test_fraction": DEFAULT_TEST_FRACTION} | given, "split.")
+    if split.test_fraction == 0:
+        raise InputError("The gate needs test rows: give 'data.test', or a 'split.test_fraction'.")
+    return split.model_dump(exclude={"side"})
+
+
+def _unlabelled(predict: PredictSection) -> Input:
+    if predict.out:
+        from hotdist.evaluation.writers import format_of
+
+        format_of(predict.out, predict)
+    options = predict.model_dump(exclude_unset=True, exclude={"sources", "out", "overwrite"})
+    rows = Input("predict.sources", predict.sources, options)
+    rows.look()
+    return rows

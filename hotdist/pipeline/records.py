@@ -1,0 +1,154 @@
+"""What each run did, and the folder in which a pipeline keeps its runs.
+
+    runs/RUN.json    the record, written before anything else of the run and after each stage
+    runs/RUN/NAME    what the run made
+
+A run writes under its own id only, so overlapping runs need no lock. It reads what earlier runs
+finished, and lists that in `uses`, which keeps it from being pruned.
+"""
+
+import json
+import platform
+import secrets
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from importlib.metadata import version
+from typing import Any, Literal, TypeVar
+
+from pydantic import BaseModel, Field, ValidationError
+
+from hotdist import __version__, storage
+from hotdist.errors import InputError, StorageError, did_you_mean
+from hotdist.pipeline.documents import map_texts
+
+FORMAT_VERSION = 1
+GATE_REFUSED = 3
+LIBRARIES = ("dask", "distributed", "numba", "numpy", "pyarrow", "scikit-learn", "scipy")
+
+Status = Literal["unfinished", "promoted", "unchanged", "refused", "failed"]
+
+
+def now() -> datetime:
+    return datetime.now(UTC)
+
+
+def new_id() -> str:
+    """Return a unique name that sorts by time."""
+    return f"{now():%Y%m%d-%H%M%S-%f}{secrets.token_hex(2)}"
+
+
+def versions() -> dict[str, str]:
+    own = {"hotdist": __version__, "python": platform.python_version()}
+    return own | {library: version(library) for library in LIBRARIES}
+
+
+class Stored(BaseModel):
+    format_version: int = FORMAT_VERSION
+
+    def to_bytes(self) -> bytes:
+        redacted = map_texts(self.model_dump(mode="json"), lambda text, _: storage.redact(text))
+        return json.dumps(redacted, indent=1).encode()
+
+
+Kind = TypeVar("Kind", bound=Stored)
+
+
+def read_stored(kind: type[Kind], url: str) -> Kind:
+    content = storage.read_bytes(url)
+    try:
+        if (found := Stored.model_validate_json(content).format_version) > FORMAT_VERSION:
+            raise InputError(
+                f"{storage.redact(url)} has format version {found}, and this hotdist reads up to "
+                f"{FORMAT_VERSION}. Upgrade hotdist."
+            )
+        return kind.model_validate_json(content)
+    except ValidationError as error:
+        raise InputError(
+            f"{storage.redact(url)} is damaged ({error.errors()[0]['msg']}). Restore or remove it."
+        ) from None
+
+
+class Stage(BaseModel):
+    key: str
+    run: str  # which did the work
+    output: str | None = None  # within the pipeline's folder
+    result: dict[str, Any] | None = None  # None until the stage has finished
+    seconds: float = 0.0  # spent by the record's own run
+
+
+class Delivery(BaseModel):
+    """A copy of the predictions outside the pipeline's folder."""
+
+    out: str
+    source: str | None = None  # None until the copy is whole
+
+
+class RunRecord(Stored):
+    """One run of a pipeline. `unfinished` is a run that is still going, or that was killed."""
+
+    id: str
+    pipeline: str
+    date: str
+    status: Status = "unfinished"
+    message: str = ""
+    started: datetime = Field(default_factory=now)
+    seconds: float = 0.0
+    output: str
+    settings: dict[str, Any]
+    versions: dict[str, str] = Field(default_factory=versions)
+    stand_ins: list[str] = []
+    stages: dict[str, Stage] = {}
+    uses: list[str] = []
+    delivery: Delivery | None = None
+    current: str | None = None  # the run whose model was current when this one ended
+
+    @property
+    def exit_code(self) -> int:
+        return {"promoted": 0, "unchanged": 0, "refused": GATE_REFUSED}.get(self.status, 1)
+
+    @property
+    def worked(self) -> bool:
+        return any(stage.run == self.id for name, stage in self.stages.items() if name != "gate")
+
+    def result(self, stage: str) -> dict[str, Any]:
+        """Return what a stage found, such as the metrics of `evaluate`; nothing if it never did."""
+        return (self.stages[stage].result or {}) if stage in self.stages else {}
+
+
+@dataclass(frozen=True)
+class RunStore:
+    url: str
+
+    def at(self, *names: str) -> str:
+        return storage.join(self.url, *names)
+
+    def record_url(self, run: str) -> str:
+        return self.at("runs", f"{run}.json")
+
+    def ids(self) -> list[str]:
+        """List the runs, newest first."""
+        names = reversed(storage.list_names(self.at("runs")))
+        return [name.removesuffix(".json") for name in names if name.endswith(".json")]
+
+    def records(self) -> Iterator[RunRecord]:
+        for run in self.ids():
+            try:
+                yield read_stored(RunRecord, self.record_url(run))
+            except StorageError:
+                if storage.exists(self.record_url(run)):  # else it was pruned a moment ago
+                    raise
+
+    def find(self, typed: str) -> RunRecord:
+        """Return the run with this id, or the only one whose id starts or ends so."""
+        ids = self.ids()
+        matches = [run for run in ids if run.startswith(typed) or run.endswith(typed)]
+        if len(matches) != 1:
+            hint = " Type more of its id." if matches else did_you_mean(typed, ids)
+            where = storage.redact(self.url)
+            raise InputError(f"{len(matches) or 'No'} runs in {where} match '{typed}'.{hint}")
+        return read_stored(RunRecord, self.record_url(matches[0]))
+
+    def save(self, record: RunRecord) -> None:
+        record.seconds = round((now() - record.started).total_seconds(), 3)
+        storage.write_bytes(self.record_url(record.id), record.to_bytes())

@@ -1,0 +1,120 @@
+"""Run a pipeline from its file to its record."""
+
+import datetime
+import logging
+from collections.abc import Mapping
+from contextlib import nullcontext, suppress
+from typing import Any
+
+from hotdist import storage
+from hotdist.cluster import connect
+from hotdist.errors import HotdistError, InputError
+from hotdist.execution import Runner
+from hotdist.pipeline import promotion
+from hotdist.pipeline.catalog import Catalog
+from hotdist.pipeline.decision import decide
+from hotdist.pipeline.definition import load_pipeline
+from hotdist.pipeline.inputs import gather_inputs
+from hotdist.pipeline.ledger import Ledger
+from hotdist.pipeline.pruning import prune
+from hotdist.pipeline.records import Delivery, RunRecord, Stage, new_id
+from hotdist.pipeline.stages import Stages
+
+logger = logging.getLogger(__name__)
+
+
+def run_pipeline(
+    pipeline: storage.Location,
+    *,
+    cluster: Runner | None = None,
+    overrides: Mapping[str, Any] | None = None,
+    date: datetime.date | str | None = None,
+    dry_run: bool = False,
+    **catalog_settings: Any,
+) -> RunRecord:
+    """Run a pipeline file, or a shipped pipeline by name, and return the run's record.
+
+    `overrides` maps dotted keys to values, as `--set` does. A refusal by the gate is the record's
+    `status`; a failure is raised. A dry run returns the plan: stages without a result would run.
+    """
+    definition = load_pipeline(pipeline, overrides, date)
+    settings, store = definition.settings, definition.store
+    record = RunRecord(
+        id=new_id(),
+        pipeline=definition.name,
+        date=definition.date.isoformat(),
+        output=store.url,
+        settings=settings.model_dump(mode="json", exclude_unset=True),
+    )
+    ledger = Ledger(store, record, dry_run)
+    if settings.predict and settings.predict.out and not settings.predict.overwrite:
+        _require_free_or_ours(ledger, storage.absolute(settings.predict.out))
+    inputs = gather_inputs(settings, Catalog(**catalog_settings), dry_run)
+    record.stand_ins = inputs.stand_ins
+    if inputs.to_fetch:
+        logger.info("Would first fetch %s.", ", ".join(inputs.to_fetch))
+
+    own_cluster = settings.cluster.model_dump(exclude_unset=True)
+    try:
+        with connect(**own_cluster) if cluster is None else nullcontext(cluster) as runner:
+            _run_stages(Stages(settings, inputs, ledger, runner))
+    except BaseException as error:
+        cause = "Interrupted." if isinstance(error, KeyboardInterrupt) else str(error)
+        if record.message:
+            logger.warning("%s A later stage did not finish.", record.message)
+        record.status, record.message = "failed", f"{record.message} {cause}".strip()
+        with suppress(HotdistError):  # the store itself may be what failed
+            ledger.save()
+        raise
+    ledger.save()
+    ledger.announce("run", record.status, record.status, exit_code=record.exit_code)
+    if settings.keep_runs and not dry_run and (pruned := prune(store, settings.keep_runs)):
+        logger.info("Pruned %d old run(s).", len(pruned))
+    return record
+
+
+def _run_stages(stages: Stages) -> None:
+    settings, ledger = stages.settings, stages.ledger
+    at_start = promotion.current(ledger.store)
+    model = stages.train(stages.ingest())
+    status, message = decide(stages, model, at_start)
+    head = (promotion.current if ledger.dry_run else promotion.publish)(ledger.store)
+    ledger.record.current, ledger.record.message = head.run if head else None, message
+
+    if settings.report:
+        stages.report(model)
+    if settings.samples:
+        stages.samples(model)
+    undecided = ledger.dry_run and status in ("promoted", "unfinished")
+    if settings.predict and (head or undecided):
+        predictions = stages.predict(head.model if head and not undecided else model.output)
+        if settings.predict.out and not ledger.dry_run:
+            _deliver(ledger, predictions, storage.absolute(settings.predict.out))
+
+    if status != "promoted" and not ledger.record.worked:
+        message = f"Nothing new: every stage was done before. {message}"
+    ledger.record.status, ledger.record.message = status, message
+
+
+def _last_delivery(ledger: Ledger, out: str) -> Delivery | None:
+    deliveries = (record.delivery for record in ledger.earlier())
+    return next((each for each in deliveries if each and each.out == storage.redact(out)), None)
+
+
+def _require_free_or_ours(ledger: Ledger, out: str) -> None:
+    if storage.exists(out) and not _last_delivery(ledger, out):
+        raise InputError(
+            f"predict.out: {storage.redact(out)} exists, and no recent run of this pipeline wrote "
+            "it. Choose another name, or set predict.overwrite."
+        )
+
+
+def _deliver(ledger: Ledger, predictions: Stage, out: str) -> None:
+    """Copy predictions to their address. A new date needs a new copy, but no new work."""
+    last = _last_delivery(ledger, out)
+    delivery = ledger.record.delivery = Delivery(out=out)
+    if not (last and last.source == predictions.output and storage.exists(out)):
+        ledger.save()
+        promotion.copy_file(ledger.store.at(str(predictions.output)), out)
+        ledger.announce("predict", "delivered", f"wrote {storage.redact(out)}")
+    delivery.source = predictions.output

@@ -1,0 +1,174 @@
+"""The work of a run. Heavy modules load only when a stage has something to do."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from fsspec.utils import infer_compression
+
+from hotdist import storage
+from hotdist.errors import HotdistError, InputError, StorageError
+from hotdist.execution import Runner
+from hotdist.pipeline.inputs import SIDE_FILES, Inputs
+from hotdist.pipeline.ledger import Ledger
+from hotdist.pipeline.promotion import copy_file
+from hotdist.pipeline.records import Stage
+from hotdist.settings.ingest import IngestSettings
+from hotdist.settings.pipeline import PipelineSettings
+from hotdist.settings.training import TrainSettings
+
+SCORING_ATTEMPTS = 3
+CHECKPOINTS = ".checkpoints"
+# These change how the work is done, not which model is asked for.
+NOT_IN_KEYS = {"threads", "blocks", "checkpoint_seconds", "keep_parsed"}
+BULKY_TRAINING_FACTS = ("history", "label_counts")
+
+
+@dataclass
+class Stages:
+    settings: PipelineSettings
+    inputs: Inputs
+    ledger: Ledger
+    cluster: Runner
+
+    def _url(self, output: str | None) -> str:
+        return self.ledger.store.at(str(output))
+
+    def _ingest_settings(self) -> dict[str, Any]:
+        chosen = IngestSettings.parse(self.inputs.train.options)
+        return chosen.model_dump(exclude=NOT_IN_KEYS | set(SIDE_FILES))
+
+    def ingest(self) -> Stage:
+        rows = self.inputs.train
+
+        def work(out: str) -> dict[str, Any]:
+            from hotdist.ingestion import ingest
+
+            reuse = self._last_dataset() if rows.options.get("keep_parsed") else None
+            dataset = ingest(rows.sources, out, cluster=self.cluster, reuse=reuse, **rows.options)
+            return dataset.summary() | {"fingerprint": dataset.fingerprint}
+
+        return self.ledger.stage(
+            "ingest", ["ingest", self._ingest_settings()], work, "dataset", rows
+        )
+
+    def _last_dataset(self) -> str | None:
+        for record in self.ledger.earlier():
+            output = record.stages["ingest"].output if record.result("ingest") else None
+            if output and self.ledger.borrow(record, output):
+                return self._url(output)
+        return None
+
+    def train(self, dataset: Stage) -> Stage:
+        """Train or tune. The key holds the rows' content, so a file saved again is not news."""
+        fit = self.settings.tune or self.settings.train or TrainSettings()
+
+        def work(out: str) -> dict[str, Any]:
+            from hotdist import training
+
+            source, options = self._url(dataset.output), fit.model_dump(exclude_unset=True)
+            if self.settings.tune:
+                model = training.tune(source, out, cluster=self.cluster, **options)
+            else:
+                resume = self._inherit_checkpoints(out)
+                model = training.train(source, out, cluster=self.cluster, resume=resume, **options)
+            return {k: v for k, v in model.training.items() if k not in BULKY_TRAINING_FACTS}
+
+        content = (dataset.result or {}).get("fingerprint")
+        reading = self._ingest_settings()
+        inputs = ["train", content, reading, fit.model_dump(exclude=NOT_IN_KEYS)]
+        return self.ledger.stage("train", inputs, work, "model.hotdist")
+
+    def _inherit_checkpoints(self, out: str) -> bool:
+        """Copy the checkpoints of a run that began the same training. It may still be alive."""
+        key = self.ledger.record.stages["train"].key
+        for record in self.ledger.earlier():
+            stage = record.stages.get("train")
+            if stage and stage.key == key and stage.result is None:
+                folder = self._url(stage.output) + CHECKPOINTS
+                names = [name for name in storage.list_names(folder) if not name.startswith(".")]
+                copied = [_copy_if_there(folder, out + CHECKPOINTS, name) for name in names]
+                if any(copied):
+                    self.ledger.announce("train", "resumed", f"resuming from run {record.id}")
+                    return True
+        return False
+
+    def evaluate(self, name: str, model: str | None) -> Stage:
+        rows = self.inputs.test
+
+        def work(_: str) -> dict[str, Any]:
+            from hotdist.evaluation import evaluate
+
+            return evaluate(self._url(model), rows.sources, cluster=self.cluster, **rows.options)
+
+        return self.ledger.stage(name, ["evaluate", model, rows.options], work, rows=rows)
+
+    def score(self, model: Stage, rival: str | None) -> tuple[Stage, Stage | None]:
+        """Evaluate a model and its rival on the same rows, even while new files arrive."""
+        for _ in range(SCORING_ATTEMPTS):
+            stamp = self.inputs.test.stamp
+            own = self.evaluate("evaluate", model.output)
+            other = self._baseline(rival) if rival else None
+            if self.inputs.test.stamp == stamp:
+                return own, other
+        raise HotdistError(
+            f"The files of {self.inputs.test.key} keep changing while the model is scored. Write "
+            "them under a hidden name, and rename them when they are complete."
+        )
+
+    def _baseline(self, model: str) -> Stage:
+        try:
+            return self.evaluate("baseline", model)
+        except InputError as error:
+            raise InputError(
+                f"The current model cannot be scored on these test rows. {error} To replace it "
+                "without a comparison, run once with --set gate.no_worse=false."
+            ) from None
+
+    def report(self, model: Stage) -> None:
+        rows = self.inputs.test
+
+        def work(out: str) -> dict[str, Any]:
+            from hotdist.evaluation import report
+
+            report(self._url(model.output), rows.sources, out, cluster=self.cluster, **rows.options)
+            return {}
+
+        inputs = ["report", model.output, rows.options]
+        self.ledger.stage("report", inputs, work, "report.html", rows)
+
+    def samples(self, model: Stage) -> None:
+        texts = self.settings.samples
+
+        def work(_: str) -> dict[str, Any]:
+            from hotdist.model.model import Model
+
+            return dict(zip(texts, Model.load(self._url(model.output)).predict(texts), strict=True))
+
+        self.ledger.stage("samples", ["samples", model.output, texts], work)
+
+    def predict(self, model: str | None) -> Stage:
+        rows, section = self.inputs.unlabelled, self.settings.predict
+        assert rows is not None
+        assert section is not None
+        name = Path(storage.redact(section.out or f"predictions.{section.out_format or 'csv'}"))
+        suffix = "".join(name.suffixes[-2:]) if infer_compression(name.name) else name.suffix
+
+        def work(out: str) -> dict[str, Any]:
+            from hotdist.evaluation import predict
+
+            model_url = self._url(model)
+            return predict(model_url, rows.sources, out, cluster=self.cluster, **rows.options)
+
+        inputs = ["predict", model, rows.options, suffix]
+        return self.ledger.stage("predict", inputs, work, f"predictions{suffix}", rows)
+
+
+def _copy_if_there(source: str, target: str, name: str) -> bool:
+    try:
+        copy_file(storage.join(source, name), storage.join(target, name))
+    except StorageError:
+        if storage.exists(storage.join(source, name)):
+            raise
+        return False
+    return True

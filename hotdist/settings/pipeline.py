@@ -1,0 +1,131 @@
+"""The keys of pipeline files and catalog entries. Most sections are a command's own options."""
+
+from typing import ClassVar, Literal, Self
+
+from pydantic import Field, model_validator
+
+from hotdist.settings.base import Settings
+from hotdist.settings.cluster import ClusterSettings
+from hotdist.settings.ingest import FileSettings, IngestSettings, SplitSettings
+from hotdist.settings.prediction import PredictSettings, SearchSettings
+from hotdist.settings.training import TrainSettings, TuneSettings
+
+MetricName = Literal["error", "tree_distance", "macro_f1", "hierarchical_f1"]
+
+
+class IngestSection(IngestSettings):
+    @model_validator(mode="before")
+    @classmethod
+    def _split_is_apart(cls, values: dict[str, object]) -> dict[str, object]:
+        for key in SplitSettings.model_fields.keys() & values:
+            raise ValueError(f"'{key}' belongs under 'split'")
+        return values
+
+
+class SplitSection(SplitSettings):
+    @model_validator(mode="before")
+    @classmethod
+    def _both_sides(cls, values: dict[str, object]) -> dict[str, object]:
+        if "side" in values:
+            raise ValueError("remove 'side': a pipeline reads both")
+        return values
+
+
+class EvaluateSection(SearchSettings, FileSettings):
+    """File options given here apply to the test rows alone."""
+
+
+class PredictSection(PredictSettings, FileSettings):
+    sources: list[str] = Field(min_length=1, description="rows for the current model to label")
+    out: str | None = Field(None, description="where to put a copy of the predictions")
+    overwrite: bool = Field(False, description="replace an `out` that this pipeline did not write")
+
+
+class GateSettings(Settings):
+    """What a model must meet to become current."""
+
+    converged: bool = Field(True, description="training reached its tolerance")
+    max_error: float | None = Field(None, ge=0, le=1)
+    max_tree_distance: float | None = Field(None, ge=0)
+    min_macro_f1: float | None = Field(None, ge=0, le=1)
+    min_hierarchical_f1: float | None = Field(None, ge=0, le=1)
+    min_rows: int | None = Field(None, ge=0, description="test rows")
+    no_worse: bool = Field(True, description="than the current model, on the same test rows")
+    compare_by: MetricName = "error"
+    tolerance: float = Field(0.0, ge=0, description="how much worse still counts as no worse")
+
+
+class DataSection(Settings):
+    sources: list[str] = Field([], description="labelled files, folders, globs or URLs")
+    test: list[str] = Field([], description="labelled test rows, in place of a split")
+    catalog: str | None = Field(None, description="a catalog entry, in place of sources")
+    parameters: dict[str, str] = Field({}, description="of a generated catalog entry")
+
+    @model_validator(mode="after")
+    def _one_origin(self) -> Self:
+        if bool(self.sources) == bool(self.catalog):
+            raise ValueError("give either 'sources' or 'catalog'")
+        if self.parameters and not self.catalog:
+            raise ValueError("'parameters' goes with 'catalog'")
+        return self
+
+
+class Preparation(Settings):
+    """What a catalog entry says of its corpus, and a pipeline may say otherwise."""
+
+    ingest: IngestSection = Field(default_factory=IngestSection)
+    split: SplitSection = Field(default_factory=SplitSection)
+
+
+FILE_OPTIONS = ("ingest.taxonomy", "ingest.label_file", "evaluate.label_file")
+
+
+class PipelineSettings(Preparation):
+    LOCATIONS: ClassVar = (
+        *FILE_OPTIONS,
+        *("output", "data.sources", "data.test", "predict.sources", "predict.out"),
+    )
+
+    name: str | None = Field(None, pattern=r"^\w[\w .-]*$", description="default: the file's name")
+    output: str | None = Field(None, description="folder of runs (default: hotdist-runs/NAME)")
+    data: DataSection
+    train: TrainSettings | None = None
+    tune: TuneSettings | None = None
+    evaluate: EvaluateSection = Field(default_factory=EvaluateSection)
+    gate: GateSettings = Field(default_factory=GateSettings)
+    report: bool = Field(False, description="write an HTML report on each new model")
+    samples: list[str] = Field([], description="texts whose predictions are shown with the result")
+    predict: PredictSection | None = None
+    cluster: ClusterSettings = Field(default_factory=ClusterSettings)
+    keep_runs: int | None = Field(None, ge=1, description="prune to this many after each run")
+
+    @model_validator(mode="after")
+    def _one_way_to_fit(self) -> Self:
+        if self.train and self.tune:
+            raise ValueError("Give either 'train' or 'tune'.")
+        return self
+
+
+class EntryFile(Settings):
+    url: str = Field(description="a URL, or a path beside the entry")
+    sha256: str | None = Field(None, pattern="^[0-9a-fA-F]{64}$")
+    name: str | None = Field(
+        None, pattern=r"^[^./\\][^/\\]*$", description="in the cache and on a mirror"
+    )
+
+
+class EntrySettings(Preparation):
+    """One corpus. In any text, `${KEY}` is the location of the file with that key."""
+
+    LOCATIONS: ClassVar = (*FILE_OPTIONS, "train", "test")
+
+    extends: str | None = Field(None, description="an entry whose keys this one inherits")
+    title: str
+    description: str = ""
+    terms: str = ""
+    citation: str = ""
+    files: dict[str, EntryFile] = Field({}, description="what to download, by key")
+    generator: Literal["unicode-names", "topics"] | None = None
+    parameters: dict[str, str] = Field({}, description="of the generator")
+    train: list[str] = Field(min_length=1)
+    test: list[str] = Field([], description="none, if the test rows come from a split")

@@ -1,0 +1,7 @@
+# All of RCV1-v2 at its official split. The first run downloads the corpus.
+data:
+  catalog: rcv1
+train:
+  method: orthogonal
+  solver: dual
+report: true
