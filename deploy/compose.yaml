@@ -1,0 +1,49 @@
+# A scheduler, two workers and a runner that share the folder $DATA_FOLDER as /data.
+#   DATA_FOLDER=/srv/tickets docker compose --file deploy/compose.yaml up --build --exit-code-from runner
+# No port is published: whoever reaches a Dask scheduler can run code on it.
+name: hotdist
+
+x-hotdist: &hotdist
+  image: hotdist:0.1.0
+  pull_policy: never
+  init: true
+  user: ${RUN_AS:-1000:1000}
+  read_only: true
+  cap_drop: [ALL]
+  security_opt: ["no-new-privileges:true"]
+  volumes:
+    - ${DATA_FOLDER:?name the folder that holds the data and receives the runs}:/data
+    - /tmp  # on disk, for Numba's cache, Dask's spill and uploads in the making
+  environment:
+    DASK_SCHEDULER_ADDRESS: tcp://${SCHEDULER_HOST:-scheduler}:${SCHEDULER_PORT:-8786}
+    HOTDIST_CACHE: catalog-cache  # under /data, where the workers find what the runner fetched
+    AWS_ACCESS_KEY_ID:
+    AWS_SECRET_ACCESS_KEY:
+    AWS_SESSION_TOKEN:
+    AWS_ENDPOINT_URL:
+
+services:
+  scheduler:
+    <<: *hotdist
+    build:
+      context: ..
+      dockerfile: deploy/Dockerfile
+    command: >-
+      dask scheduler --host ${SCHEDULER_HOST:-scheduler} --port ${SCHEDULER_PORT:-8786}
+      --no-dashboard --dashboard-address 127.0.0.1:0
+
+  worker:
+    <<: *hotdist
+    command: >-
+      dask worker --nworkers 1 --nthreads ${WORKER_THREADS:-2}
+      --memory-limit ${WORKER_MEMORY:-4GiB} --no-dashboard --dashboard-address 127.0.0.1:0
+    depends_on: [scheduler]
+    restart: on-failure
+    deploy:
+      replicas: ${WORKER_COUNT:-2}
+
+  runner:
+    <<: *hotdist
+    command: hotdist run ${PIPELINE:-nightly} --log-format json
+    depends_on: [worker]
+    stop_grace_period: 2m  # time to write a checkpoint
