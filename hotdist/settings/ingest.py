@@ -129,7 +129,11 @@ class SplitSettings(Settings):
         return self
 
 
-class IngestSettings(SplitSettings, TextSettings, ReadSettings):
+class BatchSettings(SplitSettings, ReadSettings):
+    """What `evaluate` and `predict` may set in place of what the model remembers."""
+
+
+class IngestSettings(TextSettings, BatchSettings):
     taxonomy: str | None = Field(
         None, description="file of edges, paths, or nested JSON or YAML (default: from the labels)"
     )
