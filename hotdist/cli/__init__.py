@@ -9,7 +9,15 @@ from hotdist import __version__
 from hotdist.cli.output import report_failure, start_logging
 from hotdist.errors import HotdistError
 
-COMMAND_MODULES: tuple[str, ...] = ("ingest", "run", "runs", "catalog")
+COMMAND_MODULES: tuple[str, ...] = (
+    "ingest",
+    "predict",
+    "evaluate",
+    "inspect",
+    "run",
+    "runs",
+    "catalog",
+)
 INTERRUPTED = 130
 
 

@@ -13,12 +13,13 @@ from hotdist.errors import InputError
 from hotdist.execution import usable_cores
 from hotdist.model.answers import answer, log_probabilities
 from hotdist.model.calibration import Calibration
+from hotdist.model.explanation import explain_rows, strongest_features
 from hotdist.model.file import Archive, open_archive, write_archive
 from hotdist.model.input_map import InputMap
 from hotdist.model.matrices import as_csr
 from hotdist.model.scorer import Scorer
 from hotdist.objective.tree import TOP, ColumnTree
-from hotdist.settings.prediction import AnswerSettings
+from hotdist.settings.prediction import AnswerSettings, ExplainSettings
 from hotdist.taxonomy import ROOT, Taxonomy
 
 
@@ -68,6 +69,32 @@ class Model:
         result[:, ROOT] = 1
         return result
 
+    def explain(self, rows: Any, features: int = 8) -> list[dict[str, Any]]:
+        """Return, for each choice on each row's path, the features most for it and against it."""
+        count = ExplainSettings.parse({"features": features}).features
+        return explain_rows(self, features_of(self, rows), count)
+
+    def strongest_features(
+        self, features: int = 8, *, node: str | None = None
+    ) -> dict[str, list[tuple[str, float]]]:
+        """Return the features that most favour each node, or `node` and those below it."""
+        count = ExplainSettings.parse({"features": features}).features
+        return strongest_features(self, count, node)
+
+    def summary(self) -> dict[str, Any]:
+        """Return the model's sizes, settings and bounds, in values fit for JSON."""
+        long_lists = ("history", "label_counts")
+        return {
+            **{key: value for key, value in self.training.items() if key not in long_lists},
+            "features": self.reading.n_features,
+            "nodes": len(self.taxonomy) - 1,
+            "leaves": int(self.taxonomy.is_leaf.sum()),
+            "depth": int(self.taxonomy.depths.max()),
+            "inner_labels": self.inner_labels,
+            "weight_bytes": self.scorer.weights.nbytes,
+            "calibration_rows": self.calibration.rows if self.calibration else 0,
+        }
+
     def save(self, url: storage.Location, overwrite: bool = False) -> None:
         storage.require_new(url, overwrite)
         header = {
@@ -111,7 +138,19 @@ def features_of(model: Model, rows: Any) -> sp.csr_array:
             return sp.csr_array((0, model.reading.n_features), dtype=np.float32)
         if any(isinstance(row, str) for row in rows):
             return model.reading.transform_texts(rows)
-    return model.reading.transform_matrix(as_csr(rows, model.reading.n_features))
+    if model.reading.inputs == ["numbers"]:
+        rows = _scaled(model.reading, rows)
+    return as_csr(rows, model.reading.n_features)
+
+
+def _scaled(reading: Reading, rows: Any) -> sp.csr_array:
+    """A data frame's columns are found by name; NaN stands for an empty cell, as in a table."""
+    names = reading.settings.number_columns
+    if hasattr(rows, "columns"):
+        if missing := [name for name in names if name not in rows.columns]:
+            raise InputError(f"The data frame has no column {missing[0]!r}, which the model needs.")
+        rows = rows[names]
+    return reading.transform_matrix(rows)
 
 
 def _within(folder: str, members: dict[str, Any]) -> dict[str, Any]:

@@ -34,9 +34,18 @@ class PredictSettings(AnswerSettings):
     out_format: Literal["csv", "tsv", "jsonl", "parquet"] | None = Field(
         None, description="format of the output (default: from its name)"
     )
+    escape_formulas: bool = Field(
+        True, description="in CSV and TSV, put ' before a cell that a spreadsheet would run"
+    )
 
 
 class ExplainSettings(Settings):
     features: int = Field(8, ge=1, description="how many words or features to show for each node")
     rows: int = Field(10, ge=1, description="how many of the first rows of SOURCE to explain")
     node: str | None = Field(None, description="with no rows: only this node and those below it")
+
+
+class InspectSettings(Settings):
+    levels: int | None = Field(
+        None, ge=1, description="how many to draw (default: as many as fit in 200 lines)"
+    )

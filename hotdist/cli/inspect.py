@@ -1,0 +1,89 @@
+"""`hotdist inspect`."""
+
+import argparse
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, Any
+
+from hotdist.cli.ingest import describe_dataset
+from hotdist.cli.options import Commands, add_command, add_settings, given
+from hotdist.cli.output import show
+from hotdist.cli.tables import aligned
+from hotdist.settings.prediction import InspectSettings
+
+if TYPE_CHECKING:
+    from hotdist.taxonomy import Taxonomy
+
+MOST_LINES = 200
+
+
+def register(commands: Commands) -> None:
+    summary = "Describe a dataset or a model, and draw its tree."
+    parser = add_command(commands, "inspect", summary, _inspect)
+    parser.add_argument("path", metavar="DATASET|MODEL", help="path or URL")
+    add_settings(parser, InspectSettings, "tree")
+
+
+def _inspect(args: argparse.Namespace) -> None:
+    import numpy as np
+
+    from hotdist.data.dataset import Dataset
+    from hotdist.model.model import for_answering
+
+    levels = InspectSettings.parse(given(args, InspectSettings)).levels
+    if Dataset.is_at(args.path):
+        dataset = Dataset.open(args.path)
+        taxonomy, counts = dataset.taxonomy, dataset.label_counts
+        facts = {"kind": "dataset", **dataset.summary()}
+        text = describe_dataset(facts)
+    else:
+        model = for_answering(args.path)
+        taxonomy, counts = model.taxonomy, model.training["label_counts"]
+        facts = {"kind": "model", **model.summary()}
+        text = _describe_model(facts)
+    rows = taxonomy.subtree_sums(np.array(counts, np.int64)).tolist()
+    facts["tree"] = dict(zip(taxonomy.names[1:], rows[1:], strict=True))
+    show(args, facts, f"{text}\n\n{draw_tree(taxonomy, rows, levels)}")
+
+
+def _describe_model(facts: dict[str, Any]) -> str:
+    settings, held_out = facts["settings"], facts["calibration_rows"]
+    outcome = "converged" if facts["converged"] else "did not converge"
+    lines = [
+        ["method", f"{settings['method']}, {settings['kernel']} kernel"],
+        ["settings", f"C = {settings['C']:g}, alpha = {facts['alpha']:.4g}"],
+        ["trained on", f"{facts['rows']:,} rows of {facts['features']:,} features"],
+        ["solver", f"{settings['solver']}, {outcome} in {facts['rounds']:,} rounds"],
+        ["bounds", f"{facts['lower']:,.6g} ≤ optimum ≤ {facts['upper']:,.6g}"],
+        ["weights", f"{facts['weight_bytes'] / 1e6:,.1f} MB"],
+        ["calibrated", f"on {held_out:,} held-out rows" if held_out else "no"],
+        ["tree", f"{facts['nodes']:,} nodes, {facts['leaves']:,} leaves, {facts['depth']} deep"],
+    ]
+    if board := facts.get("leaderboard"):
+        lines.append(["tuned", f"{board[0]['name']}, the best of {len(board)} candidates"])
+    return aligned(lines, "<<")
+
+
+def draw_tree(taxonomy: "Taxonomy", rows: Sequence[int], levels: int | None) -> str:
+    """Draw each node with the rows at or below it. By default, only the levels that fit."""
+    if levels is None:
+        too_deep = taxonomy.depths[MOST_LINES + 1 :]
+        levels = max(1, too_deep[0] - 1) if len(too_deep) else taxonomy.depths.max()
+    below = taxonomy.subtree_sums([1] * len(taxonomy)) - 1
+
+    def branches(parent: int, stem: str) -> Iterator[list[str]]:
+        for node in taxonomy.children[parent]:
+            path, last = taxonomy.paths[node], node == taxonomy.children[parent][-1]
+            notes = [taxonomy.descriptions.get(path, "")]
+            if not rows[node]:
+                notes.append("(no rows: never predicted)")
+            if len(path) == levels and below[node]:
+                notes.append(f"(+{below[node]:,} below)")
+            twig = "└─ " if last else "├─ "
+            yield [f"{rows[node]:,}", " ".join(filter(None, [stem + twig + path[-1], *notes]))]
+            if len(path) < levels:
+                yield from branches(node, stem + ("   " if last else "│  "))
+
+    drawing = aligned([[f"{rows[0]:,}", "rows"], *branches(0, "")], "><")
+    if levels < taxonomy.depths.max():
+        drawing += f"\nPass --levels {taxonomy.depths.max()} to see every node."
+    return drawing

@@ -1,0 +1,53 @@
+"""What predict, evaluate, calibrate and report share: their options and their inputs."""
+
+import logging
+import os
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from typing import Any, TypeVar
+
+from hotdist import storage
+from hotdist.errors import InputError, did_you_mean
+from hotdist.model.model import Model
+from hotdist.settings.base import Settings
+from hotdist.settings.ingest import BatchSettings
+
+logger = logging.getLogger(__name__)
+
+Sources = Any  # a path, URL, glob or Dataset, or a list of them
+Own = TypeVar("Own", bound=Settings)
+
+
+def split_options(options: Mapping[str, Any], own: type[Own]) -> tuple[Own, dict[str, Any]]:
+    """Return a job's own settings, and the overrides of how its sources are read."""
+    known = [*own.model_fields, *BatchSettings.model_fields]
+    for name in options.keys() - known:
+        raise InputError(f"Unknown setting '{name}'.{did_you_mean(name, known)}")
+    overrides = {name: value for name, value in options.items() if name not in own.model_fields}
+    return own.parse({name: options[name] for name in options.keys() - overrides}), overrides
+
+
+def addresses(sources: Sources) -> list[str]:
+    listed = sources if isinstance(sources, list | tuple) else [sources]
+    return [os.fspath(getattr(source, "url", source)) for source in listed]
+
+
+def require_free(out: storage.Location, overwrite: bool, inputs: Sequence[Any]) -> None:
+    """Refuse an output that exists, and even under `overwrite` one that is also an input."""
+    urls = addresses([each for each in inputs if not isinstance(each, Model)])
+    if storage.absolute(out) in map(storage.absolute, urls):
+        raise InputError(f"{storage.redact(out)} is also an input. Choose another name for --out.")
+    storage.require_new(out, overwrite)
+
+
+def log_dropped(dropped: Counter[str]) -> None:
+    for reason, count in dropped.most_common():
+        logger.info("Left out %s rows: %s", f"{count:,}", reason)
+
+
+def warn_if_uncalibrated(model: Model) -> None:
+    if not (model.calibration and model.calibration.rows):
+        logger.warning(
+            "This model was not calibrated, so its probabilities are only a guide. "
+            "`hotdist calibrate` fits them on labelled rows that it was not trained on."
+        )
