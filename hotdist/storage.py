@@ -183,17 +183,18 @@ def require_new(url: Location, overwrite: bool) -> None:
 
 
 @contextmanager
-def writing(url: Location) -> Iterator[BinaryIO]:
+def writing(url: Location, durable: bool = True) -> Iterator[BinaryIO]:
     """Yield a seekable file that appears at `url` only if the block ends well.
 
     A local file is renamed into place; a remote one is uploaded, which object stores do atomically.
+    Scratch files need not be `durable`, that is, outlive a power cut.
     """
-    with _writing_local(url) if is_local(url) else _writing_remote(url) as file:
+    with _writing_local(url, durable) if is_local(url) else _writing_remote(url) as file:
         yield file
 
 
 @contextmanager
-def _writing_local(url: Location) -> Iterator[BinaryIO]:
+def _writing_local(url: Location, durable: bool) -> Iterator[BinaryIO]:
     path = resolve(url)[1]
     target = Path(os.path.realpath(path))  # write through a link, not over it
     draft = target.parent / f"{_DRAFT_PREFIX}{uuid.uuid4().hex}"
@@ -206,10 +207,12 @@ def _writing_local(url: Location) -> Iterator[BinaryIO]:
             with suppress(OSError):
                 shutil.copymode(target, draft)
             yield file
-        _make_durable(draft)
+        if durable:
+            _make_durable(draft)
         draft.replace(target)
-        with suppress(OSError):  # not every file system can sync a folder
-            _make_durable(target.parent)
+        if durable:
+            with suppress(OSError):  # not every file system can sync a folder
+                _make_durable(target.parent)
     except OSError as error:
         raise _failure("write", url, error) from None
     finally:
@@ -252,8 +255,8 @@ def _upload(draft: Path, filesystem: fsspec.AbstractFileSystem, path: str) -> No
         filesystem.put_file(str(draft), path)
 
 
-def write_bytes(url: Location, content: bytes) -> None:
-    with writing(url) as file:
+def write_bytes(url: Location, content: bytes, durable: bool = True) -> None:
+    with writing(url, durable) as file:
         file.write(content)
 
 

@@ -10,7 +10,8 @@ import logging
 import math
 import os
 import threading
-from collections.abc import Coroutine, Iterable
+import weakref
+from collections.abc import Callable, Coroutine, Iterable
 from contextlib import AsyncExitStack, ExitStack, suppress
 from typing import Any
 
@@ -42,6 +43,7 @@ class Link:
         self._closed = False
         self._tasks: set[asyncio.Task[Any]] = set()
         self._sending: set[asyncio.Task[Future]] = set()
+        self.deliveries: weakref.WeakSet[Delivery] = weakref.WeakSet()
         self._started = AsyncExitStack()
         self._own = ExitStack()
         self.loop = borrowed.loop.asyncio_loop if borrowed else self._start_loop()
@@ -87,6 +89,8 @@ class Link:
     async def _stop(self) -> None:
         for task in self._tasks:
             task.cancel()
+        for delivery in self.deliveries:
+            delivery.release()
         # A value that lands after the client has gone would stay on its worker for good.
         if unfinished := self._tasks | self._sending:
             await asyncio.wait(unfinished, timeout=CLOSE_SECONDS / 3)
@@ -124,7 +128,7 @@ class Link:
         finally:
             begun.cancel()
 
-    def soon(self, action: Any) -> None:
+    def soon(self, action: Callable[[], None]) -> None:
         """Call `action` on the event loop, if that still runs."""
         with suppress(RuntimeError):
             self.loop.call_soon_threadsafe(action)
@@ -187,6 +191,7 @@ class Delivery:
         self._copies: dict[Member, asyncio.Task[Future]] = {}
 
     async def on(self, member: Member) -> Future:
+        self._link.deliveries.add(self)
         copy = self._copies.get(member)
         if copy is None or (copy.done() and not _has_arrived(copy)):
             copy = self._copies[member] = asyncio.create_task(self._link.send(self._parcel, member))

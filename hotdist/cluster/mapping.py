@@ -9,6 +9,8 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Any
 
+from distributed import Future
+
 from hotdist.cluster.link import CHECK_SECONDS, Delivery, Fault, Link, give_up
 from hotdist.cluster.parcel import Parcel
 from hotdist.cluster.roster import Member
@@ -72,8 +74,9 @@ class _Mapping:
     async def _compute_on(self, member: Member, item: Parcel) -> Parcel:
         task = await self._task.on(member)
         with ExitStack() as held:
-            sent = await self._link.send(item, member)
-            held.callback(sent.release)
+            sent = item.inline() or await self._link.send(item, member)
+            if isinstance(sent, Future):
+                held.callback(sent.release)
             result = self._link.client.submit(
                 operator.call, task, sent, workers=[member.address], pure=False
             )

@@ -4,23 +4,29 @@ Dask cannot look inside a parcel, knows its size, and never sees an exception, w
 Every task is a function from `operator` applied to parcels, so a scheduler needs no hotdist.
 """
 
+import itertools
 import os
 import pickle
 import threading
 import traceback
+import weakref
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
 from dask.sizeof import sizeof
+from distributed.protocol import dask_deserialize, dask_serialize
 from distributed.protocol.pickle import dumps
 
 from hotdist import storage
 from hotdist.errors import ClusterError, HotdistError
 
 ALIGNMENT = 64
+MOST_INLINE_BYTES = 64_000
 _UNOPENED = object()
+_numbers = itertools.count()
+_lent: "weakref.WeakValueDictionary[int, Parcel]" = weakref.WeakValueDictionary()
 
 
 @dataclass
@@ -30,7 +36,7 @@ class Failure:
 
 
 class Parcel:
-    """A value, or a task's failure. A sealed parcel can leave its process; others are not copied."""
+    """A value, or a task's failure. Only a sealed parcel is meant to leave its process."""
 
     def __init__(self, value: Any, sealed: bool = False) -> None:
         self._value = value
@@ -38,21 +44,36 @@ class Parcel:
         self._opening = threading.Lock()
         self.written_file: str | None = None  # a local file that the task made
 
-    @classmethod
-    def _arrive(cls, written_file: str | None, *frames: Any) -> Self:
-        parcel = cls(_UNOPENED)
-        parcel._frames, parcel.written_file = list(frames), written_file
+    def depart(self) -> tuple[dict[str, Any], list[Any]]:
+        """Return a header and frames, which Dask sends without a copy."""
+        return {"written_file": self.written_file}, self._frames or _pickle(self._value)
+
+    @staticmethod
+    def arrive(header: dict[str, Any], frames: list[Any]) -> "Parcel":
+        parcel = Parcel(_UNOPENED)
+        parcel._frames, parcel.written_file = list(frames), header["written_file"]
         return parcel
 
     def __reduce__(self) -> tuple[Any, ...]:
-        frames = self._frames or _pickle(self._value)
-        return Parcel._arrive, (self.written_file, *map(pickle.PickleBuffer, frames))
+        header, frames = self.depart()
+        return Parcel.arrive, (header, [bytes(frame) for frame in frames])
 
     @property
     def nbytes(self) -> int:
         if self._frames:
             return sum(memoryview(frame).nbytes for frame in self._frames)
         return int(getattr(self._value, "nbytes", 0))
+
+    def inline(self) -> bytes | None:
+        """Return a stand-in for a task's arguments, which saves a scatter; None if too large.
+
+        That of an unsealed parcel only names it, so the caller keeps the parcel alive.
+        """
+        if self._frames:
+            return pickle.dumps(self) if self.nbytes <= MOST_INLINE_BYTES else None
+        number = next(_numbers)
+        _lent[number] = self
+        return pickle.dumps(number)
 
     def open(self) -> Any:
         """Return the value. Unpickling may import modules, so it is kept off the event loop."""
@@ -75,7 +96,7 @@ class Parcel:
     def _apply(self, function: Callable[..., Any], *arguments: Any) -> "Parcel":
         sealed = bool(self._frames)
         try:
-            values = [x.open() if isinstance(x, Parcel) else x for x in (self, *arguments)]
+            values = [_open_argument(each) for each in (self, *arguments)]
             failure = next((value for value in values if isinstance(value, Failure)), None)
             with storage.noting_local_writes() as written:
                 result = failure or function(*values)
@@ -89,11 +110,20 @@ class Parcel:
 class LoadedShard(Parcel):
     """Rows that never travel. If Dask spills or moves them, the round reads them from storage."""
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Parcel, (None,)
+    def depart(self) -> tuple[dict[str, Any], list[Any]]:
+        return Parcel(None).depart()
 
 
 sizeof.register(Parcel)(lambda parcel: parcel.nbytes)
+dask_serialize.register(Parcel)(lambda parcel: parcel.depart())
+dask_deserialize.register(Parcel)(Parcel.arrive)
+
+
+def _open_argument(argument: Any) -> Any:
+    if isinstance(argument, bytes):
+        stand_in = pickle.loads(argument)
+        argument = _lent[stand_in] if isinstance(stand_in, int) else stand_in
+    return argument.open() if isinstance(argument, Parcel) else argument
 
 
 def _pickle(value: Any) -> list[Any]:

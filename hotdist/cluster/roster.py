@@ -6,6 +6,7 @@ but not closed, since the cluster may be shared; if it speaks again, it joins ag
 
 import asyncio
 import logging
+import pkgutil
 import time
 from dataclasses import dataclass
 from typing import Any
@@ -159,17 +160,19 @@ class Roster:
     async def _compare_versions(self, address: str) -> str | None:
         if self._settings.scheduler is None:
             return None  # started from this very installation
-        question = {"op": "versions", "packages": ["hotdist"]}
         while address in self._candidates:
             try:
-                answers = await self._client.scheduler.broadcast(msg=question, workers=[address])
-            except (OSError, RuntimeError):
+                answers = await self._client.run(
+                    pkgutil.resolve_name, "hotdist:__version__", workers=[address]
+                )
+            except (ImportError, AttributeError):
+                return "does not have hotdist installed"
+            except Exception as error:
+                logger.debug("Worker %s did not give its version: %r", address, error)
                 await asyncio.sleep(POLL_SECONDS)
-                continue
-            theirs = answers[address]["packages"]["hotdist"]
-            if theirs == hotdist.__version__:
-                return None
-            return f"has hotdist {theirs}" if theirs else "does not have hotdist installed"
+            else:
+                theirs = answers[address]
+                return None if theirs == hotdist.__version__ else f"has hotdist {theirs}"
         return None
 
     def _set_aside(self, address: str, reason: str) -> None:

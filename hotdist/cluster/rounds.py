@@ -22,6 +22,8 @@ from hotdist.cluster.parcel import LoadedShard, Parcel
 from hotdist.cluster.roster import Member
 from hotdist.execution import Block, ShardSource, sum_over_blocks
 
+Argument = TaskRef | bytes
+
 
 @dataclass
 class ShardHost:
@@ -41,7 +43,7 @@ class ShardHost:
     def run(
         self,
         job: Callable[[Block, Mapping[int, Any]], Any],
-        states: Mapping[int, Any] | None,
+        states: Mapping[int, Any],
         layout: tuple[Any, ...],
         *loaded: Any,
     ) -> Any:
@@ -58,7 +60,7 @@ class ShardHost:
             )
             for offset, shards in enumerate(shares)
         ]
-        return sum_over_blocks(job, blocks, states or {})
+        return sum_over_blocks(job, blocks, states)
 
 
 @dataclass
@@ -101,27 +103,25 @@ async def run_round(
     link: Link, posts: Sequence[Post], job: Parcel, states: Mapping[int, Any], through_peers: bool
 ) -> list[Parcel]:
     """Return the one sum, or each worker's own if the workers cannot reach each other."""
+    own_states = [
+        link.pack({i: states[i] for block in post.blocks for i in block if i in states})
+        for post in posts
+    ]
     with ExitStack() as held:
 
-        async def send(parcel: Parcel, post: Post) -> TaskRef:
+        async def send(parcel: Parcel, post: Post) -> Argument:
+            if inline := parcel.inline():
+                return inline
             future = await link.send(parcel, post.member)
             held.callback(future.release)
             return TaskRef(future.key)
 
-        async def send_states(post: Post) -> TaskRef | None:
-            own = {i: states[i] for block in post.blocks for i in block if i in states}
-            return await send(link.pack(own), post) if own else None
-
         async with asyncio.TaskGroup() as group:
             entries = posts[:1] if through_peers else posts
             sent_jobs = [group.create_task(send(job, post)) for post in entries]
-            sent_states = [group.create_task(send_states(post)) for post in posts]
+            sent_states = [group.create_task(each) for each in map(send, own_states, posts)]
         graph = _Graph()
-        jobs = [each.result() for each in sent_jobs]
-        for index in range(len(jobs), len(posts)):
-            jobs.append(jobs[_parent(index)])
-            if index % 2 == 0 and index + 1 < len(posts):  # it has children
-                jobs[index] = graph.add("relay", posts[index], _RELAY, jobs[index])
+        jobs = _spread(graph, posts, [each.result() for each in sent_jobs])
         sums = _add_blocks(graph, posts, jobs, [each.result() for each in sent_states])
         if through_peers:
             sums = [_add_up(graph, posts, sums)]
@@ -133,11 +133,18 @@ async def run_round(
         return [await future for future in futures]
 
 
-_RELAY = operator.methodcaller("relay")
+def _spread(graph: _Graph, posts: Sequence[Post], jobs: list[Argument]) -> list[Argument]:
+    """Give each worker that has no job yet its parent's, under a new key if it has children."""
+    for index in range(len(jobs), len(posts)):
+        job = jobs[_parent(index)]
+        if isinstance(job, TaskRef) and index % 2 == 0 and index + 1 < len(posts):
+            job = graph.add("relay", posts[index], operator.methodcaller("relay"), job)
+        jobs.append(job)
+    return jobs
 
 
 def _add_blocks(
-    graph: _Graph, posts: Sequence[Post], jobs: list[TaskRef], states: list[TaskRef | None]
+    graph: _Graph, posts: Sequence[Post], jobs: list[Argument], states: list[Argument]
 ) -> list[TaskRef]:
     sums, first, count = [], 0, sum(len(post.blocks) for post in posts)
     for post, job, own in zip(posts, jobs, states, strict=True):

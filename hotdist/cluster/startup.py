@@ -58,7 +58,10 @@ async def open_client(settings: ClusterSettings, started: AsyncExitStack) -> Cli
     if settings.scheduler is not None:
         client = await _reach(settings.scheduler, settings.silence_seconds, started)
     else:
-        client = await _start_private(settings, started)
+        try:
+            client = await _start_private(settings, started)
+        except (OSError, RuntimeError) as error:  # such as no room for Dask's temporary folder
+            raise ClusterError(f"Cannot start a local Dask: {error.__cause__ or error}.") from None
     # Dask holds messages back for up to 10 ms to batch them, several times in each round.
     client.scheduler_comm.interval = 0
     return client
@@ -145,7 +148,7 @@ async def _start_processes(
             env=environment,
             stdin=subprocess.PIPE,
             stdout=subprocess.DEVNULL,
-            start_new_session=True,  # Ctrl-C is for the coordinator, which has a checkpoint to write
+            start_new_session=True,  # Ctrl-C is for the coordinator, which writes a checkpoint
         )
 
     processes: list[subprocess.Popen[bytes]] = []

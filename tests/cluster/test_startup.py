@@ -1,0 +1,179 @@
+"""Sockets, TLS, versions, and how a cluster's processes begin and end."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+import textwrap
+
+import dask.config
+import psutil
+import pytest
+from distributed import Security
+
+import hotdist
+from benchmarks.testbed import CHECKOUT, Testbed, wait_until
+from hotdist.cluster import connect
+from hotdist.errors import ClusterError
+from tests.cluster.toys import Count, Numbers
+from tests.servers import LOOPBACK, free_ports
+
+
+@pytest.fixture
+def start_script(tmp_path):
+    """Start a script that has no `__main__` guard, as a terminal would: in a group of its own."""
+    started = []
+
+    def start(text):
+        script = tmp_path / "script.py"
+        script.write_text("from hotdist import connect\n" + textwrap.dedent(text))
+        options = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
+        environment = os.environ | {"PYTHONPATH": str(CHECKOUT)}
+        command = [sys.executable, script]
+        started.append(
+            subprocess.Popen(command, env=environment, text=True, process_group=0, **options)
+        )
+        return started[-1]
+
+    yield start
+    for process in started:
+        process.kill()
+        process.communicate()
+
+
+@pytest.mark.parametrize("workers", [None, 2])
+def test_private_clusters_stay_on_loopback_and_end_quietly(start_script, workers):
+    script = start_script(f"""
+        import json, sys
+        aimed_at = []
+        def note(event, details):
+            if event in ("socket.connect", "socket.bind", "socket.sendto"):
+                aimed_at.append(details[1][0])
+        sys.addaudithook(note)
+        def double(number):
+            return 2 * number
+        with connect(workers={workers}) as cluster:
+            print(json.dumps([list(cluster.map(double, [1, 2])), aimed_at]), flush=True)
+            input()
+    """)
+    results, aimed_at = json.loads(script.stdout.readline())
+    children = psutil.Process(script.pid).children(recursive=True)
+    family = [psutil.Process(script.pid), *children]
+    bound = {each.laddr.ip for process in family for each in process.net_connections()}
+    assert results == [2, 4]
+    assert bound == set(aimed_at) == ({LOOPBACK} if workers else set())
+    assert script.communicate("\n", timeout=30) == ("", "")
+    assert len(children) == (workers or 0)
+    assert not any(child.is_running() for child in children)
+
+
+@pytest.mark.parametrize(
+    ("workers", "harm"), [(None, signal.SIGINT), (1, signal.SIGINT), (1, signal.SIGKILL)]
+)
+def test_a_signal_ends_everything_in_the_middle_of_a_long_task(
+    start_script, tmp_path, workers, harm
+):
+    script = start_script(f"""
+        import pathlib, time
+        def linger(_):
+            pathlib.Path({str(tmp_path / "started")!r}).touch()
+            time.sleep(600)
+        try:
+            with connect(workers={workers}) as cluster:
+                list(cluster.map(linger, [1]))
+        except KeyboardInterrupt:
+            print("interrupted")
+    """)
+    wait_until((tmp_path / "started").exists, "the task")
+    children = psutil.Process(script.pid).children()
+    os.killpg(script.pid, harm)
+    # The pipes close only when the workers, which inherit one, have ended too.
+    assert script.communicate(timeout=30) == ("interrupted\n" * (harm == signal.SIGINT), "")
+    assert len(children) == (workers or 0)
+
+
+def test_local_workers_share_the_cores(two_workers):
+    def blas_threads(_):
+        import numpy  # noqa: F401
+        from threadpoolctl import threadpool_info
+
+        return max((pool["num_threads"] for pool in threadpool_info()), default=1)
+
+    assert max(two_workers.map(blas_threads, range(2))) <= two_workers.slots // 2
+
+
+@pytest.mark.parametrize("address", ["tcp://{}", "nonsense://{}", "tls://{}"])
+def test_a_scheduler_that_cannot_be_reached(address, capfd):
+    address = address.format(f"{LOOPBACK}:{free_ports(1)[0]}")
+    with connect(address, silence_seconds=2) as cluster, pytest.raises(ClusterError, match=address):
+        cluster.map(abs, [1])
+    assert capfd.readouterr().err == ""
+
+
+def tls_settings(folder):
+    """Dask's own settings, for a new self-signed certificate."""
+    folder.mkdir()
+    security = Security.temporary()
+    (folder / "cert.pem").write_text(security.tls_client_cert)
+    (folder / "key.pem").write_text(security.tls_client_key)
+    return {
+        "distributed.comm.require-encryption": True,
+        "distributed.comm.tls.ca-file": str(folder / "cert.pem"),
+    } | {
+        f"distributed.comm.tls.{role}.{kind}": str(folder / f"{kind}.pem")
+        for role in ("scheduler", "worker", "client")
+        for kind in ("cert", "key")
+    }
+
+
+def test_tls(tmp_path):
+    pytest.importorskip("cryptography")
+    trusted = tls_settings(tmp_path / "trusted")
+    variables = {
+        "DASK_" + key.replace(".", "__").replace("-", "_").upper(): str(value)
+        for key, value in trusted.items()
+    }
+    with Testbed(tmp_path, protocol="tls", environment=variables) as bed:
+        bed.have_workers(2)
+        for address in (bed.address, None):  # the same settings must not break the default cluster
+            with (
+                dask.config.set(trusted),
+                connect(address) as cluster,
+                cluster.place(Numbers(), 0) as blocks,
+            ):
+                assert blocks.run(Count(), {}).total == Numbers().total
+        with (
+            dask.config.set(tls_settings(tmp_path / "other")),
+            connect(bed.address, silence_seconds=2) as cluster,
+            pytest.raises(ClusterError, match="certificate"),
+        ):
+            cluster.map(abs, [1])
+
+
+def other_installation(folder, content):
+    """Options for a process whose `import hotdist` finds `content`."""
+    folder.mkdir()
+    (folder / "hotdist.py").write_text(content)
+    return {"environment": {"PYTHONPATH": str(folder)}, "cwd": folder}
+
+
+def test_versions(tmp_path, caplog):
+    older = other_installation(tmp_path / "older", "__version__ = '0.0.1'")
+    none = other_installation(tmp_path / "none", "raise ModuleNotFoundError('hotdist')")
+    with Testbed(tmp_path) as bed:
+        bed.scheduler.kill()
+        bed.start_scheduler(**none)
+        bed.have_workers(2)
+        with connect(bed.address) as cluster, cluster.place(Numbers(), 0) as blocks:
+            bed.have_workers(3, **older)
+            wait_until(lambda: "has hotdist 0.0.1. Going on" in caplog.text, "the warning")
+            assert len(blocks.run(Count(), {}).processes) == 2
+        for options, finding in [(older, "has hotdist 0.0.1"), (none, "does not have hotdist")]:
+            stranger = bed.have_workers(3, **options)[-1]
+            with connect(bed.address) as cluster, pytest.raises(ClusterError) as failure:
+                list(cluster.map(os.mkdir, [tmp_path / "work"]))
+            assert f"{stranger.address} {finding}" in str(failure.value)
+            assert hotdist.__version__ in str(failure.value)
+            bed.kill(stranger)
+    assert not (tmp_path / "work").exists()
