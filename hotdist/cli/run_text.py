@@ -77,8 +77,11 @@ def describe_run(record: "RunRecord") -> str:
             f"Trained {method} on {known['train_rows']:,} rows: {ending} in {known['rounds']:,} "
             f"rounds, {known['lower']:.6g} <= optimum <= {known['upper']:.6g}."
         )
-        rows = [(f"On {known['test_rows']:,} test rows", "this model", "the model before")]
-        rows += [(name, _metric(name, known), _metric(name, baseline)) for name in METRICS]
+        header = (f"On {known['test_rows']:,} test rows", "this model", "the model before")
+        rows = [
+            header,
+            *((name, _metric(name, known), _metric(name, baseline)) for name in METRICS),
+        ]
         parts.append(columns(row if baseline else row[:2] for row in rows))
     if samples := record.result("samples"):
         parts.append(columns([("Sample", "prediction"), *samples.items()]))

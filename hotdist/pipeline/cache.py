@@ -50,7 +50,7 @@ class CachedFile:
         return storage.join(self.folder, "stand-in")
 
     def stand_in(self) -> str | None:
-        names = [name for name in storage.list_names(self._stand_ins) if not name.startswith(".")]
+        names = storage.list_names(self._stand_ins)
         return storage.join(self._stand_ins, names[0]) if names else None
 
     def location(self) -> str:

@@ -76,7 +76,7 @@ class Entry:
             logger.info("Writing the rows of '%s'", self.name)
             folder = self._generated()
             GENERATORS[self.settings.generator].write(folder, self.parameters())
-            names = (name for name in storage.list_names(folder) if not name.startswith("."))
+            names = storage.list_names(folder)
             sums = {name: checksum(storage.join(folder, name)) for name in names}
             storage.write_bytes(folder + ".json", json.dumps(sums).encode())
         corpus = self.corpus()

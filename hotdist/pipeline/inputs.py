@@ -1,8 +1,10 @@
 """The rows that a run works on, and how each kind is read."""
 
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
+from hotdist import storage
 from hotdist.data.sources import source_stamps
 from hotdist.errors import InputError
 from hotdist.pipeline.catalog import Catalog, Corpus
@@ -50,6 +52,7 @@ class Inputs:
 def gather_inputs(settings: PipelineSettings, catalog: Catalog, dry_run: bool) -> Inputs:
     """Look at every file now, so that a missing one is reported before any work starts."""
     data = settings.data
+    _refuse_feedback(settings)
     unlabelled = _unlabelled(settings.predict) if settings.predict else None
     corpus = Corpus(data.sources, [], {"keep_parsed": True}, {}, [])
     to_fetch: list[str] = []
@@ -62,6 +65,19 @@ def gather_inputs(settings: PipelineSettings, catalog: Catalog, dry_run: bool) -
         train.look()
         test.look()
     return Inputs(train, test, unlabelled, to_fetch, corpus.stand_ins)
+
+
+def _refuse_feedback(settings: PipelineSettings) -> None:
+    if not (settings.predict and settings.predict.out):
+        return
+    out = Path(storage.absolute(settings.predict.out))
+    for source in (*settings.data.sources, *settings.data.test, *settings.predict.sources):
+        pattern = Path(storage.absolute(source))
+        if any(place == pattern or place.match(str(pattern)) for place in (out, *out.parents)):
+            raise InputError(
+                f"predict.out lies within the source {storage.redact(source)}, where the next run "
+                "would read it. Choose another place."
+            )
 
 
 def _labelled(settings: PipelineSettings, corpus: Corpus) -> tuple[Input, Input]:

@@ -155,7 +155,6 @@ def _tail(url: str) -> bytes:
     """A model is a zip file, whose end lists the checksum of each member."""
 
     def read(filesystem: fsspec.AbstractFileSystem, path: str) -> bytes:
-        filesystem.invalidate_cache()
         return bytes(filesystem.cat_file(path, start=max(filesystem.size(path) - TAIL_BYTES, 0)))
 
     return storage.attempt("read", url, read)

@@ -61,7 +61,7 @@ class Stages:
 
     def train(self, dataset: Stage) -> Stage:
         """Train or tune. The key holds the rows' content, so a file saved again is not news."""
-        fit = self.settings.tune or self.settings.train or TrainSettings()
+        fit = self.settings.tune or self.settings.train or TrainSettings.parse({})
 
         def work(out: str) -> dict[str, Any]:
             from hotdist import training
@@ -86,7 +86,7 @@ class Stages:
             stage = record.stages.get("train")
             if stage and stage.key == key and stage.result is None:
                 folder = self._url(stage.output) + CHECKPOINTS
-                names = [name for name in storage.list_names(folder) if not name.startswith(".")]
+                names = storage.list_names(folder)
                 copied = [_copy_if_there(folder, out + CHECKPOINTS, name) for name in names]
                 if any(copied):
                     self.ledger.announce("train", "resumed", f"resuming from run {record.id}")

@@ -1,6 +1,6 @@
 """The keys of pipeline files and catalog entries. Most sections are a command's own options."""
 
-from typing import ClassVar, Literal, Self
+from typing import Any, ClassVar, Literal, Self
 
 from pydantic import Field, model_validator
 
@@ -11,6 +11,7 @@ from hotdist.settings.prediction import PredictSettings, SearchSettings
 from hotdist.settings.training import TrainSettings, TuneSettings
 
 MetricName = Literal["error", "tree_distance", "macro_f1", "hierarchical_f1"]
+EMPTY_SECTION: Any = Field({}, validate_default=True)
 
 
 class IngestSection(IngestSettings):
@@ -73,8 +74,8 @@ class DataSection(Settings):
 class Preparation(Settings):
     """What a catalog entry says of its corpus, and a pipeline may say otherwise."""
 
-    ingest: IngestSection = Field(default_factory=IngestSection)
-    split: SplitSection = Field(default_factory=SplitSection)
+    ingest: IngestSection = EMPTY_SECTION
+    split: SplitSection = EMPTY_SECTION
 
 
 FILE_OPTIONS = ("ingest.taxonomy", "ingest.label_file", "evaluate.label_file")
@@ -91,12 +92,12 @@ class PipelineSettings(Preparation):
     data: DataSection
     train: TrainSettings | None = None
     tune: TuneSettings | None = None
-    evaluate: EvaluateSection = Field(default_factory=EvaluateSection)
-    gate: GateSettings = Field(default_factory=GateSettings)
+    evaluate: EvaluateSection = EMPTY_SECTION
+    gate: GateSettings = EMPTY_SECTION
     report: bool = Field(False, description="write an HTML report on each new model")
     samples: list[str] = Field([], description="texts whose predictions are shown with the result")
     predict: PredictSection | None = None
-    cluster: ClusterSettings = Field(default_factory=ClusterSettings)
+    cluster: ClusterSettings = EMPTY_SECTION
     keep_runs: int | None = Field(None, ge=1, description="prune to this many after each run")
 
     @model_validator(mode="after")
