@@ -13,7 +13,7 @@ import threading
 import weakref
 from collections.abc import Callable, Coroutine, Iterable
 from contextlib import AsyncExitStack, ExitStack, suppress
-from typing import Any
+from typing import Any, cast
 
 import dask.config
 from distributed import Client, Future
@@ -46,7 +46,9 @@ class Link:
         self.deliveries: weakref.WeakSet[Delivery] = weakref.WeakSet()
         self._started = AsyncExitStack()
         self._own = ExitStack()
-        self.loop = borrowed.loop.asyncio_loop if borrowed else self._start_loop()
+        self.loop: asyncio.AbstractEventLoop = (
+            cast(Any, borrowed.loop).asyncio_loop if borrowed else self._start_loop()
+        )
         try:
             self.call(self._start(borrowed))
         except BaseException:

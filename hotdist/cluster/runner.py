@@ -4,7 +4,7 @@ import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Self, cast
 
 from hotdist.errors import ClusterError, InputError
 from hotdist.execution import Blocks, Result, Runner, ShardSource
@@ -112,7 +112,7 @@ def _address_of(client: object) -> str:
 def session(cluster: "Runner | Client | str | None") -> Iterator[Runner]:
     """Yield a runner as it is. Connect to anything else for the length of the block."""
     if cluster is not None and hasattr(cluster, "place"):
-        yield cluster  # type: ignore[misc]
+        yield cast(Runner, cluster)
     else:
-        with connect(cluster) as own:  # type: ignore[arg-type]
+        with connect(cast("Client | str | None", cluster)) as own:
             yield own

@@ -23,7 +23,7 @@ STOP_SECONDS = 1.0
 THREAD_LIMITS = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
 
 # What a private cluster, whose every task is pinned to a worker, can do without.
-LEAN_CONFIG = {
+LEAN_CONFIG: dict[str, Any] = {
     "distributed.scheduler.active-memory-manager.start": False,
     "distributed.scheduler.work-stealing": False,
     "distributed.scheduler.worker-ttl": None,
@@ -97,9 +97,9 @@ async def _start_private(settings: ClusterSettings, started: AsyncExitStack) -> 
     scratch = started.enter_context(
         tempfile.TemporaryDirectory(prefix="hotdist-", ignore_cleanup_errors=True)
     )
-    place = {"protocol": "tcp", "host": LOOPBACK} if settings.workers else {"protocol": "inproc"}
+    protocol, host = ("tcp", LOOPBACK) if settings.workers else ("inproc", None)
     with dask.config.set(LEAN_CONFIG | {"temporary-directory": scratch}):
-        scheduler = PrivateScheduler(port=0, dashboard=False, security=unencrypted(), **place)
+        scheduler = PrivateScheduler(protocol=protocol, host=host, port=0, dashboard=False, security=unencrypted())
         _stop_later(started, scheduler)
         await scheduler
         if not settings.workers:

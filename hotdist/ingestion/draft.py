@@ -4,9 +4,9 @@ manifest, which names that folder, comes last."""
 import re
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, BinaryIO
 
 from hotdist import storage
 from hotdist.data.dataset import Dataset
@@ -30,12 +30,13 @@ class Draft:
     def parsed_folder(self) -> str:
         return storage.join(self.folder, PARSED)
 
-    def write(self, name: str, content: Any) -> None:
+    def writing(self, name: str, durable: bool = True) -> AbstractContextManager[BinaryIO]:
         self._require_mark()
-        storage.write_bytes(storage.join(self.folder, name), content)
+        return storage.writing(storage.join(self.folder, name))
 
     def store(self, name: str, content: Any) -> StoredFile:
-        self.write(name, content)
+        with self.writing(name) as file:
+            file.write(content)
         return StoredFile(name=name, size=len(content), sha256=checksum(content))
 
     def _require_mark(self) -> None:

@@ -1,5 +1,6 @@
 """The first pass: parse each piece, shuffle its rows, and store them in runs."""
 
+import hashlib
 import logging
 from dataclasses import dataclass
 from typing import Self
@@ -148,16 +149,16 @@ def _count_labels(records: Records, labels: dict[str, tuple[int, int]]) -> None:
 def _store(records: Records, name: str, draft: Draft, settings: IngestSettings) -> Chunk:
     length = max(LEAST_RUN_ROWS, -(-len(records) // RUNS_A_CHUNK))
     runs = [records[start : start + length] for start in range(0, len(records), length)]
-    starts = np.cumsum([0, *map(pa.ipc.get_record_batch_size, runs)]).tolist()
-    content = pa.allocate_buffer(starts[-1])
-    sink = pa.FixedSizeBufferWriter(content)
-    for run in runs:
-        sink.write(run.serialize())
-    draft.write(f"{PARSED}/{name}", content)
+    starts, digest = [0], hashlib.sha256()
+    with draft.writing(f"{PARSED}/{name}", durable=False) as file:
+        for content in (run.serialize() for run in runs):
+            starts.append(starts[-1] + file.write(content))
+            if settings.keep_parsed:
+                digest.update(content)
     return Chunk(
         name=name,
-        size=len(content),
-        sha256=checksum(content) if settings.keep_parsed else "",
+        size=starts[-1],
+        sha256=digest.hexdigest() if settings.keep_parsed else "",
         run_rows=list(map(len, runs)),
         run_starts=starts,
         nonzeros=len(unpack(records["indices"], np.int32)[1]),
@@ -173,7 +174,8 @@ def _copy(job: ParseJob, parsed: Parsed, draft: Draft, folder: str) -> Parsed | 
         except InputError:
             return None
         chunks.append(chunk.model_copy(update={"name": _chunk_name(job, place)}))
-        draft.write(f"{PARSED}/{chunks[-1].name}", content)
+        with draft.writing(f"{PARSED}/{chunks[-1].name}", durable=False) as file:
+            file.write(content)
     return parsed.model_copy(update={"chunks": chunks, "reused": True})
 
 

@@ -12,33 +12,49 @@ import numpy as np
 
 from hotdist.kernels.compiling import inner, kernel, vector_loop
 from hotdist.kernels.hinge import climb, list_gains, true_side
-from hotdist.kernels.layout import Constraints, Examples, Multipliers, PackedWeights, SparseRows
+from hotdist.kernels.layout import Constraints, Examples, Multipliers, PackedWeights, SparseRows, Steps, Worst
 from hotdist.kernels.scoring import prefetch_row
 from hotdist.kernels.vectors import MAX_LANES, prefetch
 
 SPARE_SLOTS = 3
+_ALL = 1 - 1e-12  # of an example's cost, less rounding
+_UNFELT_SCORE = 1e-14  # what is left of changes that cancel
 
 
 @kernel
-def make_room(multipliers: Multipliers, unsettled: np.ndarray) -> tuple[np.ndarray, Multipliers]:
+def make_room(
+    multipliers: Multipliers, examples: Examples, worst: Worst, margin: float, leeway: np.ndarray
+) -> tuple[np.ndarray, Multipliers]:
     """Copy the multipliers, with empty slots for new rivals; return each example's first slot too.
 
-    Examples that are settled and have no multiplier get no slot.
+    Set `leeway` to how far each example's scores could move before its multipliers should. With
+    `margin` of it or more an example is settled, and gets no empty slot.
     """
-    starts = np.zeros(len(unsettled) + 1, np.int64)
-    for example in multipliers.examples:
-        starts[example + 1] += 1
-    for example in range(len(unsettled)):
-        held = starts[example + 1]
-        room = held + held // 2 + SPARE_SLOTS if held or unsettled[example] else 0
-        starts[example + 1] = starts[example] + room
+    n_examples, n_held = len(leeway), len(multipliers.examples)
+    starts = np.zeros(n_examples + 1, np.int64)
+    k = 0
+    for example in range(n_examples):
+        first = k
+        while k < n_held and multipliers.examples[k] == example:
+            k += 1
+        held, leeway[example] = k - first, 0.0
+        if held == 0:
+            leeway[example] = max(-worst.leads[example], 0.0)
+        elif (
+            held == 1
+            and multipliers.rivals[first] == worst.rivals[example]
+            and multipliers.values[first] >= _ALL * examples.costs[example]
+        ):
+            leeway[example] = worst.leads[example]
+        spare = held // 2 + SPARE_SLOTS if leeway[example] < margin else 0
+        starts[example + 1] = starts[example] + held + spare
     size = starts[-1]
     slots = Multipliers(np.empty(size, np.int32), np.zeros(size, np.int32), np.zeros(size))
     k = 0
-    for example in range(len(unsettled)):
+    for example in range(n_examples):
         for slot in range(starts[example], starts[example + 1]):
             slots.examples[slot] = example
-            if k < len(multipliers.examples) and multipliers.examples[k] == example:
+            if k < n_held and multipliers.examples[k] == example:
                 slots.rivals[slot] = multipliers.rivals[k]
                 slots.values[slot] = multipliers.values[k]
                 k += 1
@@ -47,12 +63,12 @@ def make_room(multipliers: Multipliers, unsettled: np.ndarray) -> tuple[np.ndarr
 
 @inner
 def _spread(
-    tree: Constraints, truth: int, rival: int, amount: float, steps: np.ndarray, out: np.ndarray
+    tree: Constraints, truth: int, rival: int, amount: float, metric: np.ndarray, out: np.ndarray
 ) -> None:
     """Add amount · M b to `out`."""
     while truth != rival:
         column, sign, truth, rival = climb(tree, truth, rival)
-        out[column] += sign * amount * steps[column]
+        out[column] += sign * amount * metric[column]
 
 
 @inner
@@ -73,10 +89,10 @@ def _clear(tree: Constraints, truth: int, rival: int, vector: np.ndarray) -> Non
 
 
 @vector_loop
-def _squared_norm(rows: SparseRows, row: int) -> float:
+def _squared_norm(rows: SparseRows, row: int, feature_steps: np.ndarray) -> float:
     total = np.float32(0)
     for k in range(np.uint64(rows.starts[row]), np.uint64(rows.starts[row + 1])):
-        total += rows.values[k] * rows.values[k]
+        total += rows.values[k] * rows.values[k] * feature_steps[rows.indices[k]]
     return np.float64(total)
 
 
@@ -87,8 +103,7 @@ def _solve_example(
     pairs: np.ndarray,
     gains: np.ndarray,
     mass: np.ndarray,
-    squared_norm: float,
-    steps: np.ndarray,
+    metric: np.ndarray,
     direction: np.ndarray,
 ) -> None:
     """Improve `mass[:count]`. Entry 0 is the unspent cost: a constraint of no columns and gain 0."""
@@ -104,8 +119,8 @@ def _solve_example(
         if slope <= enough:
             return
         enough = max(enough, 0.05 * slope)
-        _spread(tree, pairs[taker, 0], pairs[taker, 1], squared_norm, steps, direction)
-        _spread(tree, pairs[giver, 0], pairs[giver, 1], -squared_norm, steps, direction)
+        _spread(tree, pairs[taker, 0], pairs[taker, 1], 1.0, metric, direction)
+        _spread(tree, pairs[giver, 0], pairs[giver, 1], -1.0, metric, direction)
         curvature = _gather(tree, pairs[taker, 0], pairs[taker, 1], direction)
         curvature -= _gather(tree, pairs[giver, 0], pairs[giver, 1], direction)
         moved = mass[giver] if slope >= curvature * mass[giver] else slope / curvature
@@ -119,13 +134,15 @@ def _solve_example(
 
 @inner
 def _move_weights(
-    rows: SparseRows, row: int, weights: PackedWeights, tree: Constraints, column: int, by: float
+    rows: SparseRows, row: int, weights: PackedWeights, tree: Constraints, column: int, by: float, steps: Steps
 ) -> None:
+    feature_steps = steps.by_feature[steps.grades[column]]
     first = np.int64(tree.panel_first[column])
     base = np.uint64(first * weights.n_features + column - first)
     stride, factor = np.uint64(tree.panel_stop[column] - first), np.float32(by)
     for k in range(np.uint64(rows.starts[row]), np.uint64(rows.starts[row + 1])):
-        weights.data[base + rows.indices[k] * stride] += factor * rows.values[k]
+        feature = rows.indices[k]
+        weights.data[base + feature * stride] += factor * rows.values[k] * feature_steps[feature]
 
 
 @kernel
@@ -137,15 +154,16 @@ def ascend(
     slots: Multipliers,
     weights: PackedWeights,
     tree: Constraints,
-    steps: np.ndarray,
-    worst_gains: np.ndarray,
+    steps: Steps,
+    leeway: np.ndarray,
 ) -> None:
-    """Visit the examples in `order`, and update their `slots`, `worst_gains` and the `weights`."""
+    """Visit the examples in `order`, and update their `slots`, `leeway` and the `weights`."""
     n_columns = len(tree.parents)
     scores = np.empty(n_columns + MAX_LANES, np.float32)
     column_gains = np.empty(n_columns, np.float64)
     rivals = np.empty(n_columns + 1, np.uint32)
-    change = np.zeros(n_columns)
+    change, metric = np.zeros(n_columns), np.zeros(n_columns)
+    norms = np.zeros(len(steps.by_feature))
     pairs = np.zeros((n_columns + 1, 2), np.int64)
     gains, mass, before = np.zeros(n_columns + 1), np.zeros(n_columns + 1), np.zeros(n_columns + 1)
     for turn in range(len(order)):
@@ -164,46 +182,62 @@ def ascend(
         first, stop = slot_starts[example], slot_starts[example + 1]
 
         # The candidates are the rivals that hold mass, and the worst of those that could take some.
-        count, unspent, least, worst = 1, examples.costs[example], np.inf, -np.inf
+        count, spent, least = 1, 0.0, np.inf
         for slot in range(first, stop):
             if slots.values[slot] > 0:
                 rival = slots.rivals[slot]
                 pairs[count, 1], gains[count] = rival, column_gains[rival]
                 mass[count] = before[count] = slots.values[slot]
                 column_gains[rival] = -np.inf
-                unspent -= mass[count]
-                least, worst = min(least, gains[count]), max(worst, gains[count])
+                spent += mass[count]
+                least = min(least, gains[count])
                 count += 1
-        gains[0], mass[0] = 0.0, max(unspent, 0.0)
-        least = min(least, 0.0) if unspent > 1e-12 * examples.costs[example] else least
-        while count <= stop - first:
-            best, best_gain = 0, -np.inf
+        gains[0], mass[0], holders = 0.0, 0.0, count - 1
+        if spent < _ALL * examples.costs[example]:
+            mass[0], least = examples.costs[example] - spent, min(least, 0.0)
+            holders += 1
+        challenger = np.inf
+        while count <= min(stop - first, n_rivals):
+            best_gain = -np.inf
             for k in range(n_rivals):
-                if column_gains[rivals[k]] > best_gain:
-                    best, best_gain = rivals[k], column_gains[rivals[k]]
-            worst = max(worst, best_gain)
+                best_gain = max(best_gain, column_gains[rivals[k]])
             if best_gain <= max(least, 0.0):
+                challenger = best_gain if count == 1 else max(best_gain, 0.0)
                 break
-            pairs[count, 1], gains[count] = best, best_gain
+            k = 0
+            while k < n_rivals - 1 and column_gains[rivals[k]] != best_gain:
+                k += 1
+            pairs[count, 1], gains[count] = rivals[k], best_gain
             mass[count] = before[count] = 0.0
-            column_gains[best] = -np.inf
+            column_gains[rivals[k]] = -np.inf
             count += 1
-        worst_gains[example] = worst
-        if count == 1:
+        alone = holders == 1 and count == (1 if spent == 0 else 2)
+        leeway[example] = max(least - challenger, 0.0) if alone else 0.0
+        if leeway[example] > 0 or count == 1:
             continue
 
+        for grade in range(len(norms)):
+            norms[grade] = -1.0
         for p in range(1, count):
-            pairs[p, 0] = true_side(tree, truth, pairs[p, 1])
-        _solve_example(tree, count, pairs, gains, mass, _squared_norm(rows, row), steps, change)
+            rival = pairs[p, 1]
+            winner = pairs[p, 0] = true_side(tree, truth, rival)
+            while winner != rival:
+                column, _, winner, rival = climb(tree, winner, rival)
+                grade = steps.grades[column]
+                if norms[grade] < 0:
+                    norms[grade] = _squared_norm(rows, row, steps.by_feature[grade])
+                metric[column] = steps.by_column[column] * norms[grade]
+        _solve_example(tree, count, pairs, gains, mass, metric, change)
         for p in range(1, stop - first + 1):
             slots.values[first + p - 1] = mass[p] if p < count else 0.0
             if p < count:
                 slots.rivals[first + p - 1] = pairs[p, 1]
-                _spread(tree, pairs[p, 0], pairs[p, 1], mass[p] - before[p], steps, change)
+                moved = mass[p] - before[p]
+                _spread(tree, pairs[p, 0], pairs[p, 1], moved, steps.by_column, change)
         for p in range(1, count):
             winner, rival = pairs[p, 0], pairs[p, 1]
             while winner != rival:
                 column, _, winner, rival = climb(tree, winner, rival)
-                if abs(change[column]) > 1e-12 * steps[column] * examples.costs[example]:
-                    _move_weights(rows, row, weights, tree, column, change[column])
+                if abs(change[column]) * norms[steps.grades[column]] > _UNFELT_SCORE:
+                    _move_weights(rows, row, weights, tree, column, change[column], steps)
                 change[column] = 0.0

@@ -3,9 +3,9 @@
 import numpy as np
 
 from hotdist.kernels.compiling import inner, kernel
-from hotdist.kernels.layout import Constraints, Examples, Multipliers, PackedWeights, SparseRows
+from hotdist.kernels.layout import Constraints, Examples, Multipliers, PackedWeights, SparseRows, Worst
 from hotdist.kernels.scoring import prefetch_row, score_panel
-from hotdist.kernels.vectors import MAX_LANES
+from hotdist.kernels.vectors import MAX_LANES, prefetch
 
 
 @inner
@@ -78,43 +78,48 @@ def climb(tree: Constraints, truth: int, rival: int) -> tuple[int, float, int, i
 def find_worst(
     rows: SparseRows,
     examples: Examples,
-    first: int,
-    stop: int,
+    order: np.ndarray,
     weights: PackedWeights,
     tree: Constraints,
-    worst_gains: np.ndarray,
-    worst_rivals: np.ndarray,
+    out: Worst,
 ) -> float:
-    """Note the worst rival of the examples `first:stop`, and return their summed loss."""
+    """Note the worst rival of the examples in `order`, and return their summed loss."""
     n_columns = len(tree.parents)
     scores = np.empty(n_columns + MAX_LANES, np.float32)
     gains = np.empty(n_columns, np.float64)
     rivals = np.empty(n_columns + 1, np.uint32)
     loss = 0.0
-    for example in range(first, stop):
-        worst, worst_rival = -np.inf, 0
-        if examples.costs[example] > 0:
-            row, truth = example // examples.per_row, np.int64(examples.columns[example])
-            for k in range(list_gains(rows, row, truth, weights, tree, scores, gains, rivals)):
-                if gains[rivals[k]] > worst:
-                    worst, worst_rival = gains[rivals[k]], rivals[k]
-            loss += examples.costs[example] * max(worst, 0.0)
-        worst_gains[example] = worst
-        worst_rivals[example] = worst_rival
+    for turn in range(len(order)):
+        prefetch(rows.starts, order[min(turn + 4, len(order) - 1)] // examples.per_row)
+        prefetch_row(rows, order[min(turn + 1, len(order) - 1)] // examples.per_row)
+        example = order[turn]
+        row, truth = example // examples.per_row, np.int64(examples.columns[example])
+        count = list_gains(rows, row, truth, weights, tree, scores, gains, rivals)
+        worst, second = -np.inf, 0.0
+        for k in range(count):
+            second = max(second, min(worst, gains[rivals[k]]))
+            worst = max(worst, gains[rivals[k]])
+        if worst > 0:
+            loss += examples.costs[example] * worst
+            for k in range(count):
+                if gains[rivals[k]] == worst:
+                    out.rivals[example] = rivals[k]
+        out.leads[example] = worst - second if worst > 0 else worst
     return loss
 
 
 @kernel
 def sort_by_column(
     multipliers: Multipliers, examples: Examples, tree: Constraints
-) -> tuple[np.ndarray, np.ndarray, np.ndarray, float]:
-    """Return the rows' coefficients in V as CSC arrays (starts, rows, values), and Σ a·Δ."""
+) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, float]:
+    """Return the rows' coefficients in V as CSC arrays (starts, rows, values), the
+    multiplier mass that touches each column, and Σ a·Δ."""
     n_columns = len(tree.parents)
     starts = np.zeros(n_columns + 1, np.int64)
     ends = np.zeros(n_columns, np.int64)
     last_row = np.empty(n_columns, np.int64)
     term_rows, coefficients = np.empty(0, np.int32), np.empty(0, np.float64)
-    linear = 0.0
+    mass, linear = np.zeros(n_columns), 0.0
     for filling in range(2):  # count, then fill
         for column in range(n_columns):
             last_row[column] = -1
@@ -132,13 +137,14 @@ def sort_by_column(
                 if filling:
                     term_rows[ends[column] - 1] = row
                     coefficients[ends[column] - 1] += sign * value
+                    mass[column] += value
             linear += filling * value * (edges / 2 if tree.by_distance else 1.0)
         if not filling:
             for column in range(n_columns):
                 starts[column + 1] = starts[column] + ends[column]
                 ends[column] = starts[column]
             term_rows, coefficients = np.empty(starts[-1], np.int32), np.zeros(starts[-1])
-    return starts, term_rows, coefficients, linear
+    return starts, term_rows, coefficients, mass, linear
 
 
 @kernel

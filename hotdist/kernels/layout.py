@@ -7,6 +7,8 @@ import scipy.sparse as sp
 
 from hotdist.kernels.vectors import MAX_LANES
 
+_CACHE_LINE = 64
+
 
 class SparseRows(NamedTuple):
     starts: np.ndarray  # int64
@@ -40,7 +42,8 @@ class PackedWeights(NamedTuple):
     @classmethod
     def zeros(cls, n_features: int, panel_starts: np.ndarray) -> Self:
         size = n_features * int(panel_starts[-1]) + MAX_LANES
-        return cls(np.zeros(size, np.float32), n_features, panel_starts)
+        spare = np.zeros(size + _CACHE_LINE // 4, np.float32)
+        return cls(spare[-spare.ctypes.data % _CACHE_LINE // 4 :][:size], n_features, panel_starts)
 
     @classmethod
     def pack(cls, matrix: np.ndarray, panel_starts: np.ndarray) -> Self:
@@ -49,6 +52,11 @@ class PackedWeights(NamedTuple):
         for columns, panel in packed.panels():
             panel[:] = matrix[:, columns]
         return packed
+
+    def copy(self) -> Self:
+        twin = self.zeros(self.n_features, self.panel_starts)
+        twin.data[:] = self.data
+        return twin
 
     def unpack(self) -> np.ndarray:
         return np.concatenate([panel for _, panel in self.panels()], axis=1)
@@ -103,3 +111,21 @@ class Multipliers(NamedTuple):
 
     def where(self, keep: np.ndarray) -> "Multipliers":
         return Multipliers(self.examples[keep], self.rivals[keep], self.values[keep])
+
+
+class Steps(NamedTuple):
+    """A unit change of V at (column, feature) moves a block's copy of W there by
+
+    `by_column[column] * by_feature[grades[column], feature]`.
+    """
+
+    by_column: np.ndarray  # float64
+    grades: np.ndarray  # int32
+    by_feature: np.ndarray  # float32 (grades × features)
+
+
+class Worst(NamedTuple):
+    """Each example's most violated constraint."""
+
+    rivals: np.ndarray  # int32; −1 where none is violated
+    leads: np.ndarray  # float32: its gain over the next worst's and 0; or, if not violated, its gain

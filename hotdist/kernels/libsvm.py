@@ -1,6 +1,12 @@
 """The LIBSVM parser. Every scan stops at a newline, and the text is required to end in one."""
 
+from typing import Any
+
 import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.cpython.unsafe.numbers import trailing_zeros
+from numba.extending import intrinsic
 
 from hotdist.kernels.compiling import inner, kernel
 
@@ -11,6 +17,7 @@ MAX_POWER = 300
 POWERS_OF_TEN = 10.0 ** np.arange(-MAX_POWER, MAX_POWER + 1)
 FLOAT32_MAX = float(np.finfo(np.float32).max)
 NO_FAULT = -1
+U64: Any = np.uint64  # as an index, it also spares the check for a negative one
 
 
 @inner
@@ -53,39 +60,75 @@ def _label_end(text: np.ndarray, start: int) -> int:
             return end
 
 
+@intrinsic
+def _load_eight(typing_context: Any, text: Any, at: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        data = context.make_array(text)(context, builder, arguments[0]).data
+        address = builder.bitcast(builder.gep(data, [arguments[1]]), ir.IntType(64).as_pointer())
+        return builder.load(address, align=1)
+
+    return types.uint64(text, types.int64), generate
+
+
+@inner
+def _eight_digits(text: np.ndarray, at: int) -> tuple[int, int]:
+    """Return the value and count of up to eight digits, found without a branch on any of them.
+
+    The bytes are the lanes of one little-endian word; three multiplications add them up in pairs.
+    """
+    if at + 8 <= len(text):
+        word = _load_eight(text, at)
+    else:
+        word = U64(0)
+        for place in range(len(text) - at):
+            word |= U64(text[at + place]) << U64(8 * place)
+    word ^= U64(0x3030303030303030)
+    not_digits = (word | (word + U64(0x7676767676767676))) & U64(0x8080808080808080)
+    count = np.int64(trailing_zeros(not_digits)) >> 3
+    word = word << U64(32 - 4 * count) << U64(32 - 4 * count)
+    word = (word * U64(1 + (10 << 8)) >> U64(8)) & U64(0x00FF00FF00FF00FF)
+    word = (word * U64(1 + (100 << 16)) >> U64(16)) & U64(0x0000FFFF0000FFFF)
+    return np.int64(word * U64(1 + (10000 << 32)) >> U64(32)), count
+
+
+@inner
+def _digits(text: np.ndarray, at: int, value: float) -> tuple[float, int]:
+    """Append the digits at `at` to `value`, and return it with their end."""
+    count = 8
+    while count == 8:
+        more, count = _eight_digits(text, at)
+        value = value * POWERS_OF_TEN[U64(MAX_POWER + count)] + more
+        at += count
+    return value, at
+
+
 @inner
 def _number(text: np.ndarray, at: int) -> tuple[float, int]:
     """Return the decimal number at `at` and its end, or infinity if there is none."""
-    negative = text[at] == MINUS
-    at += negative or text[at] == PLUS
-    start, digits, power = at, 0, 0
-    while _is_digit(text[at]):
-        if digits < 10**17:
-            digits = digits * 10 + (text[at] - ZERO)
-        else:
-            power += 1
+    negative = text[U64(at)] == MINUS
+    if negative or text[U64(at)] == PLUS:
         at += 1
-    if text[at] == DOT:
-        at += 1
-        start += 1
-        while _is_digit(text[at]):
-            if digits < 10**17:
-                digits = digits * 10 + (text[at] - ZERO)
-                power -= 1
-            at += 1
+    start, power = at, 0
+    if text[U64(at)] == ZERO and text[U64(at + 1)] == DOT:  # the usual case
+        value, at = 0.0, at + 1
+    else:
+        value, at = _digits(text, at, 0.0)
+    if text[U64(at)] == DOT:
+        start, point = start + 1, at + 1
+        value, at = _digits(text, point, value)
+        power = point - at
     if at == start:
         return np.inf, at
-    if text[at] | LOWER_CASE == LOWER_E:
-        sign = -1 if text[at + 1] == MINUS else 1
-        at += 1 + (text[at + 1] == MINUS or text[at + 1] == PLUS)
-        if not _is_digit(text[at]):
+    if text[U64(at)] | LOWER_CASE == LOWER_E:
+        start = at + 1 + (text[at + 1] == MINUS or text[at + 1] == PLUS)
+        exponent, end = _digits(text, start, 0.0)
+        if end == start:
             return np.inf, at
-        exponent = 0
-        while _is_digit(text[at]):
-            exponent = min(exponent * 10 + (text[at] - ZERO), 10**9)
-            at += 1
-        power += sign * exponent
-    value = digits * POWERS_OF_TEN[MAX_POWER + max(-MAX_POWER, min(power, MAX_POWER))]
+        power += int(min(exponent, 1e9)) * (-1 if text[at + 1] == MINUS else 1)
+        at = end
+    if value > 1e200:  # so many digits that the table of powers could not undo them
+        return np.inf, at
+    value *= POWERS_OF_TEN[U64(MAX_POWER + max(-MAX_POWER, min(power, MAX_POWER)))]
     return -value if negative else value, at
 
 
@@ -115,12 +158,10 @@ def parse_libsvm(
                 n_label_bytes += 1
                 at += 1
             while True:
-                while _is_blank(text[at]):
+                while _is_blank(text[U64(at)]):
                     at += 1
-                word, index = at, 0
-                while _is_digit(text[at]) and index <= max_index:
-                    index = index * 10 + (text[at] - ZERO)
-                    at += 1
+                word = at
+                index, at = _digits(text, at, 0.0)
                 if at == word:
                     if text[at] == NEWLINE or text[at] == HASH:
                         break
@@ -129,13 +170,13 @@ def parse_libsvm(
                     while text[at] > SPACE:
                         at += 1
                     continue
-                if text[at] != COLON or index > max_index:
+                if text[U64(at)] != COLON or index > max_index:
                     return n_rows, n_lines, word
                 value, at = _number(text, at + 1)
-                if abs(value) > FLOAT32_MAX or (text[at] > SPACE and text[at] != HASH):
+                if abs(value) > FLOAT32_MAX or (text[U64(at)] > SPACE and text[at] != HASH):
                     return n_rows, n_lines, word
-                indices[n_pairs] = index
-                values[n_pairs] = value
+                indices[U64(n_pairs)] = index
+                values[U64(n_pairs)] = value
                 n_pairs += 1
             n_rows += 1
             rows[n_rows, 0] = n_lines

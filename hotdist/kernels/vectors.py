@@ -1,5 +1,6 @@
 """LLVM vector code that Numba does not find by itself. It compiles for any CPU."""
 
+from functools import reduce
 from typing import Any
 
 from llvmlite import ir
@@ -19,7 +20,9 @@ def row_product(lanes: int, chains: int) -> Any:
 
     in registers. Narrow products use several `chains` of sums, to hide the latency of each add.
     """
-    vector = ir.VectorType(_FLOAT, lanes)
+    # LLVM turns a vector whose length is not a power of two into slow scalar code.
+    width = min(lanes, 8)
+    vector, offsets = ir.VectorType(_FLOAT, width), range(0, lanes, width)
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         def data(position: int) -> Any:
@@ -36,28 +39,32 @@ def row_product(lanes: int, chains: int) -> Any:
         indices, values, out = data(0), data(1), data(7)
         start, stop, stride = number(2), number(3), number(6)
         weights = builder.gep(data(4), [number(5)])
-        sums = [cgutils.alloca_once_value(builder, vector(None)) for _ in range(chains)]
+        sums = [
+            [cgutils.alloca_once_value(builder, vector(None)) for _ in offsets]
+            for _ in range(chains)
+        ]
 
-        def add_term(total: Any, k: Any) -> None:
+        def add_term(chain: list[Any], k: Any) -> None:
             feature = builder.zext(builder.load(builder.gep(indices, [k])), _I64)
             value = builder.load(builder.gep(values, [k]))
             first = builder.insert_element(vector(None), value, _I32(0))
-            spread = builder.shuffle_vector(first, first, ir.VectorType(_I32, lanes)(None))
-            row = builder.load(vector_at(weights, builder.mul(feature, stride)), align=4)
-            term = builder.fmul(spread, row, flags=["contract"])
-            builder.store(builder.fadd(builder.load(total), term, flags=["contract"]), total)
+            spread = builder.shuffle_vector(first, first, ir.VectorType(_I32, width)(None))
+            row = builder.gep(weights, [builder.mul(feature, stride)])
+            for offset, total in zip(offsets, chain, strict=True):
+                part = builder.load(vector_at(row, _I64(offset)), align=4)
+                term = builder.fmul(spread, part, flags=["contract"])
+                builder.store(builder.fadd(builder.load(total), term, flags=["contract"]), total)
 
         tail = builder.sub(stop, builder.urem(builder.sub(stop, start), _I64(chains)))
         with cgutils.for_range_slice(builder, start, tail, _I64(chains)) as (k, _):
-            for chain, total in enumerate(sums):
-                add_term(total, builder.add(k, _I64(chain)))
+            for place, chain in enumerate(sums):
+                add_term(chain, builder.add(k, _I64(place)))
         if chains > 1:
             with cgutils.for_range_slice(builder, tail, stop, _I64(1)) as (k, _):
                 add_term(sums[0], k)
-        result = builder.load(sums[0])
-        for total in sums[1:]:
-            result = builder.fadd(result, builder.load(total))
-        builder.store(result, vector_at(out, number(8)), align=4)
+        for offset, *totals in zip(offsets, *sums, strict=True):
+            result = reduce(builder.fadd, [builder.load(total) for total in totals])
+            builder.store(result, vector_at(out, builder.add(number(8), _I64(offset))), align=4)
         return context.get_dummy_value()
 
     def typer(

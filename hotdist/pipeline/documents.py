@@ -56,8 +56,8 @@ class Document:
         except yaml.MarkedYAMLError as error:
             line = error.problem_mark.line + 1 if error.problem_mark else 1
             raise InputError(
-                f"{origin}, line {line}: not valid YAML: {error.problem}. Indent with spaces, and "
-                "quote a value that holds ': ', starts with '*' or stands in brackets."
+                f"{origin}, line {line}: not valid YAML: {error.problem}. Use plain spaces, not "
+                "tabs or no-break ones, and quote a value that holds ': ' or starts with '*'."
             ) from None
         except yaml.YAMLError as error:
             raise InputError(f"{origin} is not UTF-8 text: {str(error).splitlines()[0]}.") from None

@@ -25,7 +25,9 @@ def fixed_address(store):
 
 
 def test_of_runs_that_race_exactly_one_wins_each_time(store):
-    together = Barrier(6)
+    # SeaweedFS makes each writer to a busy name wait for seconds.
+    racers, heats = (8, 20) if storage.is_local(store.url) else (2, 2)
+    together = Barrier(racers)
 
     def race(run, after):
         together.wait()
@@ -33,10 +35,10 @@ def test_of_runs_that_race_exactly_one_wins_each_time(store):
         promotion.publish(store)
         return won
 
-    for heat in range(4):
-        after, runs = promotion.current(store), [f"run-{heat}-{i}" for i in range(6)]
-        with ThreadPoolExecutor(6) as threads:
-            won = list(threads.map(race, runs, [after] * 6))
+    for heat in range(heats):
+        after, runs = promotion.current(store), [f"run-{heat}-{i}" for i in range(racers)]
+        with ThreadPoolExecutor(racers) as threads:
+            won = list(threads.map(race, runs, [after] * racers))
         assert won.count(True) == 1
         assert promotion.current(store).run == fixed_address(store) == runs[won.index(True)]
 

@@ -1,0 +1,109 @@
+"""A user's Dask array or data frame, worked on part by part where it lies."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+from hotdist.cluster.runner import Cluster, session
+from hotdist.errors import InputError
+
+
+def is_collection(value: Any) -> bool:
+    return hasattr(value, "__dask_graph__")
+
+
+def gathered(value: Any) -> Any:
+    return value.compute() if is_collection(value) else value
+
+
+def map_parts(function: Callable[..., Any], collection: Any, *shared: Any) -> list[Any]:
+    """Return `function(part, *shared)` for each run of rows, on Dask's current scheduler."""
+    import dask
+
+    once = [dask.delayed(value, traverse=False) for value in shared]
+    return list(dask.compute(*(dask.delayed(function)(part, *once) for part in _parts(collection))))
+
+
+@dataclass(frozen=True)
+class HeldPart:
+    """A small, picklable handle to a value that the cluster holds, and rebuilds if it is lost."""
+
+    key: Any
+
+    def fetch(self) -> Any:
+        """Return the value, inside a task on the same cluster."""
+        from dask.task_spec import TaskRef
+        from distributed import worker_client
+
+        # This gives up the task's thread meanwhile: rebuilding the value may need it.
+        with worker_client() as client:
+            return client.submit(_same, TaskRef(self.key), pure=False).result()
+
+
+class HeldCollection:
+    """The result of `prepare(part)` for each run of a collection's rows, kept on the workers."""
+
+    def __init__(self, cluster: Cluster, collection: Any, prepare: Callable[[Any], Any]) -> None:
+        import dask
+
+        self.cluster = cluster
+        self._link = cluster._open()
+        self._futures = self._start([dask.delayed(prepare)(part) for part in _parts(collection)])
+        self.parts = [HeldPart(future.key) for future in self._futures]
+
+    def map(self, function: Callable[[Any], Any]) -> list[Any]:
+        import dask
+
+        futures = self._start([dask.delayed(function)(future) for future in self._futures])
+
+        async def results() -> list[Any]:
+            return [await future for future in futures]
+
+        return self._link.call(results())
+
+    def release(self) -> None:
+        self._link.soon(lambda: [future.release() for future in self._futures])
+
+    def _start(self, work: Sequence[Any]) -> list[Any]:
+        async def start() -> list[Any]:
+            await self._link.roster.wait_for_members()
+            return list(self._link.client.compute(work))
+
+        return self._link.call(start())
+
+
+@contextmanager
+def holding(
+    cluster: Any, collection: Any, prepare: Callable[[Any], Any]
+) -> Iterator[HeldCollection]:
+    """With no cluster given, use the current `distributed.Client`, as Dask itself would."""
+    with session(cluster or _current_client()) as runner:
+        if not isinstance(runner, Cluster):
+            raise InputError("Dask input needs a Dask cluster: pass hotdist.connect() or a Client.")
+        held = HeldCollection(runner, collection, prepare)
+        try:
+            yield held
+        finally:
+            held.release()
+
+
+def _current_client() -> Any:
+    from distributed import default_client
+
+    try:
+        return default_client()
+    except ValueError:
+        return None
+
+
+def _parts(collection: Any) -> list[Any]:
+    if collection.ndim != 2:
+        raise InputError(f"X must have rows and columns, not {collection.ndim} dimensions.")
+    if hasattr(collection, "chunks"):
+        return list(collection.rechunk({1: -1}).to_delayed().ravel())
+    return list(collection.to_delayed())
+
+
+def _same(value: Any) -> Any:
+    return value

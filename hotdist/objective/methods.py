@@ -1,0 +1,93 @@
+"""A method is a margin and a penalty."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+
+from hotdist.errors import InputError
+from hotdist.objective.margins import Margin, MarginKind
+from hotdist.objective.orthogonal import Transfer, diagonal_of, own_transfer, uniform_transfer
+from hotdist.objective.penalties import Penalty
+from hotdist.objective.tree import TOP, ColumnTree
+from hotdist.settings.training import TrainSettings
+from hotdist.taxonomy import Taxonomy
+
+
+def _ridge(tree: ColumnTree, _: TrainSettings) -> Transfer:
+    return Transfer(Penalty.ridge(np.ones(len(tree))))
+
+
+def _multitask(tree: ColumnTree, settings: TrainSettings) -> Transfer:
+    return Transfer(Penalty.multitask(tree, settings.beta))
+
+
+def _orthogonal(tree: ColumnTree, settings: TrainSettings) -> Transfer:
+    return uniform_transfer(tree, diagonal_of(tree, settings.diagonal), settings.alpha)
+
+
+def _shared_paths(tree: ColumnTree, settings: TrainSettings) -> Transfer:
+    diagonal = diagonal_of(tree, settings.diagonal) / np.where(tree.is_leaf, 1, settings.sharing)
+    return uniform_transfer(tree, diagonal, settings.alpha or 0.0)
+
+
+@dataclass(frozen=True)
+class Method:
+    margin: MarginKind
+    penalty: Callable[[ColumnTree, TrainSettings], Transfer]
+    rule: Literal["descent", "leaf"]
+    options: tuple[str, ...] = ()  # those of METHOD_OPTIONS that have a part in it
+    leaves_only: bool = False
+
+
+METHOD_OPTIONS = ("alpha", "diagonal", "beta", "sharing")
+METHODS = {
+    "orthogonal": Method("siblings", _orthogonal, "descent", ("alpha", "diagonal")),
+    "hierarchical": Method("siblings", _ridge, "descent"),
+    "multitask": Method("siblings", _multitask, "descent", ("beta",)),
+    "per-node": Method("siblings-by-level", _ridge, "descent"),
+    "flat": Method("siblings", _ridge, "leaf", leaves_only=True),
+    "path-01": Method("path-01", _shared_paths, "leaf", ("alpha", "diagonal", "sharing")),
+    "path-loss": Method("path-loss", _shared_paths, "leaf", ("alpha", "diagonal", "sharing")),
+}
+
+
+@dataclass(frozen=True, eq=False)
+class Objective:
+    """A method on a tree. Its solver has weights for the model's `columns`: all, or the leaves."""
+
+    tree: ColumnTree
+    columns: np.ndarray
+    margin: Margin
+    transfer: Transfer
+    rule: Literal["descent", "leaf"]
+
+    @property
+    def penalty(self) -> Penalty:
+        return self.transfer.penalty
+
+    def model_weights(self, solved: np.ndarray) -> np.ndarray:
+        """Widen (features × solver columns) to the whole tree."""
+        if len(self.columns) == len(self.tree):
+            return solved
+        weights = np.zeros((len(solved), len(self.tree)), np.float32)
+        weights[:, self.columns] = solved
+        return weights
+
+
+def build_objective(
+    taxonomy: Taxonomy, tree: ColumnTree, settings: TrainSettings, k: Any = None
+) -> Objective:
+    method = METHODS[settings.method]
+    columns = tree.leaves if method.leaves_only else np.arange(len(tree), dtype=np.int32)
+    solved = tree
+    if method.leaves_only:
+        solved = ColumnTree(np.full(len(columns), TOP, np.int32), tree.nodes[columns])
+    if k is None:
+        transfer = method.penalty(solved, settings)
+    elif "alpha" in method.options and settings.alpha is None:
+        transfer = own_transfer(taxonomy, solved, k)
+    else:
+        raise InputError("k takes the place of alpha, with the orthogonal or a path method.")
+    return Objective(tree, columns, Margin(method.margin, solved), transfer, method.rule)

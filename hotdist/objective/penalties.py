@@ -1,0 +1,112 @@
+"""Penalties on W that couple columns with their ancestors, and their convexity."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+import scipy.sparse as sp
+
+from hotdist.kernels.penalty import Products, TreeMatrix, factor_in_place
+from hotdist.objective.tree import TOP, ColumnTree
+
+
+@dataclass(frozen=True, eq=False)
+class Penalty:
+    """Ψ(W) = ½ Σ_v diagonal_v ‖w_v‖² + Σ_pairs (signed · w_u·w_v + absolute · |w_u·w_v|)
+
+    over pairs of a column v and an ancestor u. As |t| is the most of s·t over s in [−1, 1], Ψ is the
+    most of ½⟨W, K(s) W⟩, where K(s) has `signed + s · absolute` for each pair.
+    """
+
+    pair_starts: np.ndarray
+    ancestors: np.ndarray
+    diagonal: np.ndarray
+    signed: np.ndarray
+    absolute: np.ndarray
+
+    @classmethod
+    def ridge(cls, diagonal: np.ndarray) -> Self:
+        """No pairs at all."""
+        starts = np.zeros(len(diagonal) + 1, np.int64)
+        return cls(starts, np.zeros(0, np.int32), diagonal.astype(float), np.zeros(0), np.zeros(0))
+
+    @classmethod
+    def on_ancestors(cls, tree: ColumnTree, diagonal: np.ndarray) -> Self:
+        """Every pair of the tree, each with no weight yet."""
+        chains: list[list[int]] = []
+        for parent in tree.parents.tolist():
+            chains.append([] if parent == TOP else [parent, *chains[parent]])
+        starts = np.append(0, np.cumsum(tree.depths - 1, dtype=np.int64))
+        ancestors = np.array([ancestor for chain in chains for ancestor in chain], np.int32)
+        nothing = np.zeros(len(ancestors))
+        return cls(starts, ancestors, diagonal.astype(float), nothing, nothing)
+
+    @classmethod
+    def multitask(cls, tree: ColumnTree, beta: float) -> Self:
+        """½ Σ ‖w_v‖² + ½ β Σ ‖w_v − w_parent‖², over columns whose parent is not the root."""
+        below = tree.parents != TOP
+        edges = below + np.bincount(tree.parents[below], minlength=len(tree))
+        penalty = cls.on_ancestors(tree, 1 + beta * edges)
+        signed = np.zeros(len(penalty.ancestors))
+        signed[penalty.pair_starts[:-1][below]] = -beta
+        return replace(penalty, signed=signed)
+
+    @cached_property
+    def descendants(self) -> np.ndarray:
+        """The lower column of each pair."""
+        return np.repeat(np.arange(len(self.diagonal)), np.diff(self.pair_starts))
+
+    def factor(self, diagonal: np.ndarray, pairs: np.ndarray) -> TreeMatrix | None:
+        """Factor a matrix of this shape, if it is positive definite."""
+        matrix = TreeMatrix(self.pair_starts, self.ancestors, diagonal.copy(), pairs.copy())
+        return matrix if factor_in_place(matrix) else None
+
+    def couplings(self, signs: np.ndarray) -> np.ndarray:
+        return self.signed + signs * self.absolute
+
+    def room(self, pairs: np.ndarray, scale: np.ndarray) -> float:
+        """Return the largest t for which K − t · diag(scale) is positive definite, from below."""
+        most = float(np.min(self.diagonal / scale))
+        if not pairs.any():
+            return most
+        return largest(lambda t: self.factor(self.diagonal - t * scale, pairs) is not None, most)
+
+    @cached_property
+    def modulus(self) -> float:
+        """λ such that Ψ − (λ/2)‖W‖² is convex: the least eigenvalue of K with every pair against it."""
+        return self.room(-np.abs(self.signed) - self.absolute, np.ones(len(self.diagonal)))
+
+    def no_products(self) -> Products:
+        return Products(np.zeros(len(self.diagonal)), np.zeros(len(self.ancestors)))
+
+    def products(self, weights: np.ndarray) -> Products:
+        """Of a (columns × features) matrix."""
+        pairs = zip(self.descendants.tolist(), self.ancestors.tolist(), strict=True)
+        return Products(
+            np.einsum("vj,vj->v", weights, weights),
+            np.array([np.einsum("j,j", weights[v], weights[u]) for v, u in pairs]),
+        )
+
+    def value(self, products: Products) -> float:
+        couplings = self.couplings(np.sign(products.pairs))
+        return float(self.diagonal @ products.norms / 2 + couplings @ products.pairs)
+
+    def slope(self, products: Products, less: float = 0.0) -> sp.csr_array:
+        """Return K(sign) − less · I, which times W is a subgradient of Ψ − (less/2)‖W‖²."""
+        couplings = self.couplings(np.sign(products.pairs))
+        columns = np.arange(len(self.diagonal))
+        rows = np.concatenate([columns, self.descendants, self.ancestors])
+        others = np.concatenate([columns, self.ancestors, self.descendants])
+        entries = np.concatenate([self.diagonal - less, couplings, couplings])
+        return sp.csr_array((entries, (rows, others)))
+
+
+def largest(holds: Callable[[float], bool], most: float) -> float:
+    """Bisect (0, most] for where `holds` ends, and return a value at which it still does, or 0."""
+    low, high = 0.0, most
+    for _ in range(40):
+        middle = (low + high) / 2
+        low, high = (middle, high) if holds(middle) else (low, middle)
+    return low

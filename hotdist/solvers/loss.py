@@ -1,0 +1,182 @@
+"""The loss side of a round: what every block computes from its rows, under either solver."""
+
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from hotdist.kernels.hinge import add_rows, find_worst, sort_by_column
+from hotdist.kernels.layout import Constraints, Examples, Multipliers, PackedWeights, SparseRows, Worst
+
+Each = Callable[[Callable[[Any], Any], Iterable[Any]], list[Any]]
+
+_NONZEROS_A_THREAD = 200_000  # with less, starting a thread costs more than it saves
+_EXAMPLES_A_SCAN = 25_000
+
+
+@dataclass(frozen=True)
+class Shard:
+    rows: SparseRows
+    labels: np.ndarray  # int32 taxonomy nodes
+    weights: np.ndarray
+    keys: np.ndarray
+
+    @property
+    def nbytes(self) -> int:
+        return self.rows.nbytes + self.labels.nbytes + self.weights.nbytes + self.keys.nbytes
+
+
+@dataclass(frozen=True)
+class HeldOut:
+    """A seeded share of the rows. Copies of a row have one key, and so fall on the same side."""
+
+    start: float
+    stop: float
+    seed: int
+
+    def mask(self, keys: np.ndarray) -> np.ndarray:
+        salt = np.random.SeedSequence([self.seed, 0x686F6C64]).generate_state(1, np.uint64)
+        mixed = keys ^ salt
+        for odd in (0xBF58476D1CE4E5B9, 0x94D049BB133111EB):
+            mixed = (mixed ^ (mixed >> np.uint64(29))) * np.uint64(odd)
+        place = (mixed >> np.uint64(11)) / 2.0**53
+        return (self.start <= place) & (place < self.stop)
+
+
+@dataclass(frozen=True)
+class Loss:
+    """Σ cost · ξ over the examples of every row that is not held out."""
+
+    constraints: Constraints
+    panel_starts: np.ndarray
+    n_features: int
+    example_columns: np.ndarray  # (taxonomy nodes × slacks a row)
+    label_costs: np.ndarray  # C times the class weight, for each taxonomy node
+    held_out: HeldOut | None = None
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return len(self.constraints.parents), self.n_features
+
+    def examples(self, shard: Shard) -> Examples:
+        costs = self.label_costs[shard.labels] * shard.weights
+        if self.held_out:
+            costs[self.held_out.mask(shard.keys)] = 0
+        columns = self.example_columns[shard.labels]
+        costs = np.where(columns >= 0, costs[:, None], 0.0)
+        return Examples(columns.ravel(), costs.ravel(), columns.shape[1])
+
+
+@dataclass
+class Totals:
+    """A block's result. `sums` and `linear` are always those of its feasible multipliers a:
+
+    for every W, the loss is at least `linear − ⟨sums, W⟩`.
+    """
+
+    loss: float  # at the weights that were sent
+    linear: float  # Σ a·Δ
+    sums: np.ndarray  # V = Σ a · b xᵀ, float64 (columns × features)
+    mass: np.ndarray  # Σ a over the constraints that touch each column
+    blocks: int = 1
+    multipliers: dict[int, Multipliers] = field(default_factory=dict)
+
+    @classmethod
+    def zero(cls, loss: Loss) -> "Totals":
+        return cls(0.0, 0.0, np.zeros(loss.shape), np.zeros(loss.shape[0]))
+
+    def __add__(self, other: "Totals") -> "Totals":
+        return Totals(
+            self.loss + other.loss,
+            self.linear + other.linear,
+            self.sums + other.sums,
+            self.mass + other.mass,
+            self.blocks + other.blocks,
+            self.multipliers | other.multipliers,
+        )
+
+    @property
+    def nbytes(self) -> int:
+        return self.sums.nbytes + sum(part.nbytes for part in self.multipliers.values())
+
+
+@dataclass
+class ShardWork:
+    """A shard during one round."""
+
+    number: int
+    rows: SparseRows
+    examples: Examples
+    worst: Worst
+    multipliers: Multipliers
+
+
+class Batch:
+    """The shards that a block has in memory together, and the threads that work on them."""
+
+    def __init__(self, loss: Loss, shards: dict[int, Shard], threads: int, each: Each) -> None:
+        self.loss, self.threads, self.each = loss, threads, each
+        self.shards: list[ShardWork] = each(self._prepare, sorted(shards.items()))
+
+    def _prepare(self, numbered: tuple[int, Shard]) -> ShardWork:
+        number, shard = numbered
+        examples = self.loss.examples(shard)
+        size = len(examples.costs)
+        worst = Worst(np.full(size, -1, np.int32), np.full(size, -np.inf, np.float32))
+        return ShardWork(number, shard.rows, examples, worst, Multipliers.none())
+
+    def scan(self, weights: PackedWeights) -> float:
+        """Find every example's worst rival at `weights`, and return the loss."""
+        tree = self.loss.constraints
+
+        def scan_part(part: tuple[ShardWork, int]) -> float:
+            work, first = part
+            order = first + np.flatnonzero(work.examples.costs[first : first + step])
+            # Examples of one class score the same panels, which then stay in the cache.
+            order = order[np.argsort(work.examples.columns[order].astype(np.uint16), kind="stable")]
+            return find_worst(work.rows, work.examples, order, weights, tree, work.worst)
+
+        sizes = [len(work.examples.costs) for work in self.shards]
+        step = min(_EXAMPLES_A_SCAN, sum(sizes) // self.threads + 1)
+        parts = [
+            (work, first)
+            for work, size in zip(self.shards, sizes, strict=True)
+            for first in range(0, size, step)
+        ]
+        return sum(self.each(scan_part, parts))
+
+    def add_multipliers(self, totals: Totals) -> None:
+        """Add the V and Σ a·Δ of the shards' multipliers. Each column has one thread: no race."""
+        tree = self.loss.constraints
+        terms = self.each(lambda w: sort_by_column(w.multipliers, w.examples, tree), self.shards)
+        totals.linear += sum(linear for *_, linear in terms)
+        totals.mass += sum(mass for *_, mass, _ in terms)
+        counts = np.sum([np.diff(starts) for starts, *_ in terms], axis=0)
+        # A few columns at a time stay in the cache while every shard adds to them.
+        n_parts = min(len(counts), 8 * self.threads)
+        heaviest_first = np.argsort(-counts, kind="stable")
+
+        def add_part(part: int) -> None:
+            columns = np.ascontiguousarray(heaviest_first[part::n_parts])
+            for work, (*by_column, _, _) in zip(self.shards, terms, strict=True):
+                add_rows(work.rows, *by_column, columns, totals.sums)
+
+        self.each(add_part, range(n_parts))
+
+
+@contextmanager
+def thread_map(threads: int) -> Iterator[Each]:
+    with ThreadPoolExecutor(threads, thread_name_prefix="hotdist") as pool:
+        run = pool.map if threads > 1 else map
+        yield lambda function, items: list(run(function, items))
+
+
+@contextmanager
+def open_batch(loss: Loss, shards: dict[int, Shard], threads: int) -> Iterator[Batch]:
+    nonzeros = sum(len(shard.rows.values) for shard in shards.values())
+    threads = max(1, min(threads, nonzeros // _NONZEROS_A_THREAD))
+    with thread_map(threads) as each:
+        yield Batch(loss, shards, threads, each)

@@ -1,0 +1,93 @@
+"""The round loop and the stopping rule that both solvers share."""
+
+import math
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+_ROUNDING = 1e-10  # of J(0): a gap this small is float64 noise
+
+
+class Round(NamedTuple):
+    round: int
+    upper: float
+    lower: float
+    gap: float
+    seconds: float
+
+
+@dataclass
+class Bounds:
+    """lower ≤ min J ≤ upper, where upper is J at the best point seen."""
+
+    start: float  # J(0)
+    upper: float
+    lower: float
+    history: list[Round] = field(default_factory=list)
+
+    def offer_upper(self, value: float) -> bool:
+        """Tell whether `value` is the best yet."""
+        improved = value < self.upper
+        if improved:
+            self.upper, self.lower = value, min(self.lower, value)
+        return improved
+
+    def offer_lower(self, value: float) -> None:
+        if value > self.lower:
+            self.lower = min(value, self.upper)
+
+    @property
+    def scale(self) -> float:
+        """What the gap is relative to.
+
+        Under strong regularisation min J is nearly J(0), and W = 0 would pass a plain relative
+        test. So the gap must also be small beside all that there is to gain.
+        """
+        return min(abs(self.upper), self.start - self.lower)
+
+    @property
+    def gap(self) -> float:
+        width = self.upper - self.lower
+        if width <= _ROUNDING * abs(self.start):
+            return 0.0
+        return width / self.scale if self.scale > 0 and math.isfinite(width) else math.inf
+
+
+@dataclass(frozen=True)
+class StoppingRule:
+    tol: float
+    max_rounds: int
+    absolute_gap: float | None = None
+
+    def is_met(self, bounds: Bounds) -> bool:
+        if self.absolute_gap is None:
+            return bounds.gap <= self.tol
+        return bounds.gap == 0 or bounds.upper - bounds.lower <= self.absolute_gap
+
+    def sufficient_upper(self, bounds: Bounds) -> float:
+        """An upper bound that would meet the rule."""
+        if self.absolute_gap is None:
+            return bounds.lower + self.tol * min(abs(bounds.lower), bounds.start - bounds.lower)
+        return bounds.lower + self.absolute_gap
+
+
+def run_rounds(
+    play_round: Callable[[], None],
+    bounds: Bounds,
+    rule: StoppingRule,
+    on_round: Callable[[Round], bool | None] | None = None,
+) -> bool:
+    """Play rounds until the rule is met, they run out, or `on_round` returns True.
+
+    Tell whether the rule was met.
+    """
+    started = time.perf_counter() - (bounds.history[-1].seconds if bounds.history else 0)
+    while not rule.is_met(bounds) and len(bounds.history) < rule.max_rounds:
+        play_round()
+        seconds = time.perf_counter() - started
+        played = Round(len(bounds.history) + 1, bounds.upper, bounds.lower, bounds.gap, seconds)
+        bounds.history.append(played)
+        if on_round and on_round(played) is True:
+            break
+    return rule.is_met(bounds)

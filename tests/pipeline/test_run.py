@@ -1,0 +1,277 @@
+import csv
+import json
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pyarrow.parquet as pq
+import pytest
+
+import hotdist
+from hotdist import storage
+from hotdist.pipeline import promotion, run_pipeline
+from hotdist.pipeline.records import RunStore
+from hotdist.pipeline.stages import Stages
+from tests.pipeline.tickets import lay_out, tickets, write_tickets
+
+CURRENT = Path("out/current.hotdist")
+
+
+class NoCluster:
+    def __getattr__(self, name):
+        raise AssertionError("a run with nothing new used the cluster")
+
+
+def worked(record):
+    return [
+        name for name, stage in record.stages.items() if stage.run == record.id and name != "gate"
+    ]
+
+
+def play_three_nights(root, cluster, **overrides):
+    def night(day, cluster):
+        return run_pipeline("nightly", cluster=cluster, date=f"2031-01-0{day}", overrides=overrides)
+
+    def current_model():
+        return storage.read_bytes(f"{root}/nightly/current.hotdist")
+
+    lay_out(root)
+    first = night(1, cluster)
+    assert (first.status, first.exit_code, first.current) == ("promoted", 0, first.id)
+    model, answers = current_model(), storage.read_bytes(f"{root}/predictions/2031-01-01.csv")
+    predicted = [row["prediction"] for row in csv.DictReader(answers.decode().splitlines())]
+    assert predicted == [row["label"] for row in tickets(99, 12)]
+
+    second = night(2, NoCluster())
+    assert (second.status, second.exit_code, worked(second)) == ("unchanged", 0, [])
+    assert "Nothing new" in second.message
+
+    write_tickets(f"{root}/labelled/2.csv", tickets(2, 400, mislabelled=True))
+    third = night(3, cluster)
+    assert (third.status, third.exit_code, third.current) == ("refused", 3, first.id)
+    assert third.result("baseline")["rows"] == third.result("evaluate")["rows"]
+    assert third.result("baseline")["rows"] > first.result("evaluate")["rows"]
+    assert current_model() == model
+    for day in (2, 3):
+        assert storage.read_bytes(f"{root}/predictions/2031-01-0{day}.csv") == answers
+
+    assert night(3, NoCluster()).exit_code == 3
+    assert current_model() == model
+    return first, third
+
+
+def test_three_nights_on_two_worker_processes(tmp_path, two_workers):
+    first, third = play_three_nights(tmp_path, two_workers)
+    assert "<html" in Path("nightly", third.stages["report"].output).read_text()
+    assert first.result("train")["lower"] <= first.result("train")["upper"]
+    assert first.result("ingest")["fingerprint"] != third.result("ingest")["fingerprint"]
+    assert first.versions["hotdist"] == hotdist.__version__
+
+
+def test_three_nights_rollback_and_pruning_on_s3(s3, monkeypatch, cli):
+    monkeypatch.setenv("NIGHTLY_ROOT", s3)
+    first, third = play_three_nights(s3, None, report=False)
+    waived = ["--set", "gate=null", "--set", "gate.no_worse=false", "--set", "report=false"]
+    assert cli("run", "nightly", *waived, "--json").json["status"] == "promoted"
+    assert cli("runs", "rollback", "nightly", "--json").json["current"] == first.id
+    assert third.id in cli("runs", "prune", f"{s3}/nightly", "--keep", 1, "--json").json["removed"]
+    assert hotdist.Model.load(f"{s3}/nightly/current.hotdist").training["rows"] < 300
+    assert list(Path().iterdir()) == []
+
+
+def test_only_the_stages_whose_inputs_changed_run_again(pipeline):
+    def rerun(**overrides):
+        return worked(run_pipeline(pipeline, overrides=overrides))
+
+    assert rerun() == ["ingest", "train", "evaluate"]
+    assert rerun(**{"gate.max_error": 0.5, "train.threads": 2, "train.C": 1}) == []
+    write_tickets("labelled/1.csv", tickets(1))
+    assert rerun() == ["ingest"]
+    write_tickets("test.csv", tickets(51, 100))
+    assert rerun() == ["evaluate"]
+    assert rerun(**{"train.C": 2}) == ["train", "evaluate"]
+    assert rerun(**{"ingest.word_ngrams": 2})[:3] == ["ingest", "train", "evaluate"]
+
+
+def test_old_files_are_not_parsed_again_and_rows_keep_their_side(pipeline, monkeypatch):
+    def train_ids():
+        record = run_pipeline(pipeline, overrides={"data.test": None, "gate.no_worse": False})
+        shards = pq.read_table(
+            sorted(Path("out", record.stages["ingest"].output).glob("*/part-*.parquet"))
+        )
+        assert len(shards) + record.result("evaluate")["rows"] == 300 * len(os.listdir("labelled"))
+        return set(shards["id"].to_pylist()), record.result("ingest")
+
+    before, _ = train_ids()
+    write_tickets("labelled/0.csv", tickets(0))
+    after, summary = train_ids()
+    assert {id for id in after if id.startswith("1-")} == before
+    assert summary["files_reused"] == 1
+
+
+def test_a_model_worse_than_the_current_one_stays_refused_even_after_a_rollback(pipeline, cli):
+    poor = {"ingest.max_features": 2}
+    first = run_pipeline(pipeline, overrides=poor)
+    assert run_pipeline(pipeline).status == "promoted"
+    middling = ["--set", "ingest.max_features=8"]
+    refusal = cli("run", pipeline, *middling)
+    assert refusal.code == 3
+    assert "worse than the current model's" in refusal.out
+    assert cli("runs", "rollback", pipeline, "--json").json["current"] == first.id
+    assert cli("run", pipeline, *middling).code == 3
+    assert cli("run", pipeline, *middling, "--set", "gate.max_error=0.99").code == 0
+
+
+def test_a_rollback_outlasts_quiet_nights_and_pruning_but_not_new_data(pipeline, cli):
+    first = run_pipeline(pipeline)
+    model = CURRENT.read_bytes()
+    write_tickets("labelled/2.csv", tickets(2))
+    second = run_pipeline(pipeline)
+    assert CURRENT.read_bytes() != model
+    cli("runs", "rollback", "out")
+    for _ in range(2):
+        quiet = run_pipeline(pipeline, cluster=NoCluster(), overrides={"keep_runs": 1})
+        assert (quiet.exit_code, quiet.current, CURRENT.read_bytes()) == (0, first.id, model)
+        assert "rolled back" in quiet.message
+    assert "promoted no model" in cli("runs", "rollback", "out", "--to", quiet.id).err
+    assert cli("runs", "rollback", "out", "--to", second.id[-8:]).code == 0
+    assert "rolled back" not in run_pipeline(pipeline).message
+    cli("runs", "rollback", "out")
+    write_tickets("labelled/3.csv", tickets(3))
+    assert run_pipeline(pipeline).status == "promoted"
+
+
+def test_a_model_that_did_not_converge_is_refused(pipeline):
+    record = run_pipeline(pipeline, overrides={"train.max_rounds": 1, "train.tol": 1e-6})
+    assert (record.status, record.current, CURRENT.exists()) == ("refused", None, False)
+
+
+def test_a_dry_run_shows_the_plan_and_writes_nothing(pipeline, cli):
+    assert "Would first fetch lyrl2004" in cli("run", "rcv1", "--dry-run").err
+    assert "ingest    run" in cli("run", pipeline, "--dry-run").out
+    assert not any(map(Path.exists, map(Path, ["out", "cache", "hotdist-runs"])))
+    first = run_pipeline(pipeline)
+    files = sorted(Path("out").rglob("*"))
+    plan = cli("run", pipeline, "--dry-run", "--set", "train.C=5").out
+    assert f"ingest    reuse from run {first.id}\ntrain     run" in plan
+    assert "Nothing new" in cli("run", pipeline, "--dry-run").out
+    assert sorted(Path("out").rglob("*")) == files
+
+
+@pytest.mark.parametrize(
+    ("assignments", "words"),
+    [
+        (["data.test=absent.csv"], "data.test: "),
+        (["ingest.taxonomy=absent.txt"], "absent.txt"),
+        (["split.test_fraction=0.5"], "either"),
+        (["data.test=null", "split.test_fraction=0"], "needs test rows"),
+        (["predict.sources=waiting", "predict.out=answers.xls"], "answers.xls"),
+        (["predict.sources=waiting", "predict.out=labelled/new.csv"], "would read it"),
+        (["predict.sources=test.csv", "predict.out=waiting/open.csv"], "predict.overwrite"),
+    ],
+)
+def test_a_mistake_is_reported_before_any_work(pipeline, cli, assignments, words):
+    outcome = cli("run", pipeline, *(f"--set={each}" for each in assignments))
+    assert (outcome.code, Path("out").exists()) == (1, False)
+    assert words in outcome.err
+
+
+def test_a_failure_is_recorded_logged_as_json_and_leaves_the_current_model(pipeline, cli):
+    first = run_pipeline(pipeline)
+    model = CURRENT.read_bytes()
+    Path("labelled/2.csv").write_text("id,words\n1,no label here\n")
+    outcome = cli("run", pipeline, "--log-format", "json")
+    lines = [json.loads(line) for line in outcome.err.splitlines()]
+    assert (outcome.code, lines[0]["stage"], lines[-1]["level"]) == (1, "ingest", "error")
+    runs = cli("runs", "list", pipeline, "--json").json
+    assert [run["status"] for run in runs["runs"]] == ["failed", "promoted"]
+    assert "2.csv" in cli("runs", "show", pipeline).out
+    assert (runs["current"], CURRENT.read_bytes()) == (first.id, model)
+
+
+def test_predictions_follow_the_current_model_to_a_fixed_address(pipeline):
+    predict = {"predict.sources": "waiting", "predict.out": "answers.jsonl"}
+    run_pipeline(pipeline, overrides=predict | {"ingest.max_features": 2})
+    poor = Path("answers.jsonl").read_text()
+    run_pipeline(pipeline, overrides=predict)
+    good, written = Path("answers.jsonl").read_text(), Path("answers.jsonl").stat().st_mtime_ns
+    assert good != poor
+    run_pipeline(pipeline, overrides=predict)
+    assert Path("answers.jsonl").stat().st_mtime_ns == written
+
+
+def after_training(monkeypatch, interlude):
+    """Let something happen, once, between a run's training and its gate."""
+    train = Stages.train
+
+    def train_then_pause(self, dataset):
+        monkeypatch.setattr(Stages, "train", train)
+        model = train(self, dataset)
+        interlude()
+        return model
+
+    monkeypatch.setattr(Stages, "train", train_then_pause)
+
+
+def test_a_slow_run_does_not_replace_a_later_runs_model_and_survives_its_pruning(
+    pipeline, monkeypatch
+):
+    later = []
+
+    def overtake():
+        write_tickets("labelled/2.csv", tickets(2))
+        later.append(run_pipeline(pipeline, overrides={"keep_runs": 1}))
+
+    after_training(monkeypatch, overtake)
+    slow = run_pipeline(pipeline)
+    assert (later[0].status, slow.status, slow.current) == ("promoted", "unchanged", later[0].id)
+    assert hotdist.Model.load(CURRENT).training["rows"] == 600
+
+
+def test_the_loser_of_a_race_is_judged_against_the_winner(pipeline, monkeypatch):
+    promote = promotion.promote
+
+    def lose(*arguments):
+        monkeypatch.setattr(promotion, "promote", promote)
+        run_pipeline(pipeline)
+        return promote(*arguments)
+
+    monkeypatch.setattr(promotion, "promote", lose)
+    loser = run_pipeline(pipeline, overrides={"ingest.max_features": 2})
+    assert (loser.status, loser.result("baseline")["error"]) == ("refused", 0)
+
+
+def test_both_models_see_rows_that_arrive_during_the_run(pipeline, monkeypatch):
+    run_pipeline(pipeline)
+    after_training(monkeypatch, lambda: write_tickets("test.csv", tickets(52, 77)))
+    record = run_pipeline(pipeline, overrides={"train.C": 2})
+    assert record.result("evaluate")["rows"] == record.result("baseline")["rows"] == 77
+
+
+def start(pipeline, *assignments):
+    words = ["run", pipeline, "--json", *(f"--set={each}" for each in assignments)]
+    return subprocess.Popen([sys.executable, "-m", "hotdist", *words], stdout=subprocess.PIPE)
+
+
+def test_two_processes_at_once_promote_one_model(pipeline):
+    outputs = [process.communicate()[0] for process in [start(pipeline), start(pipeline)]]
+    records = {record["status"]: record for record in map(json.loads, outputs)}
+    assert set(records) == {"promoted", "unchanged"}
+    assert CURRENT.read_bytes() == Path(records["promoted"]["model"]).read_bytes()
+
+
+def test_a_killed_run_blocks_nothing_and_is_resumed(pipeline, caplog):
+    slow = {"solver": "rda", "tol": 1e-6, "max_rounds": 60, "checkpoint_seconds": 0}
+    overrides = {f"train.{key}": value for key, value in slow.items()} | {"gate.converged": False}
+    with start(pipeline, *(f"{key}={value}" for key, value in overrides.items())) as process:
+        while process.poll() is None and not list(Path().glob("out/runs/*/*.checkpoints/[!.]*")):
+            time.sleep(0.01)
+        process.kill()
+    [dead] = RunStore("out").records()
+    assert dead.status == "unfinished"
+
+    record = run_pipeline(pipeline, overrides=overrides)
+    assert (record.status, worked(record)) == ("promoted", ["train", "evaluate"])
+    assert "RESUMED" in caplog.text
