@@ -6,6 +6,7 @@ from collections.abc import Callable
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
+from hotdist.cli.actions import add_actions
 from hotdist.cli.options import Commands, add_command, add_settings, given
 from hotdist.cli.output import show
 from hotdist.cli.run import add_assignments
@@ -17,9 +18,7 @@ if TYPE_CHECKING:
 
 
 def register(commands: Commands) -> None:
-    summary = "List, show, fetch and verify named corpora."
-    parent = commands.add_parser("catalog", help=summary, description=summary)
-    actions = parent.add_subparsers(title="actions", metavar="ACTION", required=True)
+    actions = add_actions(commands, "catalog", "List, show, fetch and verify named corpora.")
 
     def add(name: str, text: str, run: Callable[..., Any]) -> argparse.ArgumentParser:
         parser = add_command(actions, name, text, run)

@@ -12,15 +12,15 @@ from hotdist.settings.cluster import ClusterSettings
 def register(commands: Commands) -> None:
     parser = add_command(commands, "run", "Run a pipeline: ingest, train, gate and predict.", run)
     parser.epilog = "Exit codes: 0 success, 3 the gate refused the model, any other a failure."
-    add_pipeline(parser, "a pipeline file, or one that ships, such as quickstart")
+    parser.add_argument(
+        "pipeline",
+        metavar="PIPELINE",
+        help="a pipeline file, or one that ships, such as quickstart",
+    )
+    add_assignments(parser, "change a key of the pipeline, such as train.C=10")
     parser.add_argument("--date", help="YYYY-MM-DD, for ${date} (default: today in UTC)")
     parser.add_argument("--dry-run", action="store_true", help="show the plan and do nothing")
     add_settings(parser, CatalogSettings, "catalog")
-
-
-def add_pipeline(parser: argparse.ArgumentParser, text: str) -> None:
-    parser.add_argument("pipeline", metavar="PIPELINE", help=text)
-    add_assignments(parser, "change a key of the pipeline, such as train.C=10")
 
 
 def add_assignments(parser: argparse.ArgumentParser, text: str) -> None:

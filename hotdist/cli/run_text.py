@@ -84,7 +84,8 @@ def describe_run(record: "RunRecord") -> str:
         ]
         parts.append(columns(row if baseline else row[:2] for row in rows))
     if samples := record.result("samples"):
-        parts.append(columns([("Sample", "prediction"), *samples.items()]))
+        answers = zip(samples["texts"], samples["predictions"], strict=True)
+        parts.append(columns([("Sample", "prediction"), *answers]))
     if record.stand_ins:
         parts.append(f"Not the official files: {', '.join(record.stand_ins)}.")
     places = [(name.replace("_", " "), redact(url)) for name, url in locations(record).items()]

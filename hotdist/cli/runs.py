@@ -5,9 +5,10 @@ from collections.abc import Callable, Iterator, Mapping
 from itertools import islice
 from typing import TYPE_CHECKING, Any
 
+from hotdist.cli.actions import add_actions
 from hotdist.cli.options import Commands, add_command
 from hotdist.cli.output import show
-from hotdist.cli.run import add_pipeline
+from hotdist.cli.run import add_assignments
 from hotdist.cli.run_text import columns, describe_run, facts, run_as_json
 from hotdist.errors import InputError
 
@@ -19,13 +20,17 @@ RUN_HELP = "a run's id or its last characters, 'latest' or 'current'"
 
 
 def register(commands: Commands) -> None:
-    summary = "List, compare, roll back and prune a pipeline's runs."
-    parent = commands.add_parser("runs", help=summary, description=summary)
-    actions = parent.add_subparsers(title="actions", metavar="ACTION", required=True)
+    actions = add_actions(commands, "runs", "List, compare, roll back and prune a pipeline's runs.")
 
     def add(name: str, text: str, run: Callable[..., None]) -> argparse.ArgumentParser:
         parser = add_command(actions, name, text, run)
-        add_pipeline(parser, "a pipeline as `hotdist run` takes it, or its output folder")
+        parser.add_argument(
+            "pipeline",
+            nargs=None if name in ("rollback", "prune") else "?",
+            metavar="PIPELINE",
+            help="a pipeline as `hotdist run` takes it, or its output folder",
+        )
+        add_assignments(parser, "as given to `hotdist run`, if it changed `name` or `output`")
         return parser
 
     listing = add("list", "List the runs, newest first.", list_runs)

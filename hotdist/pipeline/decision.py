@@ -21,7 +21,7 @@ def decide(stages: Stages, model: Stage, at_start: Promotion | None) -> tuple[St
             )
         reasons = _judge(stages, model, head)
         if reasons is None:
-            return "unfinished", "The gate would decide."
+            return "unfinished", "The gate would then decide whether the model becomes current."
         if reasons:
             stays = f"The model of run {head.run} stays current" if head else "No model is current"
             return "refused", f"The gate refuses the model: {'; '.join(reasons)}. {stays}."

@@ -65,11 +65,18 @@ def load_pipeline(
     return Pipeline(name, day, RunStore(output), settings)
 
 
-def open_store(target: str, overrides: Mapping[str, Any] | None = None) -> RunStore:
-    """Return the runs of a pipeline, given as `hotdist run` takes it or by its output folder."""
-    is_output = not target.endswith(SUFFIXES) and storage.exists(storage.join(target, "runs"))
-    if is_output:
+def open_store(target: str | None, overrides: Mapping[str, Any]) -> RunStore:
+    """Return the runs of a pipeline, given as `hotdist run` takes it, by name or by its output."""
+    names = storage.list_names(DEFAULT_OUTPUTS)
+    if target is None:
+        if len(names) != 1:
+            found = f" These have runs here: {', '.join(names)}." if names else ""
+            raise InputError(f"Name a pipeline, its file or its output folder.{found}")
+        target = names[0]
+    if not target.endswith(SUFFIXES) and storage.exists(storage.join(target, "runs")):
         return RunStore(storage.absolute(target))
+    if target in names and not overrides:
+        return RunStore(storage.absolute(storage.join(DEFAULT_OUTPUTS, target)))
     return load_pipeline(target, overrides).store
 
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from types import UnionType
-from typing import Any, TypeVar, Union, get_args, get_origin
+from typing import Any, Literal, TypeVar, Union, get_args, get_origin
 
 import yaml
 
@@ -107,8 +107,10 @@ class Document:
             raise self.fault(key[1] if key else "", str(error)) from None
 
     def _fit(self, annotation: Any, value: Any, key: str, root: type[Settings]) -> Any:
-        """Refuse unknown keys, and take one value for a list and nothing for an empty section."""
+        """Refuse unknown keys. A list may be one value, a choice in any case, a section empty."""
         kind = _main_type(annotation)
+        if get_origin(kind) is Literal and isinstance(value, str):
+            return value.lower() if value.lower() in get_args(kind) else value
         if get_origin(kind) in (list, tuple) and isinstance(value, str):
             return [value]
         if get_origin(kind) is dict and isinstance(value, dict):

@@ -48,6 +48,17 @@ class Inputs:
     to_fetch: list[str]  # only in a dry run
     stand_ins: list[str]
 
+    def sections(self) -> dict[str, dict[str, Any]]:
+        """Return `data`, `split` and `ingest` as they hold with the catalog's part filled in."""
+        options = self.train.options
+        split = {key: options[key] for key in SplitSettings.model_fields if key in options}
+        return {
+            "data": {"sources": self.train.sources}
+            | ({} if split else {"test": self.test.sources}),
+            "split": split,
+            "ingest": {key: value for key, value in options.items() if key not in split},
+        }
+
 
 def gather_inputs(settings: PipelineSettings, catalog: Catalog, dry_run: bool) -> Inputs:
     """Look at every file now, so that a missing one is reported before any work starts."""

@@ -7,6 +7,8 @@ from itertools import islice
 from typing import Any
 
 from hotdist import storage
+from hotdist.errors import InputError
+from hotdist.pipeline.hints import with_keys
 from hotdist.pipeline.inputs import Input
 from hotdist.pipeline.keys import digest
 from hotdist.pipeline.records import RunRecord, RunStore, Stage
@@ -80,7 +82,10 @@ class Ledger:
         self.save()
         self.announce(name, "started", "started")
         start = time.monotonic()
-        stage.result = work(self.store.at(path or ""))
+        try:
+            stage.result = work(self.store.at(path or ""))
+        except InputError as error:
+            raise InputError(with_keys(str(error), name)) from None
         if rows and rows.look():  # the files changed meanwhile, so nobody knows which were read
             stage.key = digest(key, self.record.id)
         stage.seconds = round(time.monotonic() - start, 3)

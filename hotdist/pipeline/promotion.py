@@ -58,6 +58,14 @@ def current(store: RunStore) -> Promotion | None:
     return next(history(store), None)
 
 
+def require_model(store: RunStore, head: Promotion) -> None:
+    if not storage.exists(store.at(head.model)):
+        raise InputError(
+            f"The current model, {storage.redact(store.at(head.model))}, is missing. Restore it "
+            f"from {CURRENT}, or remove the folder promotions to start with no current model."
+        )
+
+
 def promote(store: RunStore, after: Promotion | None, run: str, model: str, key: str) -> bool:
     """Make a model current, unless there has been a decision since `after`."""
     promotion = Promotion(

@@ -95,7 +95,7 @@ class RunRecord(Stored):
     started: datetime = Field(default_factory=now)
     seconds: float = 0.0
     output: str
-    settings: dict[str, Any]
+    settings: dict[str, Any] = {}
     versions: dict[str, str] = Field(default_factory=versions)
     stand_ins: list[str] = []
     stages: dict[str, Stage] = {}
@@ -147,7 +147,8 @@ class RunStore:
             hint = " Type more of its id." if matches else did_you_mean(typed, ids)
             where = storage.redact(self.url)
             raise InputError(f"{len(matches) or 'No'} runs in {where} match '{typed}'.{hint}")
-        return read_stored(RunRecord, self.record_url(matches[0]))
+        record = read_stored(RunRecord, self.record_url(matches[0]))
+        return record.model_copy(update={"output": self.url})  # the folder may have moved
 
     def save(self, record: RunRecord) -> None:
         record.seconds = round((now() - record.started).total_seconds(), 3)

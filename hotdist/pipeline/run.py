@@ -14,11 +14,12 @@ from hotdist.pipeline import promotion
 from hotdist.pipeline.catalog import Catalog
 from hotdist.pipeline.decision import decide
 from hotdist.pipeline.definition import load_pipeline
-from hotdist.pipeline.inputs import gather_inputs
+from hotdist.pipeline.inputs import Inputs, gather_inputs
 from hotdist.pipeline.ledger import Ledger
 from hotdist.pipeline.pruning import prune
 from hotdist.pipeline.records import Delivery, RunRecord, Stage, new_id
 from hotdist.pipeline.stages import Stages
+from hotdist.settings.pipeline import PipelineSettings
 
 logger = logging.getLogger(__name__)
 
@@ -44,13 +45,12 @@ def run_pipeline(
         pipeline=definition.name,
         date=definition.date.isoformat(),
         output=store.url,
-        settings=settings.model_dump(mode="json", exclude_unset=True),
     )
     ledger = Ledger(store, record, dry_run)
     if settings.predict and settings.predict.out and not settings.predict.overwrite:
         _require_free_or_ours(ledger, storage.absolute(settings.predict.out))
     inputs = gather_inputs(settings, Catalog(**catalog_settings), dry_run)
-    record.stand_ins = inputs.stand_ins
+    record.stand_ins, record.settings = inputs.stand_ins, _in_effect(settings, inputs)
     if inputs.to_fetch:
         logger.info("Would first fetch %s.", ", ".join(inputs.to_fetch))
 
@@ -73,18 +73,30 @@ def run_pipeline(
     return record
 
 
+def _in_effect(settings: PipelineSettings, inputs: Inputs) -> dict[str, Any]:
+    """Return what was written, with the catalog's part and the gate's defaults filled in."""
+    written = settings.model_dump(mode="json", exclude_unset=True)
+    filled = {
+        name: written.get(name, {}) | keys for name, keys in inputs.sections().items() if keys
+    }
+    rest = {name: value for name, value in written.items() if name not in filled}
+    return filled | rest | {"gate": settings.gate.model_dump(exclude_none=True)}
+
+
 def _run_stages(stages: Stages) -> None:
     settings, ledger = stages.settings, stages.ledger
     at_start = promotion.current(ledger.store)
+    if at_start:
+        promotion.require_model(ledger.store, at_start)
     model = stages.train(stages.ingest())
+    if settings.samples:
+        stages.samples(model)
     status, message = decide(stages, model, at_start)
     head = (promotion.current if ledger.dry_run else promotion.publish)(ledger.store)
     ledger.record.current, ledger.record.message = head.run if head else None, message
 
     if settings.report:
         stages.report(model)
-    if settings.samples:
-        stages.samples(model)
     undecided = ledger.dry_run and status in ("promoted", "unfinished")
     if settings.predict and (head or undecided):
         predictions = stages.predict(head.model if head and not undecided else model.output)

@@ -143,7 +143,8 @@ class Stages:
         def work(_: str) -> dict[str, Any]:
             from hotdist.model.model import Model
 
-            return dict(zip(texts, Model.load(self._url(model.output)).predict(texts), strict=True))
+            labels = Model.load(self._url(model.output)).predict(texts)
+            return {"texts": texts, "predictions": labels}
 
         self.ledger.stage("samples", ["samples", model.output, texts], work)
 

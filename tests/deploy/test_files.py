@@ -16,8 +16,9 @@ from packaging.utils import canonicalize_name
 
 from hotdist import __version__
 from hotdist.cli import build_parser
-from hotdist.pipeline.definition import load_pipeline
+from hotdist.pipeline.documents import Document
 from hotdist.pipeline.records import GATE_REFUSED
+from hotdist.settings.pipeline import PipelineSettings
 
 ROOT = Path(__file__).parents[2]
 DEPLOY = ROOT / "deploy"
@@ -121,4 +122,5 @@ def test_kubernetes_keeps_its_promises(manifests):
     runner = pods_of(manifests)[0]["containers"][0]["args"]
     mounted = Path(build_parser().parse_args(runner[1:]).pipeline).name
     assert mounted in manifests["ConfigMap"]["data"]
-    assert load_pipeline(DEPLOY / "kubernetes" / mounted).store.url.startswith("s3://")
+    pipeline = Document.read(DEPLOY / "kubernetes" / mounted).parse(PipelineSettings)
+    assert all("://" in url for url in [pipeline.output, *pipeline.data.sources])

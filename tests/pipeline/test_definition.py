@@ -70,6 +70,10 @@ def test_values_stay_as_typed_and_zero_is_a_value():
     assert settings.gate.max_error == 0
 
 
+def test_a_choice_may_be_in_any_letter_case():
+    assert load(DATA + "train: {method: Flat}", "train.solver=RDA").settings.train.solver == "rda"
+
+
 def test_environment_date_and_set_fill_in(monkeypatch):
     monkeypatch.setenv("BUCKET", "memory://b")
     monkeypatch.setenv("EMPTY", "")

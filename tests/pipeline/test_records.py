@@ -71,6 +71,14 @@ def test_the_first_format_opens_whole(cli):
     assert [each.action for each in promotion.history(store)] == ["rollback", "promote", "promote"]
 
 
+def test_list_is_the_default_action_and_the_only_pipeline_the_default_one(cli):
+    shutil.copytree(FIXTURE, "hotdist-runs/tickets")
+    listed = cli("runs", "list", FIXTURE, "--json").json
+    assert cli("runs", "--json").json == cli("runs", "tickets", "--json").json == listed
+    shutil.copytree(FIXTURE, "hotdist-runs/products")
+    assert "products, tickets" in cli("runs").err
+
+
 @pytest.mark.parametrize("folder", ["runs", "promotions"])
 @pytest.mark.parametrize(
     ("content", "words"), [('{"format_version": 2}', "Upgrade"), ('{"id": ', "damaged")]

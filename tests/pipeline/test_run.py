@@ -1,6 +1,7 @@
 import csv
 import json
 import os
+import shutil
 import subprocess
 import sys
 import time
@@ -189,6 +190,14 @@ def test_a_failure_is_recorded_logged_as_json_and_leaves_the_current_model(pipel
     assert [run["status"] for run in runs["runs"]] == ["failed", "promoted"]
     assert "2.csv" in cli("runs", "show", pipeline).out
     assert (runs["current"], CURRENT.read_bytes()) == (first.id, model)
+    shutil.rmtree("out/runs")
+    assert "remove the folder promotions" in cli("run", pipeline).err
+
+
+def test_advice_names_the_key_of_each_flag(pipeline, cli):
+    Path("labelled/2.csv").write_text("id,text,label\n1,late refund,Billing/Refund|Delivery/Late\n")
+    outcome = cli("run", pipeline, "--set", "ingest.label_delimiter=|")
+    assert "--multi-path is ingest.multi_path" in outcome.err
 
 
 def test_predictions_follow_the_current_model_to_a_fixed_address(pipeline):

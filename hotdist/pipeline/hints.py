@@ -1,0 +1,28 @@
+"""Messages advise flags, such as --text-column. A pipeline has keys in their place."""
+
+import re
+
+from hotdist.settings.base import Settings
+from hotdist.settings.ingest import IngestSettings, SplitSettings
+from hotdist.settings.pipeline import EvaluateSection, PredictSection
+from hotdist.settings.training import TrainSettings
+
+READING: dict[str, type[Settings]] = {"split": SplitSettings, "ingest": IngestSettings}
+SECTIONS_OF_STAGE: dict[str, dict[str, type[Settings]]] = {
+    "ingest": READING,
+    "train": {"train": TrainSettings, **READING},
+    "evaluate": {"evaluate": EvaluateSection, **READING},
+    "predict": {"predict": PredictSection},
+}
+
+
+def with_keys(message: str, stage: str) -> str:
+    """Add the key for each flag that a stage's error names."""
+    keys: dict[str, str] = {}
+    for flag in re.findall(r"(?<!\S)--[a-z][a-z-]*", message):
+        name = flag.removeprefix("--").removeprefix("no-").replace("-", "_")
+        for section, settings in SECTIONS_OF_STAGE.get(stage, {}).items():
+            for field in {name, f"{name}s"} & settings.model_fields.keys():
+                keys.setdefault(flag, f"{section}.{field}")
+    pairs = ", ".join(f"{flag} is {key}" for flag, key in keys.items())
+    return f"{message} In a pipeline, {pairs}." if keys else message
