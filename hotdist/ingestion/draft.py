@@ -32,7 +32,7 @@ class Draft:
 
     def writing(self, name: str, durable: bool = True) -> AbstractContextManager[BinaryIO]:
         self._require_mark()
-        return storage.writing(storage.join(self.folder, name))
+        return storage.writing(storage.join(self.folder, name), durable)
 
     def store(self, name: str, content: Any) -> StoredFile:
         with self.writing(name) as file:
