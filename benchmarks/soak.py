@@ -20,9 +20,9 @@ from pathlib import Path
 from random import Random
 from typing import Any
 
+import hotdist
 from benchmarks.paced_run import PacedRun
 from benchmarks.testbed import CHECKOUT, Testbed, WorkerProcess, can_make_namespaces
-from hotdist import ingest, train
 from hotdist.execution import InlineRunner
 
 OPTIMA = CHECKOUT / "tests" / "fixtures" / "optima"
@@ -58,7 +58,7 @@ def read_problems(folder: Path) -> list[Problem]:
     for tree in sorted(OPTIMA.iterdir()):
         dataset = folder / tree.name
         rows, taxonomy = tree / "rows.libsvm", str(tree / "taxonomy.txt")
-        ingest(rows, dataset, taxonomy=taxonomy, shards=2 * WORKERS, cluster=InlineRunner())
+        hotdist.ingest(rows, dataset, taxonomy=taxonomy, shards=2 * WORKERS, cluster=InlineRunner())
         for case in json.loads((tree / "optima.json").read_text())["cases"]:
             if case["method"] == "orthogonal":
                 name, optimum = f"{tree.name} {case['diagonal']} C={case['C']:g}", case["optimum"]
@@ -73,7 +73,9 @@ class Trial:
     def __init__(self, bed: Testbed, problem: Problem, solver: str, out: Path) -> None:
         self.bed, self.optimum, self.log = bed, problem.optimum, out.with_suffix(".log")
         options = problem.options | {"solver": solver, "tol": TOLERANCES[solver], "bias": False}
-        undisturbed = train(cluster=InlineRunner(), blocks=WORKERS, calibrate=False, **options)
+        undisturbed = hotdist.train(
+            cluster=InlineRunner(), blocks=WORKERS, calibrate=False, **options
+        )
         self.result = Result(problem.name, solver, undisturbed.training["rounds"])
         self.options = options | {"out": out, "checkpoint_seconds": 1}
         self.round = 0

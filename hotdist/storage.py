@@ -177,6 +177,13 @@ def _remove_one_by_one(filesystem: fsspec.AbstractFileSystem, path: str) -> None
         filesystem.rm_file(path)
 
 
+def remove_drafts(url: Location) -> None:
+    """Remove what killed processes had begun to write in a folder that is the caller's alone."""
+    if is_local(url):
+        for draft in Path(absolute(url)).rglob(f"{_DRAFT_PREFIX}*"):
+            remove(draft)
+
+
 def require_new(url: Location, overwrite: bool) -> None:
     if not overwrite and exists(url):
         raise InputError(f"{redact(url)} exists. Choose another name, or pass --overwrite.")
@@ -247,9 +254,7 @@ def _upload(draft: Path, filesystem: fsspec.AbstractFileSystem, path: str) -> No
     try:
         filesystem.put_file(str(draft), path)
     except FileNotFoundError:
-        if (
-            filesystem.async_impl
-        ):  # an object store has no folders, and buckets are not ours to make
+        if filesystem.async_impl:  # an object store has no folders, and we make no buckets
             raise
         filesystem.makedirs(path.rpartition("/")[0], exist_ok=True)
         filesystem.put_file(str(draft), path)

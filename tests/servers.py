@@ -8,6 +8,7 @@ import subprocess
 import time
 import uuid
 from contextlib import ExitStack, suppress
+from pathlib import Path
 
 import pytest
 
@@ -49,7 +50,7 @@ def _start_seaweed(folder):
     command = ["weed", "server", *(f"-{name}={value}" for name, value in options.items())]
     with (folder / "weed.log").open("wb") as log:
         process = subprocess.Popen(command, cwd=folder, stdout=log, stderr=log)
-    return process, ports["s3.port"]
+    return process, ports
 
 
 @pytest.fixture(scope="session")
@@ -59,7 +60,8 @@ def s3_server(tmp_path_factory):
         pytest.skip("SeaweedFS (`weed`, from conda-forge's seaweedfs) is not on PATH")
     s3fs = pytest.importorskip("s3fs")
     folder = tmp_path_factory.mktemp("seaweed")
-    process, port = _start_seaweed(folder)
+    process, ports = _start_seaweed(folder)
+    port = ports["s3.port"]
     endpoint = f"http://{LOOPBACK}:{port}"
     store = s3fs.S3FileSystem(key=ACCESS_KEY, secret=SECRET_KEY, endpoint_url=endpoint)
     try:
@@ -77,6 +79,9 @@ def s3_server(tmp_path_factory):
     finally:
         process.kill()
         process.wait()
+        for number in ports.values():  # it keeps sockets there, whatever $TMPDIR says
+            for left in Path("/tmp").glob(f"seaweedfs-*-{number}.sock"):
+                left.unlink()
 
 
 @pytest.fixture

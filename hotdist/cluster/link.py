@@ -22,7 +22,7 @@ from distributed.utils import silence_logging_cmgr
 from hotdist.cluster.parcel import Failure, Parcel
 from hotdist.cluster.roster import Member, Roster
 from hotdist.cluster.startup import open_client
-from hotdist.errors import ClusterError, HotdistError
+from hotdist.errors import ClusterError, HotdistError, StorageError
 from hotdist.execution import Result
 from hotdist.settings.cluster import ClusterSettings
 
@@ -147,6 +147,9 @@ class Link:
                 raise _not_shared(f"The workers cannot see {value.missing_file}")
             if parcel.written_file and not _is_visible(parcel.written_file):
                 raise _not_shared(f"A worker wrote {parcel.written_file} on a disk of its own")
+            if failed and isinstance(value.error, StorageError):
+                # Its drivers, credentials and mounts may differ from this machine's.
+                raise StorageError(f"On a worker: {value.error}")
         if failed:
             raise value.error
         return value
@@ -164,6 +167,15 @@ class Link:
         except asyncio.CancelledError:
             sending.add_done_callback(release_sent)
             raise
+
+    async def fetch(self, future: Future) -> Parcel:
+        """Await a result, in a way that may be cancelled."""
+        try:
+            return await future
+        finally:
+            # Dask batches fetches. If a batch is cancelled unsent, every later fetch joins it.
+            if (batch := self.client._gather_future) and batch.cancelled():
+                self.client._gather_future = None
 
     async def watch(self, work: Coroutine[Any, Any, Result], members: Iterable[Member]) -> Result:
         """Return what `work` returns, or raise `Fault` if Dask fails it or a member is lost."""

@@ -81,7 +81,7 @@ class _Mapping:
                 operator.call, task, sent, workers=[member.address], pure=False
             )
             held.callback(result.release)
-            return await result
+            return await self._link.fetch(result)
 
     def release(self) -> None:
         self._task.release()

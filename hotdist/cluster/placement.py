@@ -180,7 +180,7 @@ class Placement:
         )
 
     async def _result(self, future: Future) -> Any:
-        parcel = await future
+        parcel = await self._link.fetch(future)
         try:
             return self._link.unpack(parcel)
         except Exception as error:

@@ -130,7 +130,7 @@ async def run_round(
             held.callback(future.release)
         if len(futures) < len(posts):
             return [await _unless_apart(link, posts, futures[0])]
-        return [await future for future in futures]
+        return [await link.fetch(future) for future in futures]
 
 
 def _spread(graph: _Graph, posts: Sequence[Post], jobs: list[Argument]) -> list[Argument]:
@@ -185,7 +185,7 @@ async def _unless_apart(link: Link, posts: Sequence[Post], total: Future) -> Par
                 if unreached:
                     raise PeersApart(f"worker {address} cannot reach worker {unreached}")
 
-    waiting, testing = asyncio.ensure_future(total), asyncio.create_task(until_apart())
+    waiting, testing = asyncio.create_task(link.fetch(total)), asyncio.create_task(until_apart())
     try:
         await asyncio.wait([waiting, testing], return_when=asyncio.FIRST_COMPLETED)
         if not waiting.done():

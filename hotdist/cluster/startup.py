@@ -99,7 +99,9 @@ async def _start_private(settings: ClusterSettings, started: AsyncExitStack) -> 
     )
     protocol, host = ("tcp", LOOPBACK) if settings.workers else ("inproc", None)
     with dask.config.set(LEAN_CONFIG | {"temporary-directory": scratch}):
-        scheduler = PrivateScheduler(protocol=protocol, host=host, port=0, dashboard=False, security=unencrypted())
+        scheduler = PrivateScheduler(
+            protocol=protocol, host=host, port=0, dashboard=False, security=unencrypted()
+        )
         _stop_later(started, scheduler)
         await scheduler
         if not settings.workers:

@@ -53,6 +53,7 @@ class Draft:
             storage.remove(self.parsed_folder)
         require_free(self.url, overwrite)
         self._require_mark()
+        storage.remove_drafts(self.folder)
         manifest.write(self.url)
         storage.remove(storage.join(self.folder, _MARK))
         for name in storage.list_names(self.url):

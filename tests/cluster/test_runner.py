@@ -215,6 +215,24 @@ def test_two_runs_share_a_cluster_and_leave_nothing_on_it(bed):
         assert client.submit(abs, -1).result() == 1
 
 
+def test_a_fetch_cancelled_in_a_queue_does_not_spoil_later_ones(bed):
+    bed.have_workers(2)
+    with Client(bed.address, set_as_default=False) as client:
+
+        async def jam():
+            while not client._gather_semaphore.locked():
+                await client._gather_semaphore.acquire()
+
+        client.sync(jam)
+        with connect(client) as cluster:
+            link = cluster._open()
+            fetching = link.begin(link.fetch(client.submit(abs, -1)))
+            wait_until(lambda: client._gather_future, "the fetch to queue")
+            fetching.cancel()
+        link.soon(client._gather_semaphore.release)
+        assert client.submit(abs, -2).result(timeout=10) == 2
+
+
 def test_a_disk_that_workers_do_not_share_is_named(bed, tmp_path, monkeypatch):
     bed.have_workers(2)
     # This path names another folder in each process, as a local path does on each machine.
