@@ -1,7 +1,9 @@
 """The `hotdist` command. Each module named in `COMMAND_MODULES` registers its own commands."""
 
 import argparse
+import os
 import signal
+import sys
 from collections.abc import Sequence
 from importlib import import_module
 
@@ -11,6 +13,7 @@ from hotdist.errors import HotdistError
 
 COMMAND_MODULES: tuple[str, ...] = (
     "ingest",
+    "train",
     "predict",
     "evaluate",
     "inspect",
@@ -45,5 +48,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt as interrupt:
         report_failure(f"Interrupted. {interrupt}".strip())
         return INTERRUPTED
+    except BrokenPipeError:  # as under `| head`; Python would fail again on flushing at exit
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 1
     finally:
         signal.signal(signal.SIGTERM, previous)

@@ -12,7 +12,15 @@ import numpy as np
 
 from hotdist.kernels.compiling import inner, kernel, vector_loop
 from hotdist.kernels.hinge import climb, list_gains, true_side
-from hotdist.kernels.layout import Constraints, Examples, Multipliers, PackedWeights, SparseRows, Steps, Worst
+from hotdist.kernels.layout import (
+    Constraints,
+    Examples,
+    Multipliers,
+    PackedWeights,
+    SparseRows,
+    Steps,
+    Worst,
+)
 from hotdist.kernels.scoring import prefetch_row
 from hotdist.kernels.vectors import MAX_LANES, prefetch
 
@@ -134,7 +142,13 @@ def _solve_example(
 
 @inner
 def _move_weights(
-    rows: SparseRows, row: int, weights: PackedWeights, tree: Constraints, column: int, by: float, steps: Steps
+    rows: SparseRows,
+    row: int,
+    weights: PackedWeights,
+    tree: Constraints,
+    column: int,
+    by: float,
+    steps: Steps,
 ) -> None:
     feature_steps = steps.by_feature[steps.grades[column]]
     first = np.int64(tree.panel_first[column])

@@ -3,7 +3,14 @@
 import numpy as np
 
 from hotdist.kernels.compiling import inner, kernel
-from hotdist.kernels.layout import Constraints, Examples, Multipliers, PackedWeights, SparseRows, Worst
+from hotdist.kernels.layout import (
+    Constraints,
+    Examples,
+    Multipliers,
+    PackedWeights,
+    SparseRows,
+    Worst,
+)
 from hotdist.kernels.scoring import prefetch_row, score_panel
 from hotdist.kernels.vectors import MAX_LANES, prefetch
 

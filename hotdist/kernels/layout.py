@@ -61,6 +61,11 @@ class PackedWeights(NamedTuple):
     def unpack(self) -> np.ndarray:
         return np.concatenate([panel for _, panel in self.panels()], axis=1)
 
+    def write_columns(self, out: np.ndarray) -> None:
+        """Unpack into a (columns × features) matrix."""
+        for columns, panel in self.panels():
+            out[columns] = panel.T
+
     def panels(self) -> list[tuple[slice, np.ndarray]]:
         edges, height = self.panel_starts.tolist(), self.n_features
         return [
@@ -128,4 +133,6 @@ class Worst(NamedTuple):
     """Each example's most violated constraint."""
 
     rivals: np.ndarray  # int32; −1 where none is violated
-    leads: np.ndarray  # float32: its gain over the next worst's and 0; or, if not violated, its gain
+    leads: (
+        np.ndarray
+    )  # float32: its gain over the next worst's and 0; or, if not violated, its gain

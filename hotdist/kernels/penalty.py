@@ -62,7 +62,9 @@ def _subtract(target: np.ndarray, ratio: float, source: np.ndarray) -> None:
 
 
 @inner
-def _solve_tile(factors: TreeMatrix, sums: np.ndarray, at: int, size: int, tile: np.ndarray) -> float:
+def _solve_tile(
+    factors: TreeMatrix, sums: np.ndarray, at: int, size: int, tile: np.ndarray
+) -> float:
     """Set `tile` to K⁻¹V on the features `at:at + size`, and return ⟨V, K⁻¹V⟩ over them."""
     starts, ancestors, diagonal, pairs = factors
     for column in range(len(diagonal)):

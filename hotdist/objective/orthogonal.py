@@ -19,6 +19,7 @@ class Transfer:
     penalty: Penalty
     alpha: float | None = None
     alpha_limit: float | None = None  # None where no node has an ancestor, or alpha has no part
+    is_own: bool = False  # from a user's matrix k
 
 
 def diagonal_of(tree: ColumnTree, kind: Diagonal) -> np.ndarray:
@@ -76,7 +77,7 @@ def own_transfer(taxonomy: Taxonomy, tree: ColumnTree, k: Any) -> Transfer:
             "k is past the convexity limit: with its off-diagonal entries negated it must be "
             "positive definite. Raise its diagonal or lower the other entries."
         )
-    return Transfer(penalty)
+    return Transfer(penalty, is_own=True)
 
 
 class OrthogonalPenalty:

@@ -73,10 +73,14 @@ class Penalty:
             return most
         return largest(lambda t: self.factor(self.diagonal - t * scale, pairs) is not None, most)
 
+    def convex_share(self, scale: np.ndarray) -> float:
+        """Return the largest t for which Ψ − (t/2) Σ scale_v ‖w_v‖² is convex, from below."""
+        return self.room(-np.abs(self.signed) - self.absolute, scale)
+
     @cached_property
     def modulus(self) -> float:
-        """λ such that Ψ − (λ/2)‖W‖² is convex: the least eigenvalue of K with every pair against it."""
-        return self.room(-np.abs(self.signed) - self.absolute, np.ones(len(self.diagonal)))
+        """The least eigenvalue of K with every pair against it."""
+        return self.convex_share(np.ones(len(self.diagonal)))
 
     def no_products(self) -> Products:
         return Products(np.zeros(len(self.diagonal)), np.zeros(len(self.ancestors)))
@@ -93,8 +97,8 @@ class Penalty:
         couplings = self.couplings(np.sign(products.pairs))
         return float(self.diagonal @ products.norms / 2 + couplings @ products.pairs)
 
-    def slope(self, products: Products, less: float = 0.0) -> sp.csr_array:
-        """Return K(sign) − less · I, which times W is a subgradient of Ψ − (less/2)‖W‖²."""
+    def slope(self, products: Products, less: np.ndarray | float = 0.0) -> sp.csr_array:
+        """Return K(sign) − diag(less), which times W is a subgradient of Ψ − ½ Σ less ‖w‖²."""
         couplings = self.couplings(np.sign(products.pairs))
         columns = np.arange(len(self.diagonal))
         rows = np.concatenate([columns, self.descendants, self.ancestors])

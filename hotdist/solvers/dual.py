@@ -1,4 +1,9 @@
-"""The dual solver."""
+"""The dual solver: block ascent on the multipliers, with a proximal step on the coordinator.
+
+Blocks that ascend apart overshoot together, most on the features that all of them use. So the
+weights sent out do not jump to W(V). They go part of the way from a moving centre, with momentum:
+a small part on frequent features and nearly all of it on rare ones. docs/methods.md has the formulas.
+"""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -9,42 +14,99 @@ import numpy as np
 from hotdist.execution import Blocks, usable_cores
 from hotdist.kernels.layout import Multipliers, PackedWeights, Steps
 from hotdist.kernels.penalty import Products, TreeMatrix, advance, measure_solution
-from hotdist.objective.penalties import Penalty
-from hotdist.solvers.jobs import Ascent, Repair
-from hotdist.solvers.loss import Loss, Totals, thread_map
-from hotdist.solvers.rounds import Bounds, StoppingRule
+from hotdist.solvers.ascent import Ascent
+from hotdist.solvers.jobs import Repair
+from hotdist.solvers.loss import Totals, thread_map
+from hotdist.solvers.problem import Problem, State
+from hotdist.solvers.rounds import StoppingRule
 from hotdist.solvers.signs import Signs
-from hotdist.solvers.survey import Survey
 
-D = dict(k0=2.0, kp=2.0, mom=0.5, lo=0.02, hi=0.2, up=1.5, down=1.5, r0=1.0, show=False, floor=0.0)
-_GRADES = 8
+D = dict(k0=4.0, kp=2.0, mom=0.5, lo=0.05, hi=0.3, r0=1.0, show=False)
+_GRADES = 8  # columns share a row of steps with those whose mass is within a factor of 4
 _ENTRIES_A_THREAD = 250_000
+_FASTEST_PACE, _SLOWEST_PACE = np.log(1.5), np.log(1.02)
 
 
-@dataclass(frozen=True)
-class Problem:
-    loss: Loss
-    penalty: Penalty
-    survey: Survey
-    threads: int | None
-    seed: int
+@dataclass
+class _Boost:
+    """A factor on the inertia, steered by how much of the gap is the weights' lag behind W(V)."""
+
+    value: float = 1.0
+    pace: float = _FASTEST_PACE
+    direction: int = 0
+
+    def steer(self, lag_share: float) -> None:
+        direction = int(lag_share < D["lo"]) - int(lag_share > D["hi"])
+        if direction:
+            # Turning back slows it down, or it would keep the solver in a cycle.
+            self.pace *= 0.6 if direction == -self.direction else 1.05
+            self.pace = float(np.clip(self.pace, _SLOWEST_PACE, _FASTEST_PACE))
+            self.value = float(np.clip(self.value * np.exp(direction * self.pace), 1e-8, 1e8))
+            self.direction = direction
 
 
 class DualSolver:
     def __init__(self, problem: Problem, blocks: Blocks, rule: StoppingRule) -> None:
         self.problem, self.blocks, self.rule = problem, blocks, rule
         loss = problem.loss
-        start = problem.survey.loss_at_zero(loss)
-        self.bounds = Bounds(start, upper=start, lower=0.0)
+        self.bounds = problem.first_bounds()
         self.best = self.query = PackedWeights.zeros(loss.n_features, loss.panel_starts)
-        self.at_zero, self.query_penalty, self.query_distance, self.dual = True, 0.0, 0.0, 0.0
+        self.at_zero, self.query_penalty, self.query_lag, self.dual = True, 0.0, 0.0, 0.0
         self.multipliers: Mapping[int, Multipliers] = {}
-        self.centre, self.previous = np.zeros(loss.shape, np.float32), np.zeros(loss.shape, np.float32)
-        self.signs = Signs(problem.penalty)
-        self.boost = 1.0
+        self.centre = np.zeros(loss.shape, np.float32)
+        self.previous = np.zeros(loss.shape, np.float32)
+        self.signs, self.boost = Signs(problem.penalty), _Boost()
         self.steps = self._steps(self._first_mass(), problem.survey.blocks)
 
+    def state(self) -> State:
+        own = {"signs": self.signs.values, "boost": np.array(self.boost.value)}
+        return State(self.bounds.copy(), self.best, self.multipliers, own)
+
+    def restore(self, state: State) -> None:
+        self.bounds, self.best = state.bounds.copy(), state.best
+        self.signs = Signs(self.problem.penalty, state.own["signs"])
+        self.boost = _Boost(float(state.own["boost"]))
+        self.start_near(state.best, state.multipliers)
+
+    def start_near(
+        self, weights: PackedWeights | None, multipliers: Mapping[int, Multipliers]
+    ) -> None:
+        if not multipliers:
+            return
+        if weights is not None:
+            weights.write_columns(self.centre)
+            self.previous[:] = self.centre
+        totals = self.blocks.run(Repair(self.problem.loss, self.problem.threads), multipliers)
+        self._absorb(totals, jump=weights is None)
+
+    def play_round(self) -> None:
+        problem, bounds = self.problem, self.bounds
+        job = Ascent(
+            problem.loss,
+            problem.threads,
+            self.query,
+            self.steps,
+            seed=(problem.seed, len(bounds.history)),
+            loss_at_zero=self.at_zero,
+            enough=self.rule.sufficient_upper(bounds) - self.query_penalty,
+        )
+        totals = self.blocks.run(job, self.multipliers)
+        del job
+        if not self.at_zero:
+            value = totals.loss + self.query_penalty
+            if bounds.offer_upper(value):
+                self.best = self.query
+            if self.rule.is_met(bounds):
+                return
+            self.boost.steer(self.query_lag / 2 / max(value - self.dual, 1e-300))
+            if D["show"]:
+                print(
+                    f"q={value:.1f} d={self.dual:.1f} share={self.query_lag / 2 / (value - self.dual):.3f} boost={self.boost.value:.2f}"
+                )
+        self._absorb(totals)
+
     def _first_mass(self) -> np.ndarray:
+        """Guess the multipliers' mass on each column, before there are any."""
         loss, survey = self.problem.loss, self.problem.survey
         costs = survey.column_costs(loss)
         tree = loss.constraints
@@ -59,53 +121,33 @@ class DualSolver:
         by_column = 1 / (self.signs.curvature_room() * self.problem.penalty.diagonal)
         mass = mass * by_column
         heaviest = max(mass.max(), 1e-300)
-        grades = np.round(np.log(heaviest / np.maximum(mass, heaviest * 4.0**-_GRADES)) / np.log(4))
+        lightness = heaviest / np.maximum(mass, heaviest * 4.0**-_GRADES)
+        grades = np.round(np.log(lightness) / np.log(4))
         grade_mass = heaviest / 4.0 ** np.arange(_GRADES + 1)
         pull = D["k0"] * blocks ** D["kp"] * grade_mass[:, None] * self.problem.survey.mean_squares
-        inertia = np.sqrt(1 + self.boost * (D["r0"] * (blocks - 1) + D["floor"] + pull))
+        inertia = np.sqrt(1 + self.boost.value * (D["r0"] * (blocks - 1) + pull))
         return Steps(by_column, grades.astype(np.int32), (1 / inertia).astype(np.float32))
 
-    def play_round(self) -> None:
-        problem, bounds = self.problem, self.bounds
-        job = Ascent(
-            problem.loss,
-            problem.threads,
-            self.query,
-            self.steps,
-            seed=(problem.seed, len(bounds.history)),
-            loss_at_zero=self.at_zero,
-            enough=self.rule.sufficient_upper(bounds) - self.query_penalty,
-        )
-        totals = self.blocks.run(job, self.multipliers)
-        if not self.at_zero:
-            value = totals.loss + self.query_penalty
-            if bounds.offer_upper(value):
-                self.best = self.query
-            share = self.query_distance / 2 / max(value - self.dual, 1e-300)
-            if D["show"]:
-                print(f"q={value:.1f} d={self.dual:.1f} share={share:.3f} boost={self.boost:.2f} rho={self.signs.curvature_room():.2f}")
-            if share > D["hi"]:
-                self.boost /= D["down"]
-            elif share < D["lo"]:
-                self.boost *= D["up"]
-        self._absorb(totals)
-
-    def _absorb(self, totals: Totals) -> None:
+    def _absorb(self, totals: Totals, jump: bool = False) -> None:
+        """Take the lower bound from the blocks' sums, and step to the next query."""
         self.multipliers, loss = totals.multipliers, self.problem.loss
 
         def measure(factors: TreeMatrix) -> tuple[float, Products]:
             return self._over_features(measure_solution, factors, totals.sums)
 
         def enough(quadratic: float) -> float:
-            return 0.05 * (self.bounds.upper - max(self.bounds.lower, totals.linear - quadratic / 2))
+            lower = max(self.bounds.lower, totals.linear - quadratic / 2)
+            return 0.05 * (self.bounds.upper - lower)
 
         self.dual = totals.linear - self.signs.improve(measure, enough) / 2
         self.bounds.offer_lower(self.dual)
-        self.steps = self._steps(totals.mass, totals.blocks)
+        steps = self.steps = self._steps(totals.mass, totals.blocks)
+        if jump:
+            steps = steps._replace(by_feature=np.ones_like(steps.by_feature))
         self.query = PackedWeights.zeros(loss.n_features, loss.panel_starts)
-        state = (self.centre, self.previous, self.steps, D["mom"], loss.constraints, self.query)
-        self.query_distance, products = self._over_features(
-            advance, self.signs.factors, totals.sums, *state
+        moving = (self.centre, self.previous, steps, D["mom"], loss.constraints, self.query)
+        self.query_lag, products = self._over_features(
+            advance, self.signs.factors, totals.sums, *moving
         )
         self.query_penalty, self.at_zero = self.problem.penalty.value(products), False
 

@@ -9,7 +9,14 @@ from typing import Any
 import numpy as np
 
 from hotdist.kernels.hinge import add_rows, find_worst, sort_by_column
-from hotdist.kernels.layout import Constraints, Examples, Multipliers, PackedWeights, SparseRows, Worst
+from hotdist.kernels.layout import (
+    Constraints,
+    Examples,
+    Multipliers,
+    PackedWeights,
+    SparseRows,
+    Worst,
+)
 
 Each = Callable[[Callable[[Any], Any], Iterable[Any]], list[Any]]
 
@@ -29,6 +36,14 @@ class Shard:
         return self.rows.nbytes + self.labels.nbytes + self.weights.nbytes + self.keys.nbytes
 
 
+def seeded_places(keys: np.ndarray, seed: int) -> np.ndarray:
+    """Give each key a place in [0, 1) that depends on nothing but it and the seed."""
+    mixed = keys ^ np.random.SeedSequence(seed).generate_state(1, np.uint64)
+    for odd in (0xBF58476D1CE4E5B9, 0x94D049BB133111EB):
+        mixed = (mixed ^ (mixed >> np.uint64(29))) * np.uint64(odd)
+    return (mixed >> np.uint64(11)) / 2.0**53
+
+
 @dataclass(frozen=True)
 class HeldOut:
     """A seeded share of the rows. Copies of a row have one key, and so fall on the same side."""
@@ -38,11 +53,7 @@ class HeldOut:
     seed: int
 
     def mask(self, keys: np.ndarray) -> np.ndarray:
-        salt = np.random.SeedSequence([self.seed, 0x686F6C64]).generate_state(1, np.uint64)
-        mixed = keys ^ salt
-        for odd in (0xBF58476D1CE4E5B9, 0x94D049BB133111EB):
-            mixed = (mixed ^ (mixed >> np.uint64(29))) * np.uint64(odd)
-        place = (mixed >> np.uint64(11)) / 2.0**53
+        place = seeded_places(keys, self.seed)
         return (self.start <= place) & (place < self.stop)
 
 

@@ -3,7 +3,7 @@
 import math
 import time
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 _ROUNDING = 1e-10  # of J(0): a gap this small is float64 noise
@@ -25,6 +25,9 @@ class Bounds:
     upper: float
     lower: float
     history: list[Round] = field(default_factory=list)
+
+    def copy(self) -> "Bounds":
+        return replace(self, history=list(self.history))
 
     def offer_upper(self, value: float) -> bool:
         """Tell whether `value` is the best yet."""

@@ -71,7 +71,9 @@ class TakeSurvey:
                 sample = slice(starts[sampled])
                 total += Survey(
                     np.bincount(shard.labels, weights, self.n_nodes),
-                    np.bincount(indices[sample], values[sample].astype(float) ** 2, self.n_features),
+                    np.bincount(
+                        indices[sample], values[sample].astype(float) ** 2, self.n_features
+                    ),
                     sampled,
                     {number: shard.keys},
                 )

@@ -1,0 +1,52 @@
+"""What a solver is given, and what the rest of training may ask of it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Protocol
+
+import numpy as np
+
+from hotdist.kernels.layout import Multipliers, PackedWeights
+from hotdist.objective.penalties import Penalty
+from hotdist.solvers.loss import Loss
+from hotdist.solvers.rounds import Bounds
+from hotdist.solvers.survey import Survey
+
+
+@dataclass(frozen=True)
+class Problem:
+    loss: Loss
+    penalty: Penalty
+    survey: Survey
+    threads: int | None
+    seed: int
+
+    def first_bounds(self) -> Bounds:
+        start = self.survey.loss_at_zero(self.loss)
+        return Bounds(start, upper=start, lower=0.0)
+
+
+@dataclass(frozen=True)
+class State:
+    """A solver between rounds. Later rounds change none of its arrays, so keeping it is free."""
+
+    bounds: Bounds
+    best: PackedWeights  # J here is `bounds.upper`
+    multipliers: Mapping[int, Multipliers] = field(default_factory=dict)  # by shard
+    own: Mapping[str, np.ndarray] = field(default_factory=dict)  # what only its solver reads
+
+
+class Solver(Protocol):
+    bounds: Bounds
+
+    def play_round(self) -> None: ...
+
+    def state(self) -> State: ...
+
+    def restore(self, state: State) -> None:
+        """Go on from a state of the very same problem."""
+
+    def start_near(
+        self, weights: PackedWeights | None, multipliers: Mapping[int, Multipliers]
+    ) -> None:
+        """Take hints from a like problem. However poor they are, the bounds stay true."""

@@ -1,0 +1,5 @@
+"""From a dataset to a model."""
+
+from hotdist.training.job import train
+
+__all__ = ["train"]

@@ -1,0 +1,108 @@
+"""Rows as training sees them, and the map that turns their features into the rows of W."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+import scipy.sparse as sp
+
+from hotdist.data.reading import Reading
+from hotdist.data.rows import Rows
+from hotdist.execution import Runner
+from hotdist.kernels.layout import index_type
+from hotdist.model.input_map import InputMap
+from hotdist.model.nystroem import Kernel, NystroemMap
+from hotdist.settings.training import TrainSettings
+from hotdist.solvers.loss import Shard, seeded_places
+from hotdist.taxonomy import Taxonomy
+
+_BYTES_A_ROW = 24  # its start, label, weight and key
+
+
+class ShardSize(Protocol):
+    @property
+    def rows(self) -> int: ...
+    @property
+    def nonzeros(self) -> int: ...
+
+
+class TrainingData(Protocol):
+    """What training needs of a `Dataset`. It is sent to the workers, which read its shards."""
+
+    @property
+    def taxonomy(self) -> Taxonomy: ...
+    @property
+    def inner_labels(self) -> str: ...
+    @property
+    def reading(self) -> Reading: ...
+    @property
+    def fingerprint(self) -> str: ...
+    @property
+    def shards(self) -> Sequence[ShardSize]: ...
+    @property
+    def label_counts(self) -> np.ndarray: ...
+    @property
+    def label_weights(self) -> np.ndarray: ...
+    @property
+    def feature_counts(self) -> np.ndarray: ...
+    def read_shard(self, shard: int, /) -> Rows: ...
+
+
+@dataclass(frozen=True)
+class MappedShards:
+    data: TrainingData
+    input_map: InputMap
+
+    @property
+    def shard_bytes(self) -> list[int]:
+        width = self.input_map.width
+        entry = 4 + index_type(width).itemsize
+        return [
+            _BYTES_A_ROW * each.rows
+            + entry * (each.rows * width if self.input_map.kernel else each.nonzeros + each.rows)
+            for each in self.data.shards
+        ]
+
+    def load(self, shard: int) -> Shard:
+        rows = self.data.read_shard(shard)
+        return Shard(self.input_map.rows(rows.features), rows.labels, rows.weights, rows.keys)
+
+
+def fit_input_map(data: TrainingData, settings: TrainSettings, runner: Runner) -> InputMap:
+    if settings.kernel == "linear":
+        return InputMap.linear(data.feature_counts, settings.bias)
+    landmarks = _landmarks(data, settings, runner)
+    gamma = settings.gamma or default_gamma(landmarks, settings.kernel)
+    kernel = NystroemMap.fit(Kernel(settings.kernel, gamma, settings.degree), landmarks)
+    return InputMap(np.zeros(0, np.int32), settings.bias, kernel)
+
+
+def default_gamma(rows: sp.csr_array, kernel: str) -> float:
+    """One over the rows' mean squared distance: from their centre for rbf, from 0 for poly."""
+    rows = rows.astype(np.float64)
+    spread = rows.data @ rows.data / rows.shape[0]
+    if kernel == "rbf":
+        centre = rows.mean(axis=0)
+        spread -= centre @ centre
+    return float(1 / spread) if spread > 1e-30 else 1.0
+
+
+def _landmarks(data: TrainingData, settings: TrainSettings, runner: Runner) -> sp.csr_array:
+    """Draw from as few shards as hold enough rows, since the rows are shuffled."""
+    held = np.cumsum([shard.rows for shard in data.shards])
+    shards = range(min(int(np.searchsorted(held, settings.landmarks)) + 1, len(held)))
+    parts = list(runner.map(_first_drawn, shards, data, settings.landmarks, settings.seed))
+    places = np.concatenate([places for places, _ in parts])
+    drawn = np.argsort(places, kind="stable")[: settings.landmarks]
+    return sp.vstack([rows for _, rows in parts], format="csr")[drawn]
+
+
+def _first_drawn(
+    shard: int, data: TrainingData, count: int, seed: int
+) -> tuple[np.ndarray, sp.csr_array]:
+    rows = data.read_shard(shard)
+    # Apart from the held-out rows' places, or the landmarks would be just those rows.
+    places = seeded_places(rows.keys, seed + 1)
+    drawn = np.argsort(places, kind="stable")[:count]
+    return places[drawn], rows.features[drawn]

@@ -1,0 +1,90 @@
+"""A method and its settings on a dataset's labels: all that is known before a row is read."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from hotdist.errors import InputError, did_you_mean
+from hotdist.objective.methods import METHODS, Objective, build_objective
+from hotdist.objective.tree import ColumnTree
+from hotdist.settings.training import TrainSettings
+from hotdist.solvers.loss import HeldOut, Loss
+from hotdist.solvers.rounds import StoppingRule
+from hotdist.training.shards import TrainingData
+
+_MAX_ROUNDS = {"dual": 1_000, "rda": 10_000}
+
+
+@dataclass(frozen=True, eq=False)
+class Task:
+    settings: TrainSettings
+    objective: Objective
+    label_costs: np.ndarray  # C times the class weight, for each taxonomy node
+
+    @classmethod
+    def of(cls, data: TrainingData, settings: TrainSettings, k: Any = None) -> Self:
+        tree = ColumnTree.grow(data.taxonomy, data.label_counts, data.inner_labels != "partial")
+        if len(tree.leaves) < 2:
+            raise InputError(
+                f"The rows have only one class, '{data.taxonomy.names[tree.nodes[-1]]}'. Training "
+                "needs two or more: check the label column."
+            )
+        if METHODS[settings.method].rule == "leaf" and has_partial_rows(data):
+            raise InputError(
+                f"--method {settings.method} compares whole paths, but some rows stop above a "
+                "leaf. Choose another method, or ingest with --inner-labels leaf or drop."
+            )
+        costs = settings.C * _class_weights(data, settings)
+        if not costs @ data.label_weights > 0:
+            raise InputError("Every row's weight is zero. Give some of them a positive weight.")
+        if settings.average_loss:
+            costs /= data.label_weights.sum()
+        return cls(settings, build_objective(data.taxonomy, tree, settings, k), costs)
+
+    @property
+    def rule(self) -> StoppingRule:
+        settings = self.settings
+        rounds = settings.max_rounds or _MAX_ROUNDS[settings.solver]
+        return StoppingRule(settings.tol, rounds, settings.absolute_gap)
+
+    def loss(self, n_features: int, held_out: HeldOut | None) -> Loss:
+        margin = self.objective.margin
+        columns = margin.example_columns(len(self.label_costs))
+        return Loss(
+            margin.constraints, margin.panel_starts, n_features, columns, self.label_costs, held_out
+        )
+
+
+def has_partial_rows(data: TrainingData) -> bool:
+    """Whether some rows' labels stand for any of the leaves below them."""
+    counts = data.label_counts
+    has_rows_below = data.taxonomy.subtree_sums(counts) > counts
+    return data.inner_labels == "partial" and bool(counts[has_rows_below].any())
+
+
+def _class_weights(data: TrainingData, settings: TrainSettings) -> np.ndarray:
+    taxonomy, totals = data.taxonomy, data.label_weights
+    if settings.class_weight == "balanced":
+        mean = totals.sum() / max(1, np.count_nonzero(totals))
+        return np.divide(mean, totals, np.zeros(len(totals)), where=totals > 0)
+    weights = np.full(len(taxonomy), np.nan)
+    weights[0] = 1
+    nodes = {path[-1]: node for node, path in enumerate(taxonomy.paths) if path}
+    repeated = {
+        path[-1] for node, path in enumerate(taxonomy.paths) if path and nodes[path[-1]] != node
+    }
+    nodes = {name: node for name, node in nodes.items() if name not in repeated}
+    nodes |= {name: node for node, name in enumerate(taxonomy.names) if node}
+    for name, weight in (settings.class_weight or {}).items():
+        if name not in nodes:
+            raise InputError(
+                f"The class weight for '{name}' does not name one node of the tree; give its "
+                f"whole path.{did_you_mean(name, taxonomy.names[1:])}"
+            )
+        if weight < 0:
+            raise InputError(f"The class weight for '{name}' is negative. Give 0 or more.")
+        weights[nodes[name]] = weight
+    for node in np.flatnonzero(np.isnan(weights)):  # a parent comes first, and hands its weight on
+        weights[node] = weights[taxonomy.parents[node]]
+    return weights
