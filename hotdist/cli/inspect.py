@@ -4,10 +4,10 @@ import argparse
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
-from hotdist.cli.ingest import describe_dataset
 from hotdist.cli.options import Commands, add_command, add_settings, given
 from hotdist.cli.output import show
 from hotdist.cli.tables import aligned
+from hotdist.data.description import describe_dataset
 from hotdist.settings.prediction import InspectSettings
 
 if TYPE_CHECKING:

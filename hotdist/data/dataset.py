@@ -12,6 +12,7 @@ import numpy as np
 import pyarrow as pa
 
 from hotdist import storage
+from hotdist.data.files import DAMAGE
 from hotdist.data.manifest import FORMAT, MANIFEST, Manifest, Shard, damaged, json_checksum
 from hotdist.data.reading import Reading
 from hotdist.data.records import Records
@@ -26,7 +27,7 @@ from hotdist.taxonomy import Taxonomy
 
 RAREST_SHOWN = 5
 _COUNTS = "feature-counts.i64"  # the ids of the features in use, then their counts
-_MALFORMED = (ValueError, KeyError, TypeError, OSError, pa.ArrowException, zipfile.BadZipFile)
+_MALFORMED = (ValueError, KeyError, TypeError, RuntimeError, pa.ArrowException, *DAMAGE)
 
 
 class Dataset:

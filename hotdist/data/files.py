@@ -20,6 +20,7 @@ from hotdist.errors import InputError
 
 ARCHIVE_SUFFIX = r"\.(?:zip|tgz|tar(?:\.gz|\.bz2|\.xz|\.zst)?)"
 MAX_LINE_BYTES = 64 << 20
+MAX_WHOLE_BYTES = 256 << 20
 TOO_LONG = f"is longer than {MAX_LINE_BYTES >> 20} MB, the limit for one row."
 
 _REMOTE_BLOCK_BYTES = 4 << 20
@@ -31,7 +32,7 @@ _DECOMPRESSORS: dict[str, Callable[[Any], Any]] = {
     "lzma": lzma.open,
     "zst": lambda stream: io.BufferedReader(pa.CompressedInputStream(stream, "zstd")),
 }
-_DAMAGE = (EOFError, OSError, lzma.LZMAError, zlib.error, tarfile.TarError, zipfile.BadZipFile)
+DAMAGE = (EOFError, OSError, lzma.LZMAError, zlib.error, tarfile.TarError, zipfile.BadZipFile)
 
 
 @dataclass(frozen=True)
@@ -132,7 +133,7 @@ def _decompressed(file: SourceFile, stream: IO[bytes]) -> Iterator[IO[bytes]]:
     decompress = _DECOMPRESSORS.get(_last_suffix(file.name))
     try:
         yield decompress(stream) if decompress else stream
-    except _DAMAGE as error:
+    except DAMAGE as error:
         raise InputError(f"{file} is damaged or cut off ({error}). Get a whole copy.") from None
 
 
@@ -219,3 +220,13 @@ def read_lines(file: SourceFile, encoding: str) -> Iterator[str]:
             if isinstance(error, UnicodeDecodeError):
                 number += error.object.count(b"\n", 0, error.start)
             raise wrong_encoding(f"{file}, line {number}", encoding) from None
+
+
+def all_lines(file: SourceFile, encoding: str, too_large: str) -> list[str]:
+    """Return the lines of a file that can only be understood whole."""
+    lines, size = [], 0
+    for line in read_lines(file, encoding):
+        lines.append(line)
+        if (size := size + len(line)) > MAX_WHOLE_BYTES:
+            raise InputError(f"{file} is over {MAX_WHOLE_BYTES >> 20} MB, {too_large}")
+    return lines

@@ -9,11 +9,10 @@ from typing import Any
 
 import yaml
 
-from hotdist.data.files import read_lines
+from hotdist.data.files import all_lines
 from hotdist.data.labels import LabelFault, clean_name, infer_separator, split_path
-from hotdist.data.pieces import CHUNK_BYTES
 from hotdist.data.readers.cells import fold
-from hotdist.data.readers.columns import is_familiar, listing
+from hotdist.data.readers.columns import is_level, listing
 from hotdist.data.readers.delimited import find_delimiter
 from hotdist.data.records import NEXT_LEVEL
 from hotdist.data.sources import as_list, find_files
@@ -21,7 +20,6 @@ from hotdist.errors import InputError
 from hotdist.storage import Location
 from hotdist.taxonomy import MAX_DEPTH, MAX_NODES, NodePath, Taxonomy
 
-MAX_CHARACTERS = 16 * CHUNK_BYTES
 _RCV1 = re.compile(
     r"parent:\s*(\S+)\s+child:\s*(\S+)(?:\s+child-description:\s*(.*))?", re.IGNORECASE
 )
@@ -46,11 +44,8 @@ def read_taxonomy(
     files = find_files(as_list(url)[0])
     if len(files) > 1:
         raise InputError(f"The taxonomy is one file, not {listing([f.name for f in files], 3)}.")
-    file, lines, size = files[0], [], 0
-    for line in read_lines(file, encoding):
-        lines.append(line)
-        if (size := size + len(line)) > MAX_CHARACTERS:
-            raise InputError(f"{file} is over {MAX_CHARACTERS >> 20} MB: too large for a taxonomy.")
+    file = files[0]
+    lines = all_lines(file, encoding, "the limit for a taxonomy.")
     try:
         if file.suffix in ("yaml", "yml"):
             tree = _from_nested(yaml.load("".join(lines), _Loader), separator)
@@ -72,7 +67,7 @@ def _from_lines(text: Sequence[str], suffix: str, separator: str | None) -> Name
     lines = [
         (number, line.rstrip())
         for number, line in enumerate(text, start=1)
-        if line.strip(" \t\r\n,;") and not re.match(r"\s*#(\s|#|$)", line)
+        if not re.match(r"[\s,;]*$|\s*#(\s|#|$)", line)
     ]
     if any(_RCV1.fullmatch(line.strip()) for _, line in lines):
         return _from_rcv1(lines)
@@ -81,17 +76,17 @@ def _from_lines(text: Sequence[str], suffix: str, separator: str | None) -> Name
     if separator and not any(separator in line for line in texts):
         separator = None
     arrows = separator is None and infer_separator(texts) == ">"
-    if not arrows and (tabs or suffix in ("csv", "tsv") or _has_cells(texts)):
+    if tabs or suffix in ("csv", "tsv") or (not arrows and _has_cells(texts)):
         delimiter = "\t" if tabs else find_delimiter(texts[:200], set())
         rows = [[*map(clean_name, row)] for row in csv.reader(texts, delimiter=delimiter)]
         if len(rows) != len(lines):
             raise ValueError("a quote is never closed.")
         if any(any(row[1:]) for row in rows):
-            return _from_table(rows, [number for number, _ in lines], wide_edges=tabs)
+            return _from_table(rows, [number for number, _ in lines], separator, wide_edges=tabs)
         lines = [(number, row[0]) for (number, _), row in zip(lines, rows, strict=True)]
     elif not arrows and _are_edges(texts, separator):
         words = [[*map(clean_name, line.split())] for line in texts]
-        return _from_table(words, [number for number, _ in lines], wide_edges=True)
+        return _from_table(words, [number for number, _ in lines], separator, wide_edges=True)
     if len({len(line) - len(line.lstrip()) for _, line in lines}) > 1 and not (
         separator or infer_separator(texts)
     ):
@@ -126,8 +121,10 @@ def _from_rcv1(lines: Sequence[Line]) -> NamedTree:
     return _from_edges(edges, descriptions)
 
 
-def _from_table(rows: list[list[str]], numbers: Sequence[int], wide_edges: bool) -> NamedTree:
-    """Read edges, a parent with all its children, or a column a level under a header."""
+def _from_table(
+    rows: list[list[str]], numbers: Sequence[int], separator: str | None, wide_edges: bool
+) -> NamedTree:
+    """Read edges, a parent with all its children, or under a header paths or a column a level."""
     for place, row in enumerate(rows[:30]):
         header = tuple(fold(cell) for cell in row if cell)
         body = [[*row, "", ""] for row in rows[place + 1 :]]
@@ -135,11 +132,20 @@ def _from_table(rows: list[list[str]], numbers: Sequence[int], wide_edges: bool)
             return _from_edges((row[0], row[1]) for row in body)
         if header[:2] in _REVERSED_HEADERS:
             return _from_edges((row[1], row[0]) for row in body)
-        if len(header) > 1 and all(map(is_familiar, header)) and header[0][-1] in "01y":
+        if len(header) > 1 and all(map(is_level, header)):
             levels = zip(numbers[place + 1 :], map(NEXT_LEVEL.join, body), strict=True)
             return _from_paths(list(levels), None)
-    if not wide_edges and any(any(row[2:]) for row in rows):
-        raise ValueError("its columns need a header: parent,child or level1,level2,level3.")
+        if len(header) > 1 and "path" in header:
+            column = [*map(fold, row)].index("path")
+            paths = ["".join(cells[column : column + 1]) for cells in body]
+            numbered = list(zip(numbers[place + 1 :], paths, strict=True))
+            return _from_paths(numbered, separator or infer_separator(paths))
+    has_paths = infer_separator(cell for row in rows for cell in row) == ">"
+    if has_paths or (not wide_edges and any(any(row[2:]) for row in rows)):
+        raise ValueError(
+            "its columns need a header: parent,child or level1,level2,level3 or one named path. "
+            "A name that holds the delimiter needs quotes."
+        )
     return _from_edges((row[0], child) for row in rows for child in row[1:] or [""])
 
 

@@ -53,7 +53,7 @@ def open_data(
         yield sources[0] if hasattr(sources[0], "read_shard") else Dataset.open(sources[0])
         return
 
-    from hotdist.cli.ingest import describe_dataset
+    from hotdist.data.description import describe_dataset
     from hotdist.ingestion import ingest
 
     with ExitStack() as scratch:

@@ -34,6 +34,10 @@ def is_familiar(name: str) -> bool:
     return any(pattern.fullmatch(name) for pattern in patterns)
 
 
+def is_level(name: str) -> bool:
+    return bool(_LEVEL.fullmatch(name) or _SUBLEVEL.fullmatch(name))
+
+
 def no_column(piece: Piece, cells: Cells, name: str, flag: str) -> InputError:
     return InputError(
         f"{piece.file} has no column '{name}'.{did_you_mean(name, cells.names)} Its columns are "

@@ -67,12 +67,19 @@ def find_delimiter(lines: Sequence[str], named: set[str], quotes: bool = True) -
 
 
 def _split(piece: Piece, lines: Iterable[str], delimiter: str) -> Iterator[Row]:
-    reader = _reader(lines, delimiter, piece.settings.quotes, True)
-    line = 1
+    last = ""
+    reader = _reader((last := text for text in lines), delimiter, piece.settings.quotes, True)
+    line, width = 1, 0
     try:
         for row in reader:
+            if len(row) < width and not last.endswith(("\n", "\r")) and _filled_width(row):
+                raise piece.fault(
+                    line,
+                    f"the file stops after {len(row)} of {width} cells, so it seems to be cut off. "
+                    "If it is whole, end it with a line break.",
+                )
             yield line, row
-            line = reader.line_num + 1
+            line, width = reader.line_num + 1, len(row)
     except csv.Error as error:
         raise piece.fault(
             line,

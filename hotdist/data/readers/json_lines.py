@@ -1,18 +1,20 @@
 """JSON Lines, or one JSON array of objects. Numbers stay as they were typed."""
 
 import json
+import re
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from hotdist.data.files import read_lines, wrong_encoding
+from hotdist.data.files import all_lines, read_lines, wrong_encoding
 from hotdist.data.pieces import Piece, in_chunks
 from hotdist.data.readers.cells import MAX_COLUMNS, Cells
 from hotdist.errors import InputError
 
 MAX_CELLS_A_CHUNK = 50_000_000
+_HALF_PAIR = re.compile("[\ud800-\udfff]")
 _DECODER = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=str)
 
 
@@ -29,13 +31,15 @@ def read_json_lines(piece: Piece) -> Iterator[Cells]:
             columns = [_column([row.get(name) for _, row in chunk]) for name in names]
             "".join(names).encode()
         except UnicodeError:
-            raise piece.fault(lines[0], "here or below, a \\u escape is half of a pair.") from None
+            line = next(line for line, row in chunk if _HALF_PAIR.search(_text(row) or ""))
+            raise piece.fault(line, "a \\u escape is half of a pair. Mend or remove it.") from None
         yield Cells(names, columns, lines, keyed=True)
 
 
 def _objects(piece: Piece) -> Iterator[tuple[tuple[int, Any], int]]:
     if piece.file.suffix == "json" and _is_array(piece):
-        text = "".join(read_lines(piece.file, piece.settings.encoding))
+        remedy = "the limit for a JSON array. Save it as JSON Lines, one object a line."
+        text = "".join(all_lines(piece.file, piece.settings.encoding, remedy))
         try:
             rows = _DECODER.decode(text)
         except (ValueError, RecursionError) as error:

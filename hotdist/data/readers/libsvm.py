@@ -1,5 +1,6 @@
 """LIBSVM: `label,label index:value index:value # comment`."""
 
+import logging
 import re
 from collections.abc import Iterator
 
@@ -12,6 +13,8 @@ from hotdist.data.pieces import Piece
 from hotdist.data.readers.vectors import too_wide, vector_columns
 from hotdist.data.records import MAX_FEATURES, NEXT_LABEL, Records, make_records, pack
 
+logger = logging.getLogger(__name__)
+
 # Extreme classification files start with their numbers of rows, features and labels.
 _SIZES_LINE = re.compile(rb"(?:\s*#[^\n]*\n)*+\s*(\d+[ \t]+\d+[ \t]+\d+)[ \t\r]*\n")
 
@@ -23,7 +26,7 @@ def read_libsvm(piece: Piece) -> Iterator[Records]:
     for block in piece.blocks():
         if b"\n" not in block:
             block = block.replace(b"\r", b"\n")
-        if not block.endswith(b"\n"):
+        if unended := not block.endswith(b"\n"):
             block += b"\n"
         if not (piece.start or lines_before) and (sizes := _SIZES_LINE.match(block)):
             block = block[: sizes.start(1)] + block[sizes.end(1) :]
@@ -46,6 +49,8 @@ def read_libsvm(piece: Piece) -> Iterator[Records]:
         names = _decode(piece, lines, pack(label_starts, labels[: label_starts[-1]]))
         yield make_records(lines, label=pc.replace_substring(names, ",", NEXT_LABEL), **vectors)
         lines_before += n_lines
+        if unended and piece.labelled:  # a cut inside a number leaves a valid row
+            logger.warning("%s has no line break at its end. Is it cut off?", piece.file)
 
 
 def _decode(piece: Piece, lines: np.ndarray, labels: pa.Array) -> pa.Array:

@@ -1,8 +1,9 @@
 """Parquet: a table, or sparse rows."""
 
-import io
+import shutil
+import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 
 import numpy as np
 import pyarrow as pa
@@ -13,15 +14,20 @@ from hotdist.data.pieces import CHUNK_BYTES, CHUNK_ROWS, Piece
 from hotdist.data.readers.cells import Cells
 from hotdist.errors import InputError
 
+_BUFFER_BYTES = 1 << 20  # for each column, if it is larger
 _LEAST_BYTES_A_VALUE = 4  # a dictionary may store far less than a value takes in memory
 
 
 @contextmanager
 def _open(file: SourceFile) -> Iterator[pq.ParquetFile]:
-    with open_bytes(file) as stream:
+    with ExitStack() as stack:
+        stream = stack.enter_context(open_bytes(file))
+        if file.is_compressed or file.member:  # Parquet is read from its end
+            packed, stream = stream, stack.enter_context(tempfile.TemporaryFile())
+            shutil.copyfileobj(packed, stream)
         try:
-            packed = file.is_compressed or file.member  # Parquet is read from its end
-            yield pq.ParquetFile(io.BytesIO(stream.read()) if packed else stream, pre_buffer=False)
+            # Without a buffer, Arrow loads a whole row group, which may be the whole file.
+            yield pq.ParquetFile(stream, pre_buffer=False, buffer_size=_BUFFER_BYTES)
         except (pa.ArrowException, UnicodeError) as error:
             raise InputError(f"{file} is damaged, cut off or not Parquet ({error}).") from None
 

@@ -1,0 +1,3 @@
+from tests.data.conftest import desk, small_chunks
+
+__all__ = ["desk", "small_chunks"]
