@@ -27,9 +27,10 @@ def register(commands: Commands) -> None:
 
 def add_model_and_sources(parser: argparse.ArgumentParser, required: bool) -> None:
     parser.add_argument("model", metavar="MODEL", help="a file that train or tune wrote")
-    parser.add_argument(
-        "sources", metavar="SOURCE", nargs="+" if required else "*", help="a dataset, or raw files"
-    )
+    # With nargs="*", argparse would refuse a SOURCE that comes after a flag.
+    text = "a dataset, or raw files" + ("" if required else "; optional")
+    sources = parser.add_argument("sources", metavar="SOURCE", nargs="+", default=[], help=text)
+    sources.required = required
 
 
 def add_source_settings(parser: argparse.ArgumentParser) -> None:

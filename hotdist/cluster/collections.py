@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
-from hotdist.cluster.runner import Cluster, session
+from hotdist.cluster.runner import Cluster, connect
 from hotdist.errors import InputError
 
 
@@ -15,6 +15,29 @@ def is_collection(value: Any) -> bool:
 
 def gathered(value: Any) -> Any:
     return value.compute() if is_collection(value) else value
+
+
+def no_rows_of(value: Any) -> Any:
+    """Return a collection's columns, with nothing computed; or any other value as it is."""
+    if not is_collection(value):
+        return value
+    if value.ndim != 2:
+        raise InputError(f"X must have two dimensions, rows and columns, not {value.ndim}.")
+    if not hasattr(value, "chunks"):
+        return value._meta
+    import numpy as np
+
+    return np.empty((0, value.shape[1]))
+
+
+def current_client() -> Any:
+    """Return the `distributed.Client` on which Dask would compute a collection, if there is one."""
+    from distributed import default_client
+
+    try:
+        return default_client()
+    except ValueError:
+        return None
 
 
 def map_parts(function: Callable[..., Any], collection: Any, *shared: Any) -> list[Any]:
@@ -42,7 +65,7 @@ class HeldPart:
 
 
 class HeldCollection:
-    """The result of `prepare(part)` for each run of a collection's rows, kept on the workers."""
+    """One value for each run of a collection's rows, kept on the workers."""
 
     def __init__(self, cluster: Cluster, collection: Any, prepare: Callable[[Any], Any]) -> None:
         import dask
@@ -50,12 +73,17 @@ class HeldCollection:
         self.cluster = cluster
         self._link = cluster._open()
         self._futures = self._start([dask.delayed(prepare)(part) for part in _parts(collection)])
-        self.parts = [HeldPart(future.key) for future in self._futures]
+
+    @property
+    def parts(self) -> list[HeldPart]:
+        return [HeldPart(future.key) for future in self._futures]
+
+    def advance(self, steps: Sequence[Callable[[Any], Any]]) -> None:
+        """Replace each value by what its own step makes of it."""
+        self._futures = self._apply(steps)
 
     def map(self, function: Callable[[Any], Any]) -> list[Any]:
-        import dask
-
-        futures = self._start([dask.delayed(function)(future) for future in self._futures])
+        futures = self._apply([function] * len(self._futures))
 
         async def results() -> list[Any]:
             return [await future for future in futures]
@@ -63,7 +91,13 @@ class HeldCollection:
         return self._link.call(results())
 
     def release(self) -> None:
-        self._link.soon(lambda: [future.release() for future in self._futures])
+        self._link.soon(self._futures.clear)
+
+    def _apply(self, steps: Sequence[Callable[[Any], Any]]) -> list[Any]:
+        import dask
+
+        pairs = zip(steps, self._futures, strict=True)
+        return self._start([dask.delayed(step)(future) for step, future in pairs])
 
     def _start(self, work: Sequence[Any]) -> list[Any]:
         async def start() -> list[Any]:
@@ -75,31 +109,17 @@ class HeldCollection:
 
 @contextmanager
 def holding(
-    cluster: Any, collection: Any, prepare: Callable[[Any], Any]
+    client: Any, collection: Any, prepare: Callable[[Any], Any]
 ) -> Iterator[HeldCollection]:
-    """With no cluster given, use the current `distributed.Client`, as Dask itself would."""
-    with session(cluster or _current_client()) as runner:
-        if not isinstance(runner, Cluster):
-            raise InputError("Dask input needs a Dask cluster: pass hotdist.connect() or a Client.")
-        held = HeldCollection(runner, collection, prepare)
+    with connect(client) as cluster:
+        held = HeldCollection(cluster, collection, prepare)
         try:
             yield held
         finally:
             held.release()
 
 
-def _current_client() -> Any:
-    from distributed import default_client
-
-    try:
-        return default_client()
-    except ValueError:
-        return None
-
-
 def _parts(collection: Any) -> list[Any]:
-    if collection.ndim != 2:
-        raise InputError(f"X must have rows and columns, not {collection.ndim} dimensions.")
     if hasattr(collection, "chunks"):
         return list(collection.rechunk({1: -1}).to_delayed().ravel())
     return list(collection.to_delayed())

@@ -12,9 +12,9 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from hotdist.cluster.collections import is_collection, map_parts, no_rows_of
+from hotdist.cluster.collections import current_client, is_collection, map_parts, no_rows_of
 from hotdist.estimator.outputs import Outputs
-from hotdist.estimator.partitions import fit_collection
+from hotdist.estimator.partitions import fit_on_workers
 from hotdist.estimator.rows import MATRIX, part_features, training_rows
 from hotdist.estimator.scorers import score_estimator
 from hotdist.estimator.targets import Targets, read_targets
@@ -128,16 +128,17 @@ class HierarchicalSVC(ClassifierMixin, BaseEstimator):
         return tags
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Fit in this process or, if `X` is a Dask collection, on the workers that hold it."""
+        """Fit in this process; or, for a Dask collection under a `Client`, on its workers."""
         AnswerSettings.parse({"beam": self.beam})
         validate_data(self, no_rows_of(X), y, skip_check_array=True)
-        features = None if is_collection(X) else self._features(X)
+        client = current_client() if is_collection(X) else None
+        features = None if client else self._features(X)
         targets = read_targets(
             y, sample_weight, self.taxonomy, self.label_separator, self.inner_labels
         )
         settings = self._settings(targets)
         if features is None:
-            model = fit_collection(X, targets, settings, self.k)
+            model = fit_on_workers(client, X, self.n_features_in_, targets, settings, self.k)
         else:
             targets.require_rows(features.shape[0])
             rows = training_rows(features, targets.nodes, targets.weights)
@@ -188,6 +189,8 @@ class HierarchicalSVC(ClassifierMixin, BaseEstimator):
         return TrainSettings.parse(values | {"seed": int(seed), "class_weight": class_weight})
 
     def _features(self, X: Any) -> sp.csr_array:
+        if is_collection(X):
+            return sp.vstack(map_parts(part_features, X), format="csr")
         return as_csr(validate_data(self, X, reset=False, **MATRIX), self.n_features_in_)
 
     def _apply(self, output: Callable[[Outputs, sp.csr_array], np.ndarray], X: Any) -> np.ndarray:

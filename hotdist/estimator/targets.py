@@ -73,7 +73,11 @@ def row_weights(sample_weight: Any, count: int) -> np.ndarray:
     given = gathered(sample_weight)
     given = np.full(count, given) if np.isscalar(given) else given
     weights = check_array(
-        given, ensure_2d=False, dtype=np.float64, ensure_non_negative=True, input_name="sample_weight"
+        given,
+        ensure_2d=False,
+        dtype=np.float64,
+        ensure_non_negative=True,
+        input_name="sample_weight",
     )
     if weights.shape != (count,):
         raise InputError(f"sample_weight has shape {weights.shape}, but y has {count:,} rows.")
