@@ -2,7 +2,8 @@
 
 Under descent, each sibling group is a softmax of `sharpness[level] · score`, and a node's
 probability is the product along its path. Under the best-leaf rule there is one softmax over the
-leaves. Neither changes the order of the scores that the rule compares.
+leaves, whose sharpness may fall as a row's scores spread out. Neither changes the order of the
+scores that the rule compares.
 """
 
 from dataclasses import dataclass
@@ -16,6 +17,8 @@ from hotdist.objective.tree import ColumnTree
 # With nothing held out, a full margin of 1 over one rival stands for 98%.
 DEFAULT_SHARPNESS = 4.0
 NEWTON_STEPS = 40
+# Among many leaves, one sharpness is too sure of rows with large scores and too shy of the rest.
+DAMPINGS = (0.0, 0.5)
 _LARGEST_SCORE = 1e30
 
 
@@ -26,6 +29,7 @@ class Calibration:
         tuple[Annotated[float, Field(gt=0, le=1e60)], ...], Field(min_length=1)
     ] = (DEFAULT_SHARPNESS,)
     rows: Annotated[int, Field(ge=0)] = 0  # how many rows it was fitted on
+    damping: Annotated[float, Field(ge=0, le=1)] = 0.0  # for the best-leaf rule
 
     def log_probabilities(self, scores: np.ndarray, tree: ColumnTree, rule: str) -> np.ndarray:
         """Map `Scorer.scores` (rows × columns) to each column's log probability."""
@@ -35,8 +39,8 @@ class Calibration:
             scores *= by_level[np.minimum(tree.depths, len(by_level)) - 1]
             totals = _log_sums(scores, tree.group_starts)
             return tree.path_sums(scores - np.repeat(totals, np.diff(tree.group_starts), axis=1))
-        logs = tree.path_sums(scores) * self.sharpness[0]
-        logs -= logs[:, tree.leaves].max(axis=1, keepdims=True)
+        logs = np.empty_like(scores)
+        logs[:, tree.leaves] = self.sharpness[0] * _leaf_gaps(scores, tree, self.damping)
         starts = tree.group_starts
         group_depths = tree.depths[starts[:-1]]
         for depth in range(group_depths[-1], 1, -1):
@@ -61,11 +65,7 @@ def fit_calibration(
         return Calibration()
     scores, columns, weights = scores[usable], true_columns[usable], weights[usable]
     if rule != "descent":
-        leaf_scores = _finite(tree.path_sums(scores)[:, tree.leaves])
-        places = np.searchsorted(tree.leaves, columns)
-        sizes = np.full(len(columns), len(tree.leaves))
-        fitted = _fit_sharpness(leaf_scores.ravel(), sizes, places, weights)
-        return Calibration((fitted or DEFAULT_SHARPNESS,), len(columns))
+        return _fit_leaves(_finite(scores), columns, weights, tree)
 
     by_level = []
     for depth in range(tree.depths.max(), 0, -1):
@@ -77,6 +77,28 @@ def fit_calibration(
     for fitted in reversed(by_level):
         sharpness.append(fitted or sharpness[-1])
     return Calibration(tuple(sharpness[1:]), len(columns))
+
+
+def _leaf_gaps(scores: np.ndarray, tree: ColumnTree, damping: float) -> np.ndarray:
+    """Return each leaf's score less the best one, over the row's mean such gap to this power."""
+    gaps = tree.path_sums(scores)[:, tree.leaves]
+    gaps -= gaps.max(axis=1, keepdims=True)
+    return gaps / np.maximum(-gaps.mean(axis=1, keepdims=True), 1 / _LARGEST_SCORE) ** damping
+
+
+def _fit_leaves(
+    scores: np.ndarray, columns: np.ndarray, weights: np.ndarray, tree: ColumnTree
+) -> Calibration:
+    places = np.searchsorted(tree.leaves, columns)
+    sizes = np.full(len(columns), len(tree.leaves))
+    losses = {}
+    for damping in DAMPINGS:
+        gaps = _leaf_gaps(scores, tree, damping)
+        sharpness = _fit_sharpness(gaps.ravel(), sizes, places, weights) or DEFAULT_SHARPNESS
+        gaps *= sharpness
+        surprises = np.log(np.exp(gaps).sum(axis=1)) - gaps[np.arange(len(gaps)), places]
+        losses[Calibration((sharpness,), len(columns), damping)] = weights @ surprises
+    return min(losses, key=losses.__getitem__)
 
 
 def _fit_level(

@@ -10,11 +10,12 @@ from tests.model.samples import children, path_to, ragged
 RULES = ["descent", "leaf"]
 
 
-def leaf_probabilities(scores, tree, rule, sharpness):
+def leaf_probabilities(scores, tree, rule, sharpness, damping=0):
     """The definition, one leaf at a time."""
     if rule == "leaf":
-        sums = [scores[:, path_to(tree, leaf)].sum(axis=1) for leaf in tree.leaves]
-        return softmax(sharpness[0] * np.array(sums).T, axis=1)
+        sums = np.array([scores[:, path_to(tree, leaf)].sum(axis=1) for leaf in tree.leaves])
+        spreads = sums.max(axis=0) - sums.mean(axis=0)
+        return softmax(sharpness[0] * sums / spreads**damping, axis=0).T
     result = np.ones((len(scores), len(tree.leaves)))
     for place, leaf in enumerate(tree.leaves):
         for level, column in enumerate(path_to(tree, leaf)):
@@ -24,10 +25,10 @@ def leaf_probabilities(scores, tree, rule, sharpness):
     return result
 
 
-def drawn_rows(tree, rule, sharpness, rows):
+def drawn_rows(tree, rule, sharpness, rows, damping=0):
     rng = np.random.default_rng(0)
     scores = rng.normal(size=(rows, len(tree))).astype(np.float32)
-    chances = leaf_probabilities(scores, tree, rule, sharpness).cumsum(axis=1)
+    chances = leaf_probabilities(scores, tree, rule, sharpness, damping).cumsum(axis=1)
     return scores, tree.leaves[(chances[:, :-1] < rng.random((rows, 1))).sum(axis=1)]
 
 
@@ -36,8 +37,8 @@ def drawn_rows(tree, rule, sharpness, rows):
 def test_probabilities_follow_the_definition_and_the_tree(rule, seed):
     _, tree = ragged(seed)
     scores = np.random.default_rng(seed).normal(size=(5, len(tree))).astype(np.float32)
-    chances = np.exp(Calibration((2.0, 0.5)).log_probabilities(scores, tree, rule))
-    expected = leaf_probabilities(scores.astype(float), tree, rule, (2.0, 0.5))
+    chances = np.exp(Calibration((2.0, 0.5), damping=0.5).log_probabilities(scores, tree, rule))
+    expected = leaf_probabilities(scores.astype(float), tree, rule, (2.0, 0.5), damping=0.5)
     np.testing.assert_allclose(chances[:, tree.leaves], expected, rtol=1e-9)
     for column in np.flatnonzero(~tree.is_leaf):
         np.testing.assert_allclose(chances[:, column], chances[:, children(tree, column)].sum(1))
@@ -51,6 +52,13 @@ def test_fit_recovers_the_sharpness_that_drew_the_labels(rule, sharpness, scale)
     fitted = fit_calibration(scores * scale, columns, np.ones(8000), tree, rule)
     assert fitted.rows == 8000
     assert np.array(fitted.sharpness[:2]) * scale == pytest.approx(sharpness, rel=0.1)
+
+
+def test_fit_recovers_the_damping_that_drew_the_labels():
+    _, tree = ragged(1)
+    scores, columns = drawn_rows(tree, "leaf", (2.0,), 8000, damping=0.5)
+    fitted = fit_calibration(scores, columns, np.ones(8000), tree, "leaf")
+    assert (*fitted.sharpness, fitted.damping) == pytest.approx((2, 0.5), rel=0.1)
 
 
 @pytest.mark.parametrize("rule", RULES)
