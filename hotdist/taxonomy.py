@@ -89,5 +89,6 @@ class Taxonomy:
     @classmethod
     def from_json(cls, stored: Mapping[str, Any]) -> Self:
         paths = [tuple(path) for path in stored["paths"]]
+        "".join([*map("".join, paths), *stored["descriptions"]]).encode()  # refuses all but text
         described = zip(paths, stored["descriptions"], strict=True)
         return cls(paths, {path: text for path, text in described if text})

@@ -137,11 +137,24 @@ def _decompressed(file: SourceFile, stream: IO[bytes]) -> Iterator[IO[bytes]]:
         raise InputError(f"{file} is damaged or cut off ({error}). Get a whole copy.") from None
 
 
+@contextmanager
+def _unzipped(archive: SourceFile, stream: IO[bytes]) -> Iterator[zipfile.ZipFile]:
+    try:
+        yield zipfile.ZipFile(stream)
+    except (RuntimeError, KeyError, ValueError) as error:  # encrypted, or of an unknown kind
+        raise InputError(f"Cannot read {archive}: {error}. Unpack it first.") from None
+
+
 def list_members(archive: SourceFile) -> list[SourceFile]:
     with open_bytes(archive) as stream:
         if archive.suffix == "zip":
-            entries = zipfile.ZipFile(stream).infolist()
-            sizes = {entry.filename: entry.file_size for entry in entries if not entry.is_dir()}
+            with _unzipped(archive, stream) as opened:
+                entries = opened.infolist()
+            sizes = {
+                entry.filename: entry.file_size
+                for entry in entries
+                if entry.filename[-1:] not in "/"
+            }
         else:
             with tarfile.open(fileobj=stream, mode="r|") as tar:
                 sizes = {entry.name: entry.size for entry in tar if entry.isfile()}
@@ -162,11 +175,8 @@ def _open_members(files: Sequence[SourceFile]) -> Any:
     wanted = {file.member: file for file in files}
     with open_bytes(archive) as stream:
         if archive.suffix == "zip":
-            opened = zipfile.ZipFile(stream)
-            try:
+            with _unzipped(archive, stream) as opened:
                 yield from ((file, opened.open(file.member)) for file in files)
-            except (RuntimeError, KeyError) as error:  # encrypted, or of an unknown method
-                raise InputError(f"Cannot read {archive}: {error}. Unpack it first.") from None
             return
         with tarfile.open(fileobj=stream, mode="r:" if stream.seekable() else "r|") as tar:
             for entry in tar:
@@ -214,7 +224,7 @@ def read_lines(file: SourceFile, encoding: str) -> Iterator[str]:
                     raise InputError(f"{file}, line {number} {TOO_LONG}")
                 if "\0" in line:  # what UTF-16 looks like in any 8-bit encoding
                     raise UnicodeError
-                yield line if number > 1 else line.removeprefix("\ufeff")
+                yield line.removeprefix("\ufeff")  # joined files have one in the middle
                 number += 1
         except UnicodeError as error:
             if isinstance(error, UnicodeDecodeError):

@@ -25,7 +25,9 @@ class LabelFault(Exception):
 
 
 def clean_name(name: str) -> str:
-    return unicodedata.normalize("NFC", name.strip())
+    """Undo the differences that nobody can see."""
+    visible = name.replace("\ufeff", "").replace("\u200b", "")
+    return unicodedata.normalize("NFC", " ".join(visible.split()))
 
 
 def shown(path: NodePath) -> str:
@@ -136,7 +138,8 @@ class LabelReader:
         return by_name
 
     def _outside(self, label: str, meanings: Sequence[NodePath]) -> NodePath:
-        typed = split_path(label, self.separator or infer_separator([label]))
+        separator = self.separator or infer_separator([label])
+        typed = split_path(label, separator) or split_path(label, None)
         if not self.strict:
             return typed
         if meanings:

@@ -2,9 +2,9 @@
 
 import hashlib
 import json
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, NonNegativeFloat, NonNegativeInt, PositiveInt
+from pydantic import BaseModel, ConfigDict, Field, NonNegativeFloat, NonNegativeInt
 
 from hotdist import storage
 from hotdist.data.records import MAX_FEATURES
@@ -15,6 +15,8 @@ MANIFEST = "manifest.json"
 FORMAT = "hotdist-dataset"
 VERSION = 1
 FOLDER_PATTERN = r"shards-[0-9a-f]{12}"
+
+Count = Annotated[int, Field(ge=0, lt=2**63)]
 
 
 def checksum(content: Any) -> str:
@@ -52,8 +54,8 @@ class StoredFile(Stored):
 
 
 class Shard(StoredFile):
-    rows: PositiveInt
-    nonzeros: NonNegativeInt
+    rows: Annotated[Count, Field(gt=0)]
+    nonzeros: Count
 
 
 class Manifest(Stored):
@@ -64,13 +66,13 @@ class Manifest(Stored):
     inner_labels: InnerLabels
     settings: dict[str, Any]  # as given to ingest
     understood: dict[str, Any]  # what ingest found and inferred
-    rows_read: NonNegativeInt
+    rows_read: Count
     dropped: dict[str, NonNegativeInt]
     features: StoredFile
     parsed: StoredFile | None  # the index of the parsed files, if they were kept
     shards: list[Shard] = Field(min_length=1)
     taxonomy: dict[str, Any]
-    label_counts: list[NonNegativeInt]
+    label_counts: list[Count]
     label_weights: list[NonNegativeFloat]
 
     def write(self, url: str) -> None:

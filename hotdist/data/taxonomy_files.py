@@ -12,8 +12,8 @@ import yaml
 from hotdist.data.files import all_lines
 from hotdist.data.labels import LabelFault, clean_name, infer_separator, split_path
 from hotdist.data.readers.cells import fold
-from hotdist.data.readers.columns import is_level, listing
-from hotdist.data.readers.delimited import find_delimiter
+from hotdist.data.readers.columns import level_columns, listing
+from hotdist.data.readers.delimited import MAX_TITLE_ROWS, find_delimiter
 from hotdist.data.records import NEXT_LEVEL
 from hotdist.data.sources import as_list, find_files
 from hotdist.errors import InputError
@@ -23,12 +23,11 @@ from hotdist.taxonomy import MAX_DEPTH, MAX_NODES, NodePath, Taxonomy
 _RCV1 = re.compile(
     r"parent:\s*(\S+)\s+child:\s*(\S+)(?:\s+child-description:\s*(.*))?", re.IGNORECASE
 )
-_EDGE_HEADERS = {("parent", "child"), ("parent_id", "child_id"), ("source", "target")}
-_REVERSED_HEADERS = {("child", "parent"), ("child_id", "parent_id"), ("id", "parent_id")} | {
-    (name, "parent") for name in ("id", "name", "node", "category")
-}
+_PARENT_HEADERS = ("parent", "parent_id", "parent_name", "parent_category")
+_CHILD_HEADERS = ("child", "child_id", "id", "name", "node", "category", "category_id")
 
 Line = tuple[int, str]
+Row = tuple[int, list[str]]
 Edge = tuple[str, str]  # the parent is empty for a node at the top
 
 
@@ -54,6 +53,7 @@ def read_taxonomy(
             tree = _from_nested(decoder.decode("".join(lines)), separator)
         else:
             tree = _from_lines(lines, file.suffix, separator)
+        "".join(tree.taxonomy.names).encode()  # an escape may have been half of a pair
     except RecursionError:
         raise InputError(f"{file} nests deeper than {MAX_DEPTH} levels.") from None
     except (LabelFault, ValueError, yaml.YAMLError, csv.Error) as error:
@@ -77,16 +77,14 @@ def _from_lines(text: Sequence[str], suffix: str, separator: str | None) -> Name
         separator = None
     arrows = separator is None and infer_separator(texts) == ">"
     if tabs or suffix in ("csv", "tsv") or (not arrows and _has_cells(texts)):
-        delimiter = "\t" if tabs else find_delimiter(texts[:200], set())
-        rows = [[*map(clean_name, row)] for row in csv.reader(texts, delimiter=delimiter)]
-        if len(rows) != len(lines):
-            raise ValueError("a quote is never closed.")
-        if any(any(row[1:]) for row in rows):
-            return _from_table(rows, [number for number, _ in lines], separator, wide_edges=tabs)
-        lines = [(number, row[0]) for (number, _), row in zip(lines, rows, strict=True)]
+        delimiter = "\t" if tabs and suffix != "csv" else find_delimiter(texts[:200], set())
+        rows = list(_split_cells(lines, delimiter))
+        if any(any(row[1:]) for _, row in rows):
+            return _from_table(rows, separator, wide_edges=delimiter == "\t")
+        lines = [(number, row[0]) for number, row in rows]
     elif not arrows and _are_edges(texts, separator):
-        words = [[*map(clean_name, line.split())] for line in texts]
-        return _from_table(words, [number for number, _ in lines], separator, wide_edges=True)
+        rows = [(number, [*map(clean_name, line.split())]) for number, line in lines]
+        return _from_table(rows, separator, wide_edges=True)
     if len({len(line) - len(line.lstrip()) for _, line in lines}) > 1 and not (
         separator or infer_separator(texts)
     ):
@@ -94,6 +92,18 @@ def _from_lines(text: Sequence[str], suffix: str, separator: str | None) -> Name
     if lines and fold(lines[0][1]) in ("path", "label", "category") and suffix in ("csv", "tsv"):
         lines = lines[1:]
     return _from_paths(lines, separator or infer_separator(line for _, line in lines))
+
+
+def _split_cells(lines: Sequence[Line], delimiter: str) -> Iterator[Row]:
+    ended = (f"{line}\n" for _, line in lines)
+    reader = csv.reader(ended, delimiter=delimiter, skipinitialspace=True, strict=True)
+    done = 0
+    try:
+        for row in reader:
+            yield lines[done][0], [*map(clean_name, row)]
+            done = reader.line_num
+    except csv.Error:
+        raise ValueError(f"line {lines[done][0]}: a quote is misplaced or never closed.") from None
 
 
 def _has_cells(lines: Sequence[str]) -> bool:
@@ -121,32 +131,51 @@ def _from_rcv1(lines: Sequence[Line]) -> NamedTree:
     return _from_edges(edges, descriptions)
 
 
-def _from_table(
-    rows: list[list[str]], numbers: Sequence[int], separator: str | None, wide_edges: bool
-) -> NamedTree:
-    """Read edges, a parent with all its children, or under a header paths or a column a level."""
-    for place, row in enumerate(rows[:30]):
-        header = tuple(fold(cell) for cell in row if cell)
-        body = [[*row, "", ""] for row in rows[place + 1 :]]
-        if header[:2] in _EDGE_HEADERS:
-            return _from_edges((row[0], row[1]) for row in body)
-        if header[:2] in _REVERSED_HEADERS:
-            return _from_edges((row[1], row[0]) for row in body)
-        if len(header) > 1 and all(map(is_level, header)):
-            levels = zip(numbers[place + 1 :], map(NEXT_LEVEL.join, body), strict=True)
-            return _from_paths(list(levels), None)
-        if len(header) > 1 and "path" in header:
-            column = [*map(fold, row)].index("path")
-            paths = ["".join(cells[column : column + 1]) for cells in body]
-            numbered = list(zip(numbers[place + 1 :], paths, strict=True))
-            return _from_paths(numbered, separator or infer_separator(paths))
-    has_paths = infer_separator(cell for row in rows for cell in row) == ">"
-    if has_paths or (not wide_edges and any(any(row[2:]) for row in rows)):
+def _from_table(rows: Sequence[Row], separator: str | None, wide_edges: bool) -> NamedTree:
+    """Read columns by their header, or else edges, or a parent with all its children."""
+    for place, (_, header) in enumerate(rows[:MAX_TITLE_ROWS]):
+        if sum(map(bool, header)) > 1 and (tree := _under(header, rows[place + 1 :], separator)):
+            return tree
+    has_paths = infer_separator(cell for _, row in rows for cell in row) == ">"
+    if has_paths or (not wide_edges and any(any(row[2:]) for _, row in rows)):
         raise ValueError(
             "its columns need a header: parent,child or level1,level2,level3 or one named path. "
             "A name that holds the delimiter needs quotes."
         )
-    return _from_edges((row[0], child) for row in rows for child in row[1:] or [""])
+    return _from_edges((row[0], child) for _, row in rows for child in row[1:] or [""])
+
+
+def _under(header: list[str], body: Sequence[Row], separator: str | None) -> NamedTree | None:
+    """Return the tree, if `header` is one."""
+    names = [*map(fold, header)]
+    if [*filter(None, names)] == ["source", "target"]:
+        names = [{"source": "parent", "target": "child"}.get(name, "") for name in names]
+
+    def column(name: str) -> list[str]:
+        place = names.index(name)
+        return [row[place] if place < len(row) else "" for _, row in body]
+
+    def paths(texts: Iterable[str], separator: str | None) -> NamedTree:
+        return _from_paths(
+            [(row[0], text) for row, text in zip(body, texts, strict=True)], separator
+        )
+
+    above = [name for name in _PARENT_HEADERS if name in names]
+    if above and (below := [name for name in _CHILD_HEADERS if name in names]):
+        parents = column(above[0])
+        # Of a column of ids and one of names, the nodes are those that the parents refer to.
+        children = max(map(column, below), key=lambda cells: len({*cells} & {*parents} - {""}))
+        described = next((name for name in ("description", "name") if name in names), None)
+        notes = zip(children, column(described), strict=True) if described else ()
+        edges = zip(parents, children, strict=True)
+        return _from_edges(edges, {name: text for name, text in notes if name and text != name})
+    if levels := next((series for series in level_columns(names) if len(series) > 1), None):
+        return paths(map(NEXT_LEVEL.join, zip(*map(column, levels), strict=True)), None)
+    if "path" in names:
+        whole = column("path")
+        if separator := separator or infer_separator(whole):
+            return paths(whole, separator)
+    return None
 
 
 def _from_edges(edges: Iterable[Edge], descriptions: Mapping[str, str] | None = None) -> NamedTree:

@@ -1,6 +1,7 @@
 """Resolve every distinct raw label once, on the coordinator, for all workers to look up."""
 
 import logging
+import unicodedata
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
@@ -102,8 +103,7 @@ def resolve_labels(seen: SeenLabels, settings: ReadSettings, given: NamedTree | 
             nodes += [taxonomy.index[path] for path in kept]
             split_rows += seen.rows[raw] * (len(kept) > 1)
         starts.append(len(nodes))
-    if not given:
-        _warn_of_twins(taxonomy.names)
+    _warn_of_twins(taxonomy.names)
     raw_labels = pa.array(list(paths), pa.large_string())
     table = LabelTable(raw_labels, np.array(starts), np.array(nodes, np.int32))
     return Labelling(taxonomy, tree, separator, table, dropped, split_rows)
@@ -112,6 +112,7 @@ def resolve_labels(seen: SeenLabels, settings: ReadSettings, given: NamedTree | 
 def _warn_of_twins(names: Iterable[str]) -> None:
     first: dict[str, str] = {}
     for name in names:
-        if (twin := first.setdefault(name.casefold(), name)) != name:
-            logger.warning("%r and %r differ only in case, and stay two classes.", twin, name)
+        plain = unicodedata.normalize("NFKC", name).casefold().rstrip(".")
+        if (twin := first.setdefault(plain, name)) != name:
+            logger.warning("%r and %r look alike, and stay two classes.", twin, name)
             return

@@ -14,7 +14,7 @@ from pydantic import TypeAdapter
 from hotdist import __version__, storage
 from hotdist.data.dataset import Dataset
 from hotdist.data.keys import on_side
-from hotdist.data.manifest import Stored, StoredFile, checksum, json_checksum
+from hotdist.data.manifest import Stored, StoredFile, json_checksum
 from hotdist.data.pieces import Piece
 from hotdist.data.planning import has_index_base
 from hotdist.data.readers import read_piece

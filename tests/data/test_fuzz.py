@@ -55,7 +55,7 @@ TREES = {
 
 def mutate(content, draw):
     content = bytearray(as_bytes(content))
-    for _ in range(draw.randint(1, 3)):
+    for _ in range(draw.choice([1, 1, 1, 2, 3])):
         start = draw.randint(0, len(content))
         stop = start + draw.choice([0, 0, 1, 1, 3, 12])
         source = draw.randint(0, len(content))

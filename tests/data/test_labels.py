@@ -35,6 +35,7 @@ def test_a_label_is_a_node_or_a_path_with_or_without_its_ancestors(desk):
         (["a.b", "a.c/d"], {"label_separator": "."}, [("a", "b"), ("a", "c/d")]),
         (["<script>", "=1+1", "</b>"], {}, [("<script>",), ("=1+1",), ("</b>",)]),
         (["Cafe\u0301/x", "Café/x"], {}, [("Café", "x")] * 2),
+        (["a b", "a\u00a0b", "\ufeffa  b\u200b"], {}, [("a b",)] * 3),
         (["1", "01", "1.0", "no", "NA"], {}, [("1",), ("01",), ("1.0",), ("no",), ("NA",)]),
     ],
 )
@@ -69,6 +70,9 @@ def test_a_label_outside_the_taxonomy_names_its_row_and_the_nearest(desk):
     said = desk.refusal("rows.csv", table("Lamps", "Ketles", "Ketles"), tree)
     assert said.startswith("rows.csv, line 3: the label 'Ketles' is not in the taxonomy.")
     assert "'Kettles'" in said
+    assert "'/' is not in the taxonomy" in desk.refusal(
+        "rows.csv", table("Home/Lamps", "/"), tree, label_separator="/"
+    )
 
 
 def test_nodes_without_rows_are_kept_and_reported(desk):
@@ -111,9 +115,10 @@ def test_rows_with_no_label_are_counted_and_pointed_to(desk, caplog):
     assert "2 no label" in desk.refusal("rows.csv", table("", ""))
 
 
-def test_labels_that_differ_in_case_get_a_warning(desk, caplog):
-    assert desk.read("rows.csv", table("Home", "home")).nodes == ["Home", "home"]
-    assert "differ only in case" in caplog.text
+@pytest.mark.parametrize("twin", ["home", "Home.", "Ｈome"])
+def test_labels_that_look_alike_get_a_warning(desk, caplog, twin):
+    assert desk.read("rows.csv", table("Home", twin)).nodes == ["Home", twin]
+    assert "look alike" in caplog.text
 
 
 def test_a_part_of_the_tree(desk):

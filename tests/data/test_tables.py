@@ -40,7 +40,7 @@ FORMS = {
     "header.csv": saved([[" ID", "Text ", " LABEL "], *ROWS]),
     "padded.csv": saved([HEADER, *([f" {cell} " for cell in row] for row in ROWS)]),
     "margins.csv": saved([["", *row, "", ""] for row in [HEADER, *ROWS]]),
-    "joined.csv": saved([HEADER, *ROWS[:2], HEADER, *ROWS[2:]]),
+    "joined.csv": saved([HEADER, *ROWS[:2]]) + "\ufeff" + saved([HEADER, *ROWS[2:]]),
     "frame.csv": saved([["", *HEADER], *([n, *row] for n, row in enumerate(ROWS))]),
     "reordered.csv": saved(row[::-1] for row in [HEADER, *ROWS]),
     "rows.jsonl": "\ufeff" + "\r\n\r\n".join(map(json.dumps, OBJECTS)),
@@ -127,7 +127,7 @@ def test_columns_can_be_named(desk):
         ("text,text,label\naa,bb,c\n", {}, "2 columns named 'text'"),
         ("text,label\naa,b\n", {"text_columns": "label", "label_columns": "label"}, "both"),
         ("red kettle,A\nblue pot,B\nold pan,A\nbig pan,B\n", {}, "no header"),
-        ("text,label\naa,b\ncc, dd,e\n", {}, "line 3: the row has 3 cells"),
+        ("text,label\naa,b\ncc, dd,e\n", {}, "line 3: the header has 2 cells and this row has 3"),
         ('text,label\naa,b\n"cc,d\nee,f\n', {}, "line 3: a quote"),
         ("text,label\naa,b\ncut of", {}, "line 3: the file stops after 1 of 2"),
         ("text,level1,level2\naa,b,c\ndd,b", {}, "line 3: the file stops after 2 of 3"),
@@ -180,8 +180,8 @@ def test_numbers_with_either_decimal_mark(desk, cells, options):
     ],
 )
 def test_a_doubtful_number_is_refused_with_its_line(desk, cell, said):
-    message = desk.refusal("rows.csv", "x;label\n" + "1;a\n" * 9 + f"{cell};b\n")
-    assert message.startswith("rows.csv, line 11: ")
+    message = desk.refusal("rows.csv", "x;label\n" + "1;a\n" * 2 + f"{cell};b\n")
+    assert message.startswith("rows.csv, line 4: ")
     assert said in message
 
 

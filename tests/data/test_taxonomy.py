@@ -43,6 +43,9 @@ def test_names_stay_distinct_when_one_holds_a_slash():
         ("bare.csv", "A;x\nA;y\nB;z\nx;deep\n"),
         ("titled.csv", 'Our tree,\n,\nid,parent_id\nA,\nB,\nx,A\n"y",A\nz,B\ndeep,x\n'),
         ("levels.csv", "Level 1,Level 2,Level 3\nA,x,deep\nA,y,\nB,z,\n"),
+        ("turned.csv", 'L3,L2,L1,Notes\ndeep,x,A,"two\nlines"\n,y,A,a\ttab\n,z,B,\n'),
+        ("frame.csv", ",source,target\n0,A,x\n1,A,y\n2,B,z\n3,x,deep\n"),
+        ("names.csv", "id,name,parent\n1,A,\n2,B,\n3,x,A\n4,y,A\n5,z,B\n6,deep,x\n"),
         ("slashes.txt", "A/x/deep\n/A/y\nB/z/\n"),
         ("arrows.txt", "A\nA > x > deep\nA>y\nB > z\n"),
         ("paths.csv", 'path\n"A > x > deep"\nA > y\nB > z\n'),
@@ -73,6 +76,12 @@ def test_rcv1_hierarchy_keeps_its_descriptions(desk):
         ("CCAT",): "CORPORATE AND INDUSTRIAL",
         ("CCAT", "C11"): "STRATEGY/PLANS",
     }
+
+
+def test_beside_ids_the_names_are_descriptions(desk):
+    file = desk.write("tree.csv", "id,name,parent_id\n1,Home,\n2,Garden,\n3,Lamps,1\n")
+    descriptions = read_taxonomy(file).taxonomy.descriptions
+    assert descriptions == {("1",): "Home", ("2",): "Garden", ("1", "3"): "Lamps"}
 
 
 def test_beside_arrows_a_slash_or_comma_is_part_of_a_name(desk):
@@ -114,6 +123,8 @@ ALIASES = "a0: &a0 [x, y]\n" + "".join(
         ("tree.csv", "7,A > x\n8,A > y\n", "need a header"),
         ("tree.csv", "A,x,1\nA,y,2\n", "need a header"),
         ("tree.json", '{"A": ["x"], "A": ["y"]}', "'A' is repeated"),
+        ("tree.csv", 'A,x\nA,"y\nB,z\n', "line 2: a quote"),
+        ("tree.json", '["\\ud800"]', "surrogate"),
         ("tree.json", '{"A": ["x"', "line 1"),
         ("tree.json", "[" * 100_000, "deeper than 64"),
         ("tree.yaml", "A: [x]\nA: [y]\n", "'A' is repeated"),

@@ -34,8 +34,20 @@ def is_familiar(name: str) -> bool:
     return any(pattern.fullmatch(name) for pattern in patterns)
 
 
-def is_level(name: str) -> bool:
-    return bool(_LEVEL.fullmatch(name) or _SUBLEVEL.fullmatch(name))
+def level_columns(names: Sequence[str]) -> list[list[str]]:
+    """Return each series such as `level1, level2` or `category, subcategory`, top first."""
+    numbered: dict[str, dict[int, str]] = {}
+    for name in names:
+        if parts := _LEVEL.fullmatch(fold(name)):
+            numbered.setdefault(f"{parts[1]}{parts[2]}", {})[int(parts[3])] = name
+    series = [[levels[depth] for depth in sorted(levels)] for levels in numbered.values()]
+    worded = [name for name in names if _SUBLEVEL.fullmatch(fold(name))]
+    for word in ("category", "class", "topic", "label"):
+        levels = [name for name in worded if fold(name).endswith(word)]
+        if len(levels) > 1:
+            levels.sort(key=lambda name: (name.lower().count("sub"), fold(name) == word))
+            series.append(levels)
+    return series
 
 
 def no_column(piece: Piece, cells: Cells, name: str, flag: str) -> InputError:
@@ -141,18 +153,7 @@ class _Roles:
         return (plain or unique)[:1]
 
     def _labels_by_name(self) -> list[str]:
-        series: dict[str, dict[int, str]] = {}
-        for name in self._like(_LEVEL):
-            parts = _LEVEL.fullmatch(fold(name))
-            assert parts
-            series.setdefault(f"{parts[1]}{parts[2]}", {})[int(parts[3])] = name
-        choices = [[levels[depth] for depth in sorted(levels)] for levels in series.values()]
-        for word in ("category", "class", "topic", "label"):
-            levels = [name for name in self._like(_SUBLEVEL) if fold(name).endswith(word)]
-            if len(levels) > 1:
-                choices.append(
-                    sorted(levels, key=lambda name: (name.lower().count("sub"), fold(name) == word))
-                )
+        choices = level_columns(self.free)
         in_series = {name for choice in choices for name in choice}
         choices += [[name] for name in self._like(_LABEL) if name not in in_series]
         if len(choices) > 1:  # beside a likelier name, these mean a file's path and a coordinate

@@ -135,7 +135,7 @@ def _body(piece: Piece, names: list[str], rows: Iterable[Row]) -> Iterator[Row]:
         if filled > width or len(row) < least:
             raise piece.fault(
                 line,
-                f"the row has {len(row)} cells and the header has {width}. The file may be cut "
+                f"the header has {width} cells and this row has {len(row)}. The file may be cut "
                 "off, or a cell holds the delimiter and needs quotes (see --delimiter).",
             )
         if len(row) != width:

@@ -15,6 +15,7 @@ from hotdist.errors import InputError
 
 MAX_CELLS_A_CHUNK = 50_000_000
 _HALF_PAIR = re.compile("[\ud800-\udfff]")
+_ONE_A_LINE = 'Give one {"text": …, "label": …} a line, or an array of them in a .json file.'
 _DECODER = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=str)
 
 
@@ -22,7 +23,7 @@ def read_json_lines(piece: Piece) -> Iterator[Cells]:
     for chunk in in_chunks(_objects(piece)):
         for line, row in chunk:
             if not isinstance(row, dict):
-                raise piece.fault(line, 'expected an object, such as {"text": …, "label": …}.')
+                raise piece.fault(line, f"not an object. {_ONE_A_LINE}")
         lines = np.array([line for line, _ in chunk])
         names = list(dict.fromkeys(name for _, row in chunk for name in row))
         if len(names) > MAX_COLUMNS or len(names) * len(chunk) > MAX_CELLS_A_CHUNK:
@@ -51,14 +52,12 @@ def _objects(piece: Piece) -> Iterator[tuple[tuple[int, Any], int]]:
         if not line.strip():
             continue
         try:
-            yield (number, _DECODER.decode(line.decode())), len(line)
+            yield (number, _DECODER.decode(line.decode("utf-8-sig"))), len(line)
         except UnicodeError:
             raise wrong_encoding(piece.where(number), piece.settings.encoding) from None
         except (ValueError, RecursionError) as error:
             reason = getattr(error, "msg", "it nests too deeply")
-            raise piece.fault(
-                number, f"not JSON ({reason}). Each line should be one whole object."
-            ) from None
+            raise piece.fault(number, f"not JSON ({reason}). {_ONE_A_LINE}") from None
 
 
 def _is_array(piece: Piece) -> bool:

@@ -38,7 +38,7 @@ def holds_numbers(column: pa.Array) -> bool:
     if not is_text(column):
         return _is_typed_number(column.type)
     cells = trimmed(column[:2000]).drop_null()
-    return pc.match_substring_regex(cells, _NUMBER_LIKE).true_count > 0.8 * len(cells)
+    return pc.match_substring_regex(cells, _NUMBER_LIKE).true_count > len(cells) / 2
 
 
 class NumberReader:
