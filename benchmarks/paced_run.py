@@ -8,6 +8,7 @@ import select
 import signal
 import subprocess
 import sys
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -35,7 +36,8 @@ class PacedRun:
 
     def release(self) -> None:
         if self.is_waiting:
-            self.process.stdin.write(b"\n")
+            with suppress(BrokenPipeError):  # it was killed after its last report
+                self.process.stdin.write(b"\n")
             self.is_waiting = False
 
     def step(self) -> dict[str, Any]:

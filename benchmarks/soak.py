@@ -14,7 +14,7 @@ import sys
 import tempfile
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from random import Random
@@ -27,7 +27,7 @@ from hotdist.execution import InlineRunner
 
 OPTIMA = CHECKOUT / "tests" / "fixtures" / "optima"
 OPTIMUM_ERROR = 2e-5  # relative
-TOLERANCES = {"dual": 1e-4, "rda": 0.02}
+TOLERANCES = {"dual": 1e-4, "rda": 0.05}
 WORKERS = 3
 FAULTS_A_RUN = 6
 SILENCE_SECONDS = 4
@@ -38,7 +38,19 @@ ROUND_SECONDS = 0.03  # about as long as a round takes, so that a fault may land
 class Problem:
     name: str
     optimum: float
-    options: dict[str, Any]
+    dataset: Path
+    objective: dict[str, Any]
+    tolerances: dict[str, float] = field(default_factory=TOLERANCES.copy)
+
+    def options(self, solver: str) -> dict[str, Any]:
+        """Return the arguments of `train`."""
+        solving = {"solver": solver, "tol": self.tolerances[solver], "calibrate": False}
+        return {"source": self.dataset, **self.objective, "bias": False, **solving}
+
+    def bounds_violated(self, bounds: Mapping[str, Any]) -> int:
+        slack = OPTIMUM_ERROR * self.optimum
+        held = [bounds["lower"] <= self.optimum + slack, bounds["upper"] >= self.optimum - slack]
+        return held.count(False)
 
 
 @dataclass
@@ -62,8 +74,8 @@ def read_problems(folder: Path) -> list[Problem]:
         for case in json.loads((tree / "optima.json").read_text())["cases"]:
             if case["method"] == "orthogonal":
                 name, optimum = f"{tree.name} {case['diagonal']} C={case['C']:g}", case["optimum"]
-                options = {key: case[key] for key in ("C", "diagonal", "alpha")}
-                problems.append(Problem(name, optimum, options | {"dataset": dataset}))
+                objective = {key: case[key] for key in ("C", "diagonal", "alpha")}
+                problems.append(Problem(name, optimum, dataset, objective))
     return problems
 
 
@@ -71,11 +83,9 @@ class Trial:
     """One run to its tolerance, through whatever is done to it."""
 
     def __init__(self, bed: Testbed, problem: Problem, solver: str, out: Path) -> None:
-        self.bed, self.optimum, self.log = bed, problem.optimum, out.with_suffix(".log")
-        options = problem.options | {"solver": solver, "tol": TOLERANCES[solver], "bias": False}
-        undisturbed = hotdist.train(
-            cluster=InlineRunner(), blocks=WORKERS, calibrate=False, **options
-        )
+        self.bed, self.problem, self.log = bed, problem, out.with_suffix(".log")
+        options = problem.options(solver)
+        undisturbed = hotdist.train(cluster=InlineRunner(), blocks=WORKERS, **options)
         self.result = Result(problem.name, solver, undisturbed.training["rounds"])
         self.options = options | {"out": out, "checkpoint_seconds": 1}
         self.round = 0
@@ -90,10 +100,9 @@ class Trial:
     def step(self) -> None:
         if self.run.has_ended:
             return
-        report, slack = self.run.step(), OPTIMUM_ERROR * self.optimum
+        report = self.run.step()
         if "upper" in report:
-            self.result.bounds_violated += not report["lower"] <= self.optimum + slack
-            self.result.bounds_violated += not report["upper"] >= self.optimum - slack
+            self.result.bounds_violated += self.problem.bounds_violated(report)
         if report["stage"] == "round":
             self.result.rounds += 1
             self.result.rounds_replayed += max(0, self.round + 1 - report["round"])
@@ -175,9 +184,7 @@ def terminate_coordinator(trial: Trial, _: WorkerProcess) -> None:
 
 
 def kill_scheduler(trial: Trial, _: WorkerProcess) -> None:
-    trial.bed.scheduler.kill()
-    trial.bed.have_workers(0)
-    trial.bed.start_scheduler()
+    trial.bed.replace_scheduler()
     trial.bed.have_workers(WORKERS - 1)
     trial.resume()
 

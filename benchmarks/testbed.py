@@ -89,7 +89,7 @@ class Testbed:
         self.folder.mkdir(parents=True, exist_ok=True)
         try:
             self.hub = self._add_hub()
-            self.start_scheduler()
+            self._start_scheduler()
         except BaseException:
             self._cleanup.close()
             raise
@@ -159,11 +159,17 @@ class Testbed:
             command = [*DASK, *words, *place, *quiet]
             return self.launch(command, host, stdout=file, stderr=file, **options), log
 
-    def start_scheduler(self, **options: Any) -> None:
+    def _start_scheduler(self, **options: Any) -> None:
         port = _free_port()
         self.scheduler, log = self._serve(["scheduler"], self.hub, port, **options)
         self.address = f"{self.protocol}://{self.hub.ip}:{port}"
         wait_until(lambda: "Scheduler at" in log.read_text(), f"the scheduler; see {log}")
+
+    def replace_scheduler(self, **options: Any) -> None:
+        """Kill the scheduler and its workers, and start one at another address."""
+        self.scheduler.kill()
+        self.have_workers(0)
+        self._start_scheduler(**options)
 
     def start_worker(
         self, memory: str = "2GB", instead_of: WorkerProcess | None = None, **options: Any

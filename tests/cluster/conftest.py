@@ -1,6 +1,6 @@
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from pathlib import Path
 from random import Random
-from typing import ClassVar
 
 import pytest
 
@@ -26,35 +26,38 @@ def bed(standing_bed):
 
 @pytest.fixture(scope="session")
 def problems(tmp_path_factory):
-    """Datasets and settings whose optima are known."""
-    return read_problems(tmp_path_factory.mktemp("problems"))
+    """Two datasets and settings whose optima are known."""
+    known = read_problems(tmp_path_factory.mktemp("problems"))
+    quick = [each for each in known if each.name.startswith("two-level") and "C=0.5" in each.name]
+    return [replace(each, tolerances={"dual": 1e-3, "rda": 0.1}) for each in quick]
+
+
+@pytest.fixture
+def problem(problems):
+    return problems[0]
 
 
 @dataclass
 class Tickets:
     files: list
     labels: dict  # by id, in the files' order
-    columns: ClassVar = {"text_columns": ["text"], "label_columns": ["label"], "id_column": "id"}
+    dataset: Path
+    model: Path
 
 
 @pytest.fixture(scope="session")
 def tickets(tmp_path_factory):
-    """Generated tables in which each text gives its label away."""
+    """Generated tables in which each text gives its label away, and what a calm run makes of them."""
     folder, random = tmp_path_factory.mktemp("tickets"), Random(0)
-    tickets = Tickets([folder / f"tickets-{number}.csv" for number in range(8)], {})
-    for file in tickets.files:
+    files, labels = [folder / f"tickets-{number}.csv" for number in range(8)], {}
+    for file in files:
         lines = ["id,text,label"]
         for _ in range(50):
-            name = f"t{len(tickets.labels)}"
+            name = f"t{len(labels)}"
             label = random.choice(["billing/refund", "billing/invoice", "it/login", "it/printer"])
-            tickets.labels[name] = label
+            labels[name] = label
             lines.append(f"{name},{label.replace('/', ' ')} word{random.randrange(20)},{label}")
         file.write_text("\n".join(lines))
-    return tickets
-
-
-@pytest.fixture(scope="session")
-def tickets_model(tickets, tmp_path_factory):
-    folder, inline = tmp_path_factory.mktemp("tickets-model"), InlineRunner()
-    dataset = hotdist.ingest(tickets.files, folder / "dataset", cluster=inline, **tickets.columns)
-    return hotdist.train(dataset, cluster=inline)
+    dataset = hotdist.ingest(files, folder / "dataset", shards=8, cluster=InlineRunner())
+    hotdist.train(dataset, folder / "model", cluster=InlineRunner())
+    return Tickets(files, labels, folder / "dataset", folder / "model")

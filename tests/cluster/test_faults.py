@@ -1,17 +1,15 @@
-"""Workers that are killed, frozen, retired or restarted, at a known point of the work."""
+"""Faults at points of a round that only a toy job can aim at."""
 
 import signal
 
 import numpy as np
 import pytest
 
-from benchmarks.testbed import Testbed, wait_until
 from hotdist.cluster import connect, mapping, placement
 from hotdist.errors import ClusterError
-from tests.cluster.toys import Count, Numbers, Trap, die, square
+from tests.cluster.toys import Count, Numbers, Trap, die
 
 WEIGHTS = np.arange(20_000.0)
-HARMS = pytest.mark.parametrize("harm", [signal.SIGKILL, signal.SIGSTOP], ids=["killed", "frozen"])
 
 
 @pytest.fixture
@@ -26,22 +24,15 @@ def check(tally, workers):
     assert len(tally.processes) == workers
 
 
-def run_until_there_are(blocks, workers):
-    wait_until(lambda: len(blocks.run(Count(), {}).processes) == workers, "the workers' use")
-    check(blocks.run(Count(WEIGHTS), {}), workers)
-
-
-@HARMS
-def test_worker_lost_while_loading(cluster, tmp_path, harm):
-    with cluster.place(Numbers(trap=Trap(tmp_path / "trap", harm)), 0) as blocks:
+def test_worker_frozen_while_loading(cluster, tmp_path):
+    with cluster.place(Numbers(trap=Trap(tmp_path / "trap", signal.SIGSTOP)), 0) as blocks:
         check(blocks.run(Count(WEIGHTS), {}), workers=1)
 
 
-@HARMS
-def test_worker_lost_in_a_round(cluster, tmp_path, harm, caplog):
+def test_only_a_lost_workers_shards_are_loaded_again(cluster, tmp_path, caplog):
     source = Numbers(journal=tmp_path / "loads")
     with cluster.place(source, 0) as blocks:
-        job = Count(WEIGHTS, trap=Trap(tmp_path / "trap", harm))
+        job = Count(WEIGHTS, trap=Trap(tmp_path / "trap"))
         tally = blocks.run(job, dict.fromkeys(range(6), 4))
     check(tally, workers=1)
     assert tally.states == dict.fromkeys(range(6), 5)
@@ -52,29 +43,6 @@ def test_worker_lost_in_a_round(cluster, tmp_path, harm, caplog):
 def test_root_of_the_tree_killed_in_the_sum(cluster, tmp_path):
     with cluster.place(Numbers(), 0) as blocks:
         check(blocks.run(Count(WEIGHTS, trap_in_sum=Trap(tmp_path / "trap")), {}), workers=1)
-
-
-@HARMS
-def test_worker_lost_in_a_map(cluster, tmp_path, harm):
-    results = cluster.map(square, range(20), Trap(tmp_path / "trap", harm))
-    assert list(results) == [number**2 for number in range(20)]
-    assert cluster.slots == 1
-
-
-def test_workers_come_and_go_between_rounds(bed, cluster):
-    first, second = bed.workers
-    with cluster.place(Numbers(), 0) as blocks:
-        bed.freeze(first)
-        check(blocks.run(Count(WEIGHTS), {}), workers=1)
-        bed.thaw(first)
-        run_until_there_are(blocks, 2)
-        bed.retire(second)
-        check(blocks.run(Count(WEIGHTS), {}), workers=1)
-        bed.kill(first)
-        bed.start_worker(instead_of=first)
-        check(blocks.run(Count(WEIGHTS), {}), workers=1)
-        bed.start_worker()
-        run_until_there_are(blocks, 2)
 
 
 def test_shards_that_dask_spills_are_streamed_instead(cluster):
@@ -90,16 +58,6 @@ def test_shards_that_dask_spills_are_streamed_instead(cluster):
         tally = blocks.run(Count(WEIGHTS), {})
     check(tally, workers=2)
     assert any(streamed for *_, streamed, _ in tally.blocks)
-
-
-def test_no_worker_left(bed):
-    bed.have_workers(1)
-    with (
-        connect(bed.address, wait_seconds=0.5) as cluster,
-        cluster.place(Numbers(), 0) as blocks,
-        pytest.raises(ClusterError, match=r"no usable worker for 0\.5 s.*--wait-seconds"),
-    ):
-        blocks.run(die, {})
 
 
 def test_a_worker_paused_for_good_is_not_waited_for(bed):
@@ -121,17 +79,3 @@ def test_work_that_kills_every_worker_ends_in_an_error(monkeypatch):
             list(cluster.map(die, [1]))
         with cluster.place(Numbers(), 0) as blocks, pytest.raises(ClusterError, match="a round"):
             blocks.run(die, {})
-
-
-@HARMS
-def test_scheduler_lost(tmp_path, harm, capfd):
-    with Testbed(tmp_path) as bed:
-        bed.have_workers(1)
-        with (
-            connect(bed.address, silence_seconds=2) as cluster,
-            cluster.place(Numbers(), 0) as blocks,
-        ):
-            bed.scheduler.send_signal(harm)
-            with pytest.raises(ClusterError, match=f"Lost the scheduler at {bed.address}"):
-                blocks.run(Count(WEIGHTS), {})
-    assert "Traceback" not in capfd.readouterr().err

@@ -1,12 +1,11 @@
 """Ingest and predict lose workers, and still give every row exactly once."""
 
 import csv
-from pathlib import Path
+import os
 
 import pyarrow.parquet as pq
 
 from hotdist import Dataset, connect, ingest, predict
-from hotdist.execution import InlineRunner
 from tests.cluster.traps import freeze, kill, retire, trapping
 
 
@@ -16,26 +15,22 @@ def test_ingest(bed, tickets, tmp_path):
     harms = {"*/tickets-1.csv": retire, "*/part-00002.parquet": kill, "*/part-00005.*": freeze}
     with connect(bed.address, silence_seconds=2) as cluster:
         with trapping(bed, harms):
-            dataset = ingest(tickets.files, out, cluster=cluster, shards=8, **tickets.columns)
+            dataset = ingest(tickets.files, out, cluster=cluster, shards=8)
         # The frozen worker wakes in the middle of a write that another has finished since.
         for worker in bed.workers:
             bed.thaw(worker)
-    calm = ingest(
-        tickets.files, tmp_path / "calm", cluster=InlineRunner(), shards=8, **tickets.columns
-    )
+    calm = Dataset.open(tickets.dataset)
     table = pq.read_table(dataset.folder, columns=["id", "label"]).to_pydict()
     assert sorted(zip(table["id"], table["label"], strict=True)) == sorted(tickets.labels.items())
     assert Dataset.open(out).fingerprint == calm.fingerprint
-    assert sorted(path.name for path in Path(dataset.folder).iterdir()) == sorted(
-        path.name for path in Path(calm.folder).iterdir()
-    )
+    assert set(os.listdir(dataset.folder)) == set(os.listdir(calm.folder))
 
 
-def test_predict(bed, tickets, tickets_model, tmp_path):
+def test_predict(bed, tickets, tmp_path):
     bed.have_workers(4)
     harms = {"*/tickets-1.csv": retire, "*/tickets-3.csv": kill, "*/tickets-5.csv": freeze}
     with connect(bed.address, silence_seconds=2) as cluster, trapping(bed, harms):
-        predict(tickets_model, tickets.files, tmp_path / "answers.csv", cluster=cluster)
+        predict(tickets.model, tickets.files, tmp_path / "answers.csv", cluster=cluster)
     with (tmp_path / "answers.csv").open() as file:
         answers = [(row["id"], row["prediction"]) for row in csv.DictReader(file)]
     assert answers == list(tickets.labels.items())

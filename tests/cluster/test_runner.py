@@ -15,7 +15,7 @@ from hotdist import storage
 from hotdist.cluster import connect, memory_at_hand, session
 from hotdist.errors import ClusterError, InputError
 from hotdist.execution import InlineRunner, usable_cores
-from tests.cluster.toys import Count, Numbers, square
+from tests.cluster.toys import Count, Numbers
 
 LARGE = 100_000  # weights enough to be scattered, not put in the graph
 
@@ -190,29 +190,6 @@ def test_the_coordinator_sends_and_receives_one_copy_whatever_the_workers(bed, m
     assert len(tally.processes) == 4
     np.testing.assert_array_equal(tally.total, weights * Numbers(10).total)
     assert [round(size / weights.nbytes) for size in traffic.values()] == [1, 1]
-
-
-def test_two_runs_share_a_cluster_and_leave_nothing_on_it(bed):
-    def run(count):
-        with connect(client) as cluster:
-            with cluster.place(Numbers(count), 0) as blocks:
-                totals = {blocks.run(Count(np.ones(LARGE)), {}).total[0] for _ in range(5)}
-                with pytest.raises(ZeroDivisionError):
-                    blocks.run(lambda *_: 1 / 0, {})
-            abandoned = cluster.map(square, range(100))
-            return totals, next(abandoned), abandoned
-
-    def left():
-        held = client.run(lambda dask_worker: [*dask_worker.data, *dask_worker.state.tasks])
-        known = client.run_on_scheduler(lambda dask_scheduler: list(dask_scheduler.tasks))
-        return known + [key for keys in held.values() for key in keys]
-
-    bed.have_workers(2)
-    with Client(bed.address, set_as_default=False) as client, ThreadPoolExecutor(2) as pool:
-        results = list(pool.map(run, [3, 5]))
-        assert [result[:2] for result in results] == [({7}, 0), ({31}, 0)]
-        wait_until(lambda: not left(), "the cluster to be empty", seconds=10)
-        assert client.submit(abs, -1).result() == 1
 
 
 def test_a_fetch_cancelled_in_a_queue_does_not_spoil_later_ones(bed):

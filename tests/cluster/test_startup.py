@@ -127,7 +127,7 @@ def tls_settings(folder):
     }
 
 
-def test_tls(tmp_path):
+def test_tls(cli, tickets, tmp_path):
     pytest.importorskip("cryptography")
     trusted = tls_settings(tmp_path / "trusted")
     variables = {
@@ -136,19 +136,14 @@ def test_tls(tmp_path):
     }
     with Testbed(tmp_path, protocol="tls", environment=variables) as bed:
         bed.have_workers(2)
-        for address in (bed.address, None):  # the same settings must not break the default cluster
-            with (
-                dask.config.set(trusted),
-                connect(address) as cluster,
-                cluster.place(Numbers(), 0) as blocks,
-            ):
-                assert blocks.run(Count(), {}).total == Numbers().total
-        with (
-            dask.config.set(tls_settings(tmp_path / "other")),
-            connect(bed.address, silence_seconds=2) as cluster,
-            pytest.raises(ClusterError, match="certificate"),
-        ):
-            cluster.map(abs, [1])
+        words = ["train", tickets.dataset, "--out", tmp_path / "model", "--overwrite", "--json"]
+        with dask.config.set(trusted):
+            assert cli(*words, "--scheduler", bed.address).json["converged"]
+            assert cli(*words).json["converged"]  # the settings must not break the default cluster
+        with dask.config.set(tls_settings(tmp_path / "other")):
+            refused = cli(*words, "--scheduler", bed.address, "--silence-seconds", 2)
+        assert refused.code == 1
+        assert "certificate" in refused.err
 
 
 def other_installation(folder, content):
@@ -158,12 +153,12 @@ def other_installation(folder, content):
     return {"environment": {"PYTHONPATH": str(folder)}, "cwd": folder}
 
 
-def test_versions(tmp_path, caplog):
+def test_versions(cli, tickets, tmp_path, caplog):
+    out = tmp_path / "dataset"
     older = other_installation(tmp_path / "older", "__version__ = '0.0.1'")
     none = other_installation(tmp_path / "none", "raise ModuleNotFoundError('hotdist')")
     with Testbed(tmp_path) as bed:
-        bed.scheduler.kill()
-        bed.start_scheduler(**none)
+        bed.replace_scheduler(**none)
         bed.have_workers(2)
         with connect(bed.address) as cluster, cluster.place(Numbers(), 0) as blocks:
             bed.have_workers(3, **older)
@@ -171,9 +166,9 @@ def test_versions(tmp_path, caplog):
             assert len(blocks.run(Count(), {}).processes) == 2
         for options, finding in [(older, "has hotdist 0.0.1"), (none, "does not have hotdist")]:
             stranger = bed.have_workers(3, **options)[-1]
-            with connect(bed.address) as cluster, pytest.raises(ClusterError) as failure:
-                list(cluster.map(os.mkdir, [tmp_path / "work"]))
-            assert f"{stranger.address} {finding}" in str(failure.value)
-            assert hotdist.__version__ in str(failure.value)
+            refused = cli("ingest", *tickets.files, "--out", out, "--scheduler", bed.address)
+            assert refused.code == 1
+            assert f"{stranger.address} {finding}" in refused.err
+            assert f"this machine has hotdist {hotdist.__version__}" in refused.err
             bed.kill(stranger)
-    assert not (tmp_path / "work").exists()
+    assert not out.exists()

@@ -85,11 +85,5 @@ class Count:
         return Tally(self.weights * sum(rows.values()), counted, [seen], self.trap_in_sum)
 
 
-def square(number, trap=None):
-    if trap and number == 5:
-        trap.spring()
-    return number * number
-
-
 def die(*_):
     os.kill(os.getpid(), signal.SIGKILL)
