@@ -25,6 +25,10 @@ class ShardSource(Protocol):
     def shard_bytes(self) -> Sequence[int]:
         """About how much memory each shard takes once loaded."""
 
+    @property
+    def loading_bytes(self) -> int:
+        """The most memory that loading one shard takes, with the shard itself."""
+
     def load(self, shard: int) -> Any: ...
 
 

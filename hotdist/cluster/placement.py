@@ -7,8 +7,8 @@ out the shards again, load those that moved, and run the same round once more.
 import asyncio
 import logging
 import operator
-from collections import Counter
-from collections.abc import Callable, Mapping
+from collections import Counter, deque
+from collections.abc import Callable, Coroutine, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import reduce
 from typing import Any, Self
@@ -27,7 +27,7 @@ from hotdist.execution import Block, Partial, ShardSource
 logger = logging.getLogger(__name__)
 
 MOST_ATTEMPTS = 10
-COPIES_WHILE_LOADING = 2  # a shard's file, and its rows
+KERNEL_BYTES = 100_000_000  # compiled code, which a worker loads after it has been measured
 
 
 class _TaskFailed(ClusterError):
@@ -49,6 +49,16 @@ class _Holding:
             self.loaded.pop(shard).release()
 
 
+async def _together(works: Iterable[Coroutine[Any, Any, None]]) -> None:
+    """Unlike a `TaskGroup`, raise the first failure as it is."""
+    tasks = [asyncio.create_task(work) for work in works]
+    try:
+        await asyncio.gather(*tasks)
+    finally:
+        for task in tasks:
+            task.cancel()
+
+
 class Placement:
     """Implements `hotdist.execution.Blocks`, inside its `with` block."""
 
@@ -59,7 +69,8 @@ class Placement:
         self._sizes = [int(size) for size in source.shard_bytes]
         if not self._sizes:
             raise InputError("There are no rows to work on.")
-        self._round_bytes = working_bytes + COPIES_WHILE_LOADING * max(self._sizes)
+        self._loading_bytes = max(1, source.loading_bytes)
+        self._round_bytes = KERNEL_BYTES + working_bytes + self._loading_bytes
         self._blocks = blocks
         self._host = Delivery(link, ShardHost(source))
         self._holdings: dict[Member, _Holding] = {}
@@ -146,33 +157,37 @@ class Placement:
         intact = [m for m, held in self._holdings.items() if held.host.status == "finished"]
         self._forget_all_but([member for member in members if member in intact])
         newcomers = [member for member in members if member not in self._holdings]
-        greetings = [asyncio.create_task(self._greet(member, members)) for member in newcomers]
-        try:
-            await asyncio.gather(*greetings)
-        finally:
-            for greeting in greetings:
-                greeting.cancel()
+        await _together(self._greet(member, members) for member in newcomers)
         able = self._able(members)
         capacities = [
             Capacity(m.threads, held.memory.room_for_shards(self._round_bytes), held.share.shards)
             for m, held in able.items()
         ]
         shares = share_out(self._sizes, capacities, self._blocks)
-        for (member, held), share in zip(able.items(), shares, strict=True):
+        for held, share in zip(able.values(), shares, strict=True):
             held.share = share
             sound = {i for i, each in held.loaded.items() if each.status in ("pending", "finished")}
             held.keep_only(share.resident & sound)
-            for shard in sorted(share.resident - held.loaded.keys()):
-                held.loaded[shard] = self._submit(member, held.host, "load", shard)
         self._report_streaming(len(self._sizes) - sum(len(share.resident) for share in shares))
-        for held in able.values():
-            for future in list(held.loaded.values()):
-                await self._result(future)
+        await _together(self._load(member, held) for member, held in able.items())
         self._posts = [
             Post(member, held.host, held.share.blocks, dict(held.loaded))
             for member, held in able.items()
             if held.share.blocks
         ]
+
+    async def _load(self, member: Member, held: _Holding) -> None:
+        """Load as many shards at once as there is memory for, whatever the worker's threads."""
+        resident_bytes = sum(self._sizes[shard] for shard in held.share.resident)
+        at_once = 1 + (held.memory.free - self._round_bytes - resident_bytes) // self._loading_bytes
+        loading = deque(held.loaded.values())
+        for shard in sorted(held.share.resident - held.loaded.keys()):
+            while len(loading) >= at_once:
+                await self._result(loading.popleft())
+            held.loaded[shard] = self._submit(member, held.host, "load", shard)
+            loading.append(held.loaded[shard])
+        for future in loading:
+            await self._result(future)
 
     def _submit(self, member: Member, host: Future, method: str, *arguments: int) -> Future:
         return self._link.client.submit(

@@ -101,7 +101,9 @@ class _RemoteFile(io.RawIOBase):
         if start >= stop:
             return 0
         block = self.whole[start:stop] or storage.attempt(
-            "read", self.url, lambda filesystem, path: filesystem.cat_file(path, start, stop)
+            "read",
+            self.url,
+            lambda filesystem, path: filesystem.cat_file(path, start=start, end=stop),
         )
         if len(block) > stop - start:  # a web server may ignore the range
             self.whole, block = block, block[start:stop]

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Protocol
 
 import numpy as np
+import pyarrow as pa
 import scipy.sparse as sp
 
 from hotdist.data.reading import Reading
@@ -18,6 +19,7 @@ from hotdist.solvers.loss import Shard, seeded_places
 from hotdist.taxonomy import Taxonomy
 
 _BYTES_A_ROW = 24  # its start, label, weight and key
+_READING_BYTES_A_NONZERO = 40  # measured: the file, and Arrow's buffers as it decodes
 
 
 class ShardSize(Protocol):
@@ -64,9 +66,18 @@ class MappedShards:
             for each in self.data.shards
         ]
 
+    @property
+    def loading_bytes(self) -> int:
+        most_nonzeros = max(each.nonzeros for each in self.data.shards)
+        return max(self.shard_bytes) + _READING_BYTES_A_NONZERO * most_nonzeros
+
     def load(self, shard: int) -> Shard:
         rows = self.data.read_shard(shard)
-        return Shard(self.input_map.rows(rows.features), rows.labels, rows.weights, rows.keys)
+        mapped = Shard(self.input_map.rows(rows.features), rows.labels, rows.weights, rows.keys)
+        del rows
+        # Arrow would keep several times the shard in each thread, and Dask counts that.
+        pa.default_memory_pool().release_unused()
+        return mapped
 
 
 def fit_input_map(data: TrainingData, settings: TrainSettings, runner: Runner) -> InputMap:

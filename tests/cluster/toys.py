@@ -37,6 +37,10 @@ class Numbers:
         return [self.size] * self.count
 
     @property
+    def loading_bytes(self):
+        return 2 * self.size
+
+    @property
     def total(self):
         return 2**self.count - 1
 
