@@ -8,6 +8,7 @@ from hotdist.cli.options import Commands, add_command, add_settings, given
 from hotdist.cli.output import show
 from hotdist.cli.tables import aligned
 from hotdist.data.description import describe_dataset
+from hotdist.model.description import describe_method, describe_outcome
 from hotdist.settings.prediction import InspectSettings
 
 if TYPE_CHECKING:
@@ -47,12 +48,10 @@ def _inspect(args: argparse.Namespace) -> None:
 
 def _describe_model(facts: dict[str, Any]) -> str:
     settings, held_out = facts["settings"], facts["calibration_rows"]
-    outcome = "converged" if facts["converged"] else "did not converge"
     lines = [
-        ["method", f"{settings['method']}, {settings['kernel']} kernel"],
-        ["settings", f"C = {settings['C']:g}, alpha = {facts['alpha']:.4g}"],
+        ["method", describe_method(facts)],
         ["trained on", f"{facts['rows']:,} rows of {facts['features']:,} features"],
-        ["solver", f"{settings['solver']}, {outcome} in {facts['rounds']:,} rounds"],
+        ["solver", f"{settings['solver']}, {describe_outcome(facts)}"],
         ["bounds", f"{facts['lower']:,.6g} ≤ optimum ≤ {facts['upper']:,.6g}"],
         ["weights", f"{facts['weight_bytes'] / 1e6:,.1f} MB"],
         ["calibrated", f"on {held_out:,} held-out rows" if held_out else "no"],

@@ -13,6 +13,7 @@ from hotdist.evaluation.nodes import NodeView, confused_siblings, view_tree
 from hotdist.evaluation.scoring import tally_sources
 from hotdist.evaluation.tally import Tally
 from hotdist.execution import Runner
+from hotdist.model.description import describe_method, describe_outcome
 from hotdist.model.model import Model, for_answering
 from hotdist.settings.prediction import SearchSettings
 
@@ -67,6 +68,8 @@ def render(model: Model, tally: Tally | None, title: str, source_names: list[str
         version=__version__,
         model=model,
         training=model.training,
+        method=describe_method(model.training),
+        outcome=describe_outcome(model.training),
         metrics=metrics,
         root=root,
         shown_nodes=len(nodes),

@@ -8,6 +8,13 @@ import scipy.sparse as sp
 from hotdist.errors import InputError
 
 
+def check_indices(rows: sp.csr_array) -> None:
+    """SciPy's own check passes any matrix whose last row ends at or before 0."""
+    rows.check_format(full_check=True)
+    if np.any(rows.indptr[1:] < rows.indptr[:-1]):  # a difference could overflow
+        raise ValueError("indptr must not decrease")
+
+
 def as_csr(matrix: Any, width: int) -> sp.csr_array:
     """Return finite float32 rows of `width` features, sharing the caller's memory where it can.
 
@@ -18,7 +25,7 @@ def as_csr(matrix: Any, width: int) -> sp.csr_array:
         with np.errstate(over="ignore"):
             given = matrix if sp.issparse(matrix) else np.asarray(matrix, np.float32)
             rows = sp.csr_array(given, dtype=np.float32)
-        rows.check_format(full_check=True)
+        check_indices(rows)
     except (TypeError, ValueError) as error:
         raise InputError(f"Give a list of texts or a matrix of numbers: {error}.") from None
     if rows.ndim != 2:

@@ -13,12 +13,13 @@ from hotdist.errors import InputError
 from hotdist.execution import usable_cores
 from hotdist.model.answers import answer, log_probabilities
 from hotdist.model.calibration import Calibration
+from hotdist.model.checks import check_scorer, check_training
 from hotdist.model.explanation import explain_rows, strongest_features
 from hotdist.model.file import Archive, open_archive, write_archive
 from hotdist.model.input_map import InputMap
 from hotdist.model.matrices import as_csr
 from hotdist.model.scorer import Scorer
-from hotdist.objective.tree import TOP, ColumnTree
+from hotdist.objective.tree import ColumnTree
 from hotdist.settings.prediction import AnswerSettings, ExplainSettings
 from hotdist.taxonomy import ROOT, Taxonomy
 
@@ -161,25 +162,18 @@ def _read_parts(archive: Archive) -> dict[str, Any]:
     header = archive.header
     taxonomy = Taxonomy.from_json(header["taxonomy"])
     tree = ColumnTree(archive.array("columns/parents"), archive.array("columns/nodes"))
-    _check_columns(tree, taxonomy)
     input_map = InputMap.from_arrays(archive.arrays("input_map"))
+    scorer = Scorer(tree, header["rule"], input_map, archive.array("weights"))
+    reading = Reading.from_members(archive.members("reading"))
+    check_scorer(scorer, taxonomy, reading)
+    check_training(header["training"], taxonomy)
     if header["inner_labels"] not in ("leaf", "partial", "drop"):
         raise ValueError("its policy for inner labels is unknown")
     return {
         "taxonomy": taxonomy,
-        "scorer": Scorer(tree, header["rule"], input_map, archive.array("weights")),
-        "reading": Reading.from_members(archive.members("reading")),
+        "scorer": scorer,
+        "reading": reading,
         "inner_labels": header["inner_labels"],
-        "training": dict(header["training"]),
+        "training": header["training"],
         "calibration": TypeAdapter(Calibration | None).validate_python(header["calibration"]),
     }
-
-
-def _check_columns(tree: ColumnTree, taxonomy: Taxonomy) -> None:
-    """Each column stands for a child of its parent's node, or for that node itself."""
-    if tree.nodes.min() < 0 or tree.nodes.max() >= len(taxonomy):
-        raise ValueError("a column stands for no node")
-    above = np.where(tree.parents == TOP, ROOT, tree.nodes[tree.parents])
-    itself = (tree.nodes == above) & tree.is_leaf
-    if not np.all(itself | (taxonomy.parents[tree.nodes] == above)):
-        raise ValueError("its columns do not follow its taxonomy")

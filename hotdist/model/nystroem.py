@@ -7,6 +7,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from hotdist.errors import InputError
+from hotdist.model.matrices import check_indices
 
 KINDS = ("rbf", "poly")
 _ROWS_AT_ONCE = 1024
@@ -88,8 +89,8 @@ class NystroemMap:
         kind, gamma, degree = arrays["kernel"].tolist()
         parts = [arrays[f"landmark_{part}"] for part in ("values", "indices", "starts")]
         landmarks = sp.csr_array(tuple(parts), shape=tuple(arrays["landmark_shape"].tolist()))
-        landmarks.check_format(full_check=True)
+        check_indices(landmarks)
         whitening = np.asfortranarray(arrays["whitening"], np.float64)
-        if whitening.shape != (landmarks.shape[0],) * 2 or np.any(np.diff(landmarks.indptr) < 0):
+        if whitening.shape != (landmarks.shape[0],) * 2 or landmarks.dtype != np.float32:
             raise ValueError("the kernel map does not fit its landmarks")
         return cls(Kernel(KINDS[int(kind)], gamma, int(degree)), landmarks, whitening)

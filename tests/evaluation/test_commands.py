@@ -34,7 +34,7 @@ def test_one_text_gets_runners_up_or_a_backed_off_answer(cli, model_file):
 
 def test_files_are_predicted_scored_and_calibrated_on(cli, model_file, test_file, tmp_path):
     out = tmp_path / "out.csv"
-    wrote = cli("predict", model_file, test_file, "--out", out, "--no-escape-formulas")
+    wrote = cli("predict", model_file, "--out", out, test_file, "--no-escape-formulas")
     assert wrote.out == f"Wrote 600 predictions to {out}.\n"
     pairs = zip(read_table(out), read_table(test_file), strict=True)
     error = sum(answer["prediction"] != row["label"] for answer, row in pairs) / 600

@@ -1,0 +1,229 @@
+"""The stored format: old files still open, and damaged ones are refused or harmless."""
+
+import io
+import json
+import shutil
+import zipfile
+from collections import Counter
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from hotdist import Model
+from hotdist.errors import InputError
+from hotdist.kernels.vectors import MAX_LANES
+from hotdist.model import input_map, scorer
+
+STORED = Path(__file__).parents[1] / "fixtures" / "models"
+ANSWERS = json.loads((STORED / "answers.json").read_text())
+ODD_VALUES = [None, -1, 0, 2**31, 10**400, 1.5, float("nan"), True, "", "x", [], [[]], {}]
+ODD_NUMBERS = [-(2**31), -2, -1, 0, 1, 5, 12, 1000, 2**16, 2**27, 2**31 - 1]
+
+each_model = pytest.mark.parametrize("name", ANSWERS)
+
+
+def stored(name):
+    return STORED / f"{name}-v1.hotdist"
+
+
+def members_of(name):
+    with zipfile.ZipFile(stored(name)) as archive:
+        return {member: archive.read(member) for member in archive.namelist()}
+
+
+def written(path, members, compression=zipfile.ZIP_STORED):
+    with zipfile.ZipFile(path, "w", compression) as archive:
+        for name, content in members.items():
+            archive.writestr(name, content)
+    return path
+
+
+def as_npy(array):
+    content = io.BytesIO()
+    np.save(content, array)
+    return content.getvalue()
+
+
+@each_model
+def test_a_stored_model_still_gives_its_answers(name):
+    model, expected = Model.load(stored(name)), ANSWERS[name]
+    assert model.predict(expected["rows"]) == expected["predictions"]
+    chances = [ranked[0][1] for ranked in model.top_k(expected["rows"], 1)]
+    assert chances == pytest.approx(expected["probabilities"], abs=1e-4)
+
+
+@each_model
+def test_saving_and_loading_lose_nothing(name, tmp_path):
+    first = Model.load(stored(name))
+    first.save(tmp_path / "once")
+    second = Model.load(tmp_path / "once")
+    second.save(tmp_path / "twice")
+    assert (tmp_path / "once").read_bytes() == (tmp_path / "twice").read_bytes()
+    assert (second.training, second.extras.keys()) == (first.training, first.extras.keys())
+    rows = ANSWERS[name]["rows"]
+    assert np.array_equal(second.probabilities(rows), first.probabilities(rows))
+    with pytest.raises(InputError, match="overwrite"):
+        first.save(tmp_path / "once")
+
+
+def test_a_newer_version_asks_for_an_upgrade(tmp_path):
+    header = json.dumps({"format": "hotdist-model", "version": 2})
+    with pytest.raises(InputError, match=r"version 2.*Upgrade"):
+        Model.load(written(tmp_path / "model", {"model.json": header}))
+
+
+def test_no_member_may_be_a_pickle_or_claim_more_than_it_holds(tmp_path):
+    members = members_of("text")
+    boastful = io.BytesIO()
+    header = {"descr": "<f4", "fortran_order": False, "shape": (2**20, 2**20)}
+    np.lib.format.write_array_header_1_0(boastful, header)
+    for weights in (as_npy(np.array([print], object)), boastful.getvalue()):
+        with pytest.raises(InputError, match="does not hold the array"):
+            Model.load(written(tmp_path / "model", members | {"weights.npy": weights}))
+    with pytest.raises(InputError, match="compressed"):
+        Model.load(written(tmp_path / "model", members, zipfile.ZIP_DEFLATED))
+
+
+def test_landmarks_that_end_before_they_start_are_refused(tmp_path):
+    members = members_of("kernel")
+    starts = np.load(io.BytesIO(members["input_map/landmark_starts.npy"]))
+    starts[-1] = -(2**31)
+    members["input_map/landmark_starts.npy"] = as_npy(starts)
+    with pytest.raises(InputError, match="must not decrease"):
+        Model.load(written(tmp_path / "model", members))
+
+
+def test_a_model_larger_than_memory_is_refused_unread(tmp_path):
+    with open(shutil.copy(stored("text"), tmp_path), "r+b") as file:
+        file.truncate(8 * 10**12)  # a hole, which takes no disk
+    with pytest.raises(InputError, match=r"8,000\.0 GB"):
+        Model.load(file.name)
+
+
+@each_model
+def test_changed_or_missing_bytes_are_noticed_or_change_no_answer(name, tmp_path):
+    rng, whole = np.random.default_rng(0), stored(name).read_bytes()
+    rows, refused = ANSWERS[name]["rows"], 0
+    expected = Model.load(stored(name)).probabilities(rows)
+    for attempt, place in enumerate(rng.integers(len(whole), size=300)):
+        rest = bytes([whole[place] ^ 1 << attempt % 8]) + whole[place + 1 :]
+        (tmp_path / "model").write_bytes(whole[:place] + (rest if attempt % 5 else b""))
+        try:
+            model = Model.load(tmp_path / "model")
+        except InputError:
+            refused += 1
+        else:
+            assert np.array_equal(model.probabilities(rows), expected)
+    assert 200 < refused < 300
+
+
+@pytest.fixture
+def guarded_kernels(monkeypatch):
+    """Check, before each call, every index that a kernel follows unchecked. Count the calls."""
+    calls = Counter()
+
+    def within_rows(starts, indices, values):
+        assert starts[0] >= 0
+        assert np.all(np.diff(starts) >= 0)
+        assert starts[-1] <= min(len(indices), len(values))
+
+    def within_weights(rows, weights, out):
+        within_rows(*rows)
+        assert len(out) == len(rows.starts) - 1
+        assert np.all(rows.indices < weights.n_features)
+        assert weights.panel_starts[0] == 0
+        assert np.all(np.diff(weights.panel_starts) > 0)
+        assert len(weights.data) >= weights.n_features * weights.panel_starts[-1] + MAX_LANES
+
+    def score_all(rows, weights, out):
+        within_weights(rows, weights, out)
+        assert out.shape[1] == weights.panel_starts[-1]
+
+    def descend(rows, weights, child_panels, out):
+        within_weights(rows, weights, out)
+        for panel, (columns, _) in enumerate(weights.panels()):
+            below = child_panels[np.arange(columns.start, columns.stop)]
+            assert np.all((below == -1) | (panel < below) & (below < len(weights.panels())))
+
+    def renumber(starts, indices, values, lookup, bias_index, out):
+        within_rows(starts, indices, values)
+        assert len(out.starts) == len(starts)
+        assert len(out.indices) >= starts[-1] + (bias_index >= 0) * (len(starts) - 1)
+
+    def guard(module, check):
+        kernel = getattr(module, check.__name__)
+
+        def guarded(*arguments):
+            check(*arguments)
+            calls[check.__name__] += 1
+            kernel(*arguments)
+
+        monkeypatch.setattr(module, check.__name__, guarded)
+
+    guard(scorer, score_all)
+    guard(scorer, descend)
+    guard(input_map, renumber)
+    return calls
+
+
+def forged_array(array, rng):
+    match rng.integers(8) if array.size and array.ndim else rng.integers(2):
+        case 0:
+            return array.astype(rng.choice(["i1", "u4", "i8", "f2", "f8", ">i4", "?", "U3"]))
+        case 1:
+            return np.resize(array, rng.integers(0, 4, rng.integers(3)))
+        case 2:
+            return np.delete(array, 0, rng.integers(array.ndim))
+        case 3:
+            return rng.permutation(array)
+    odd = [*ODD_NUMBERS, *[np.nan, np.inf, 3e38] * (array.dtype.kind == "f")]
+    array.flat[rng.integers(array.size)] = np.array(rng.choice(odd)).astype(array.dtype)
+    return array
+
+
+def forged_json(value, rng):
+    if not (isinstance(value, dict | list) and value) or rng.random() < 0.1:
+        return ODD_VALUES[rng.integers(len(ODD_VALUES))]
+    keys = list(value) if isinstance(value, dict) else range(len(value))
+    key = keys[rng.integers(len(keys))]
+    if rng.random() < 0.15:
+        del value[key]
+    else:
+        value[key] = forged_json(value[key], rng)
+    return value
+
+
+def forged(members, rng):
+    """Change one member. The archive's checksums are then made to match."""
+    name = rng.choice([*(name for name in members if "extras" not in name), *["model.json"] * 4])
+    content = members[name]
+    if name.endswith(".npy"):
+        return members | {name: as_npy(forged_array(np.load(io.BytesIO(content)), rng))}
+    if name.endswith(".json"):
+        return members | {name: json.dumps(forged_json(json.loads(content), rng))}
+    place = rng.integers(len(content))
+    return members | {name: content[:place] + rng.bytes(4) + content[place + rng.choice([0, 4]) :]}
+
+
+@each_model
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")  # huge weights overflow
+def test_a_forged_model_is_refused_or_keeps_the_kernels_in_bounds(
+    name, tmp_path, guarded_kernels, cli
+):
+    rng, members, rows = np.random.default_rng(0), members_of(name), ANSWERS[name]["rows"]
+    refused = 0
+    for attempt in range(400):
+        path = written(tmp_path / "model", forged(members, rng))
+        try:
+            model = Model.load(path)
+            answers = model.predict(rows) + model.predict(rows, beam=2)
+        except InputError:
+            refused += 1
+            continue
+        assert set(answers) <= set(model.taxonomy.names)
+        assert len(model.explain(rows[:1])) == 1
+        if attempt % 4 == 0:
+            assert cli("inspect", path, "--json").json["kind"] == "model"
+    assert 200 < refused < 370
+    assert min(guarded_kernels["descend"], guarded_kernels["score_all"]) >= 30
