@@ -158,11 +158,12 @@ def remove(url: Location) -> None:
 
     def delete(filesystem: fsspec.AbstractFileSystem, path: str) -> None:
         remote = not isinstance(filesystem, LocalFileSystem)
+        kind = _kind(filesystem, path)
         # `rm` is quick, but a remote one takes a name with [ or * for a pattern.
-        if _kind(filesystem, path) and not (remote and glob.has_magic(path)):
+        if kind and not (remote and glob.has_magic(path)):
             with suppress(FileNotFoundError):  # another run, or an earlier try, was quicker
                 filesystem.rm(path, recursive=True)
-        if remote and _kind(filesystem, path):
+        if remote and (kind == "directory" or _kind(filesystem, path)):
             _remove_one_by_one(filesystem, path)
 
     attempt("remove", url, delete)

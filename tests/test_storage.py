@@ -30,6 +30,8 @@ def test_write_list_read_and_remove(folder):
     assert storage.read_bytes(f"{folder}/a/deep/three") == b"a/deep/three"
     with pytest.raises(InputError, match="--overwrite"):
         storage.require_new(f"{folder}/a", overwrite=False)
+    storage.remove(f"{folder}/a/deep")
+    assert storage.list_names(f"{folder}/a") == ["one", "two"]
     storage.remove(f"{folder}/a")
     storage.remove(f"{folder}/never")
     with pytest.raises(StorageError, match="a/one: it does not exist"):

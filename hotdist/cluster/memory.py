@@ -9,6 +9,7 @@ import psutil
 # A Dask worker spills at 70% of its limit and is killed at 95%.
 RESIDENT_FRACTION = 0.65
 PEAK_FRACTION = 0.9
+LIBRARY_BYTES = 400_000_000  # a worker with the kernels, which it may not have loaded yet
 
 # By controller, for cgroups v2 and v1: the limit's file, the usage's file, and the counts' prefix.
 _GROUP_FILES = {
@@ -59,7 +60,7 @@ class Memory:
         """Measure the calling process. A `limit` of 0 means none, as in Dask."""
         used = psutil.Process().memory_info().rss
         possible = used + memory_at_hand() // workers_on_host
-        return cls(used, min(limit or possible, possible))
+        return cls(max(used, LIBRARY_BYTES), min(limit or possible, possible))
 
     @property
     def free(self) -> int:

@@ -27,7 +27,6 @@ from hotdist.execution import Block, Partial, ShardSource
 logger = logging.getLogger(__name__)
 
 MOST_ATTEMPTS = 10
-KERNEL_BYTES = 100_000_000  # compiled code, which a worker loads after it has been measured
 
 
 class _TaskFailed(ClusterError):
@@ -70,7 +69,7 @@ class Placement:
         if not self._sizes:
             raise InputError("There are no rows to work on.")
         self._loading_bytes = max(1, source.loading_bytes)
-        self._round_bytes = KERNEL_BYTES + working_bytes + self._loading_bytes
+        self._round_bytes = working_bytes + self._loading_bytes
         self._blocks = blocks
         self._host = Delivery(link, ShardHost(source))
         self._holdings: dict[Member, _Holding] = {}

@@ -1,3 +1,4 @@
+import logging
 from dataclasses import dataclass, replace
 from pathlib import Path
 from random import Random
@@ -61,3 +62,9 @@ def tickets(tmp_path_factory):
     dataset = hotdist.ingest(files, folder / "dataset", shards=8, cluster=InlineRunner())
     hotdist.train(dataset, folder / "model", cluster=InlineRunner())
     return Tickets(files, labels, folder / "dataset", folder / "model")
+
+
+@pytest.fixture(autouse=True)
+def no_stale_log_handler():
+    """An earlier command's handler would write to its closed capture, and complain."""
+    logging.getLogger("hotdist").handlers.clear()
