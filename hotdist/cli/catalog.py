@@ -10,7 +10,7 @@ from hotdist.cli.actions import add_actions
 from hotdist.cli.options import Commands, add_command, add_settings, given
 from hotdist.cli.output import show
 from hotdist.cli.run import add_assignments
-from hotdist.cli.run_text import columns
+from hotdist.cli.run_text import as_yaml, columns
 from hotdist.settings.catalog import CatalogSettings
 
 if TYPE_CHECKING:
@@ -72,14 +72,12 @@ def list_entries(args: argparse.Namespace) -> None:
 
 
 def show_entry(args: argparse.Namespace) -> None:
-    import yaml
-
     entry = _entry(args)
     settings = _redacted(entry.settings.model_dump(mode="json", exclude_unset=True))
     openings = {"title": "", "description": "", "terms": "Terms: ", "citation": "Cite: "}
     prose = [textwrap.fill(openings[k] + settings[k], 100) for k in openings if settings.get(k)]
     rest = {key: value for key, value in settings.items() if key not in openings}
-    text = "\n\n".join([*prose, yaml.safe_dump(rest, sort_keys=False, allow_unicode=True).strip()])
+    text = "\n\n".join([*prose, as_yaml(rest)])
     show(args, {"name": entry.name, "fetched": not entry.missing()} | settings, text)
 
 

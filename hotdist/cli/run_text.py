@@ -1,26 +1,32 @@
 """Run records in words, and as JSON."""
 
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from hotdist.cli.tables import aligned, percent
+from hotdist.cli.tables import aligned, printable
 
 if TYPE_CHECKING:
     from hotdist.pipeline.records import RunRecord
 
 METRICS = ("error", "tree_distance", "hierarchical_f1", "macro_f1")
+FORMATS = dict.fromkeys(METRICS, ".4f") | {"error": ".2%", "gap": ".2%", "seconds": ",.1f"}
 
 
-def columns(rows: Iterable[Sequence[Any]]) -> str:
+def columns(rows: Iterable[Sequence[Any]], alignments: str = "") -> str:
     table = [[cell_text(cell) for cell in row] for row in rows]
-    return aligned(table, "<" * len(table[0])) if table else ""
+    return aligned(table, alignments or "<" * len(table[0])) if table else ""
 
 
 def cell_text(value: Any) -> str:
     if isinstance(value, float):
         return f"{value:.6g}" if abs(value) >= 1 else f"{value:.4g}"
     return "-" if value is None else f"{value:,}" if type(value) is int else str(value)
+
+
+def figure(name: str, figures: Mapping[str, Any]) -> str:
+    value = figures.get(name)
+    return cell_text(value) if value is None or name not in FORMATS else f"{value:{FORMATS[name]}}"
 
 
 def facts(record: "RunRecord") -> dict[str, Any]:
@@ -69,7 +75,7 @@ def describe_run(record: "RunRecord") -> str:
 
     known, baseline = facts(record), record.result("baseline")
     heading = f"Run {record.id} of {record.pipeline}: {record.status}, in {record.seconds:.1f} s"
-    parts = []
+    parts = ["\n".join(_dropped(record))]
     if record.result("evaluate"):
         method = record.result("train")["settings"]["method"]
         ending = "converged" if known["converged"] else "did not converge"
@@ -77,11 +83,9 @@ def describe_run(record: "RunRecord") -> str:
             f"Trained {method} on {known['train_rows']:,} rows: {ending} in {known['rounds']:,} "
             f"rounds, {known['lower']:.6g} <= optimum <= {known['upper']:.6g}."
         )
-        header = (f"On {known['test_rows']:,} test rows", "this model", "the model before")
-        rows = [
-            header,
-            *((name, _metric(name, known), _metric(name, baseline)) for name in METRICS),
-        ]
+        rival = "the model before" if record.status == "promoted" else "the current model"
+        rows = [(f"On {known['test_rows']:,} test rows", "this model", rival)]
+        rows += [(name, figure(name, known), figure(name, baseline)) for name in METRICS]
         parts.append(columns(row if baseline else row[:2] for row in rows))
     if samples := record.result("samples"):
         answers = zip(samples["texts"], samples["predictions"], strict=True)
@@ -93,15 +97,24 @@ def describe_run(record: "RunRecord") -> str:
     return "\n\n".join(filter(None, parts))
 
 
-def _metric(name: str, scores: dict[str, Any]) -> str | None:
-    if name not in scores:
-        return None
-    return percent(scores[name]) if name == "error" else f"{scores[name]:.4f}"
+def _dropped(record: "RunRecord") -> list[str]:
+    from hotdist.data.labels import OTHER_SIDE
+
+    return [
+        f"Left out {count:,} {side} rows: {printable(reason)}."
+        for stage, side in (("ingest", "training"), ("evaluate", "test"))
+        for reason, count in record.result(stage).get("dropped", {}).items()
+        if reason != OTHER_SIDE
+    ]
+
+
+def as_yaml(values: Mapping[str, Any]) -> str:
+    import yaml
+
+    return yaml.safe_dump(values, sort_keys=False, allow_unicode=True).strip()
 
 
 def describe_plan(record: "RunRecord") -> str:
-    import yaml
-
     from hotdist.storage import redact
 
     steps = [
@@ -109,6 +122,7 @@ def describe_plan(record: "RunRecord") -> str:
         for name, stage in record.stages.items()
         if name != "gate"
     ]
-    settings = yaml.safe_dump(record.settings, sort_keys=False, allow_unicode=True)
     heading = f"Plan of {record.pipeline} for {record.date}, in {record.output}"
-    return redact(f"{heading}\n\n{settings}\n{columns(steps)}\n\n{record.message}")
+    return redact(
+        f"{heading}\n\n{as_yaml(record.settings)}\n\n{columns(steps)}\n\n{record.message}"
+    )

@@ -1,21 +1,24 @@
 """`hotdist runs`: list, show, compare, roll back and prune."""
 
 import argparse
+import re
 from collections.abc import Callable, Iterator, Mapping
 from itertools import islice
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from hotdist.cli.actions import add_actions
 from hotdist.cli.options import Commands, add_command
 from hotdist.cli.output import show
 from hotdist.cli.run import add_assignments
-from hotdist.cli.run_text import columns, describe_run, facts, run_as_json
+from hotdist.cli.run_text import as_yaml, columns, describe_run, facts, figure, run_as_json
 from hotdist.errors import InputError
 
 if TYPE_CHECKING:
     from hotdist.pipeline.records import RunRecord, RunStore
 
 LISTED = ("id", "status", "train_rows", "test_rows", "error", "macro_f1", "gap", "seconds")
+RUN_NAME = re.compile("latest|current|[0-9a-f-]+")
 RUN_HELP = "a run's id or its last characters, 'latest' or 'current'"
 
 
@@ -36,7 +39,7 @@ def register(commands: Commands) -> None:
     listing = add("list", "List the runs, newest first.", list_runs)
     listing.add_argument("--limit", type=int, default=50, metavar="N", help="(default: 50)")
     showing = add("show", "Show one run.", show_run)
-    showing.add_argument("id", nargs="?", default="latest", metavar="RUN", help=RUN_HELP)
+    showing.add_argument("id", nargs="?", metavar="RUN", help=f"{RUN_HELP} (default: latest)")
     comparing = add("compare", "Show runs side by side, with the settings that differ.", compare)
     comparing.add_argument(
         "ids", nargs="*", metavar="RUN", help=f"{RUN_HELP} (default: the last two that trained)"
@@ -58,6 +61,21 @@ def _store(args: argparse.Namespace) -> "RunStore":
     return store
 
 
+def _runs_named(args: argparse.Namespace, typed: list[str]) -> list[str]:
+    """Where the pipeline was left out, argparse has taken the first run for it."""
+    from hotdist.pipeline.definition import DEFAULT_OUTPUTS
+
+    first = args.pipeline or ""
+    if (
+        not RUN_NAME.fullmatch(first)
+        or Path(first).exists()
+        or Path(DEFAULT_OUTPUTS, first).exists()
+    ):
+        return typed
+    args.pipeline = None
+    return [first, *typed]
+
+
 def _find(store: "RunStore", typed: str) -> "RunRecord":
     from hotdist.pipeline.promotion import current
 
@@ -75,29 +93,35 @@ def list_runs(args: argparse.Namespace) -> None:
     head = current(store)
     runs = [facts(record) for record in islice(store.records(), max(args.limit, 0))]
     current_run = head.run if head else None
-    rows = [["*" * (run["id"] == current_run), *(run[name] for name in LISTED)] for run in runs]
+    rows = [
+        ["*" * (run["id"] == current_run), *(figure(name, run) for name in LISTED)] for run in runs
+    ]
     note = "No model is current."
     if head:
         how = "promoted" if head.action == "promote" else "restored by a rollback"
         note = f"* The model of run {head.run} is current, {how} at {head.time:%F %H:%M} UTC."
-    text = f"{columns([['', *LISTED], *rows])}\n{note}"
-    show(args, {"current": current_run, "runs": runs}, text)
+    table = columns([["", *LISTED], *rows], "<<<".ljust(len(LISTED) + 1, ">"))
+    show(args, {"current": current_run, "runs": runs}, f"{table}\n{note}")
 
 
 def show_run(args: argparse.Namespace) -> None:
-    record = _find(_store(args), args.id)
+    typed = _runs_named(args, [args.id] if args.id else [])
+    record = _find(_store(args), typed[-1] if typed else "latest")
     steps = [
         (name, f"{stage.seconds:.1f} s" if stage.run == record.id else f"from run {stage.run}")
         if stage.result is not None
         else (name, "not finished")
         for name, stage in record.stages.items()
     ]
-    show(args, run_as_json(record), f"{columns(steps)}\n\n{describe_run(record)}")
+    about = [("date", record.date), ("fingerprint", facts(record)["fingerprint"])]
+    parts = [as_yaml(record.settings), columns([*about, *record.versions.items()]), columns(steps)]
+    show(args, run_as_json(record), "\n\n".join([*parts, describe_run(record)]))
 
 
 def compare(args: argparse.Namespace) -> None:
+    named = _runs_named(args, args.ids)
     store = _store(args)
-    records = [_find(store, typed) for typed in args.ids]
+    records = [_find(store, typed) for typed in named]
     if not records:
         trained = (
             r for r in store.records() if r.result("train") and r.stages["train"].run == r.id
@@ -112,7 +136,7 @@ def compare(args: argparse.Namespace) -> None:
     short = [
         run | {"fingerprint": run["fingerprint"] and run["fingerprint"][:12]} for run in figures
     ]
-    rows = [[name, *(run[name] for run in short)] for name in short[0]]
+    rows = [[name, *(figure(name, run) for run in short)] for name in short[0]]
     rows += [[key, *row] for key, row in differences.items()]
     show(args, {"runs": figures, "differences": differences}, columns(rows))
 

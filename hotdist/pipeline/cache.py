@@ -12,7 +12,7 @@ from typing import Any, Literal
 import fsspec
 
 from hotdist import storage
-from hotdist.errors import InputError, StorageError
+from hotdist.errors import InputError
 
 logger = logging.getLogger(__name__)
 
@@ -26,7 +26,6 @@ FileState = Literal["verified", "no checksum", "stand-in", "missing", "damaged"]
 class CachedFile:
     """One file of an entry. A file that the entry names on this machine is used where it lies."""
 
-    key: str
     url: str
     name: str
     sha256: str | None
@@ -67,13 +66,7 @@ class CachedFile:
                 raise InputError(f"{self.url}, which the catalog entry names, is {state}.")
         elif refresh or not storage.exists(self.genuine):
             source = storage.join(mirror, self.name) if mirror else self.url
-            try:
-                _keep(source, self.genuine, self.sha256)
-            except (InputError, StorageError) as error:
-                raise type(error)(
-                    f"{error} Name a folder or URL that holds {self.name} with --mirror, or accept "
-                    f"another copy with: hotdist catalog fetch ENTRY --stand-in {self.key}=PATH"
-                ) from None
+            _keep(source, self.genuine, self.sha256)
         storage.remove(self._stand_ins)
 
     def accept_stand_in(self, source: str) -> None:

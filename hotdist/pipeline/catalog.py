@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from hotdist import storage
-from hotdist.errors import InputError, did_you_mean
+from hotdist.errors import InputError, StorageError, did_you_mean
 from hotdist.pipeline.cache import CachedFile, FileState, checksum, state_of
 from hotdist.pipeline.documents import Document, documents_in, map_texts, shipped_folder, substitute
 from hotdist.pipeline.generators import GENERATORS
@@ -41,7 +41,9 @@ class Entry:
     mirror: str | None
 
     def with_parameters(self, parameters: Mapping[str, Any]) -> "Entry":
-        if parameters and not self.settings.generator:
+        if not parameters:
+            return self
+        if not self.settings.generator:
             raise InputError(f"The entry '{self.name}' is not generated, and takes no parameters.")
         merged = {**self.settings.parameters, **parameters}
         return replace(self, settings=self.settings.model_copy(update={"parameters": merged}))
@@ -71,7 +73,15 @@ class Entry:
         for key, source in stand_ins.items():
             self.files[key].accept_stand_in(source)
         for key, file in self.files.items():
-            file.fetch(self.mirror, refresh and key not in stand_ins)
+            try:
+                file.fetch(self.mirror, refresh and key not in stand_ins)
+            except (InputError, StorageError) as error:
+                if file.in_place:
+                    raise
+                raise type(error)(
+                    f"{error} Name a folder or URL that holds {file.name} with --mirror, or accept "
+                    f"another copy with: hotdist catalog fetch {self.name} --stand-in {key}=PATH"
+                ) from None
         if self.settings.generator and (refresh or self._needs_generating()):
             logger.info("Writing the rows of '%s'", self.name)
             folder = self._generated()
@@ -145,7 +155,6 @@ class Catalog:
         settings = document.parse(EntrySettings)
         files = {
             key: CachedFile(
-                key,
                 file.url,
                 file.name or Path(storage.redact(file.url)).name,
                 file.sha256 and file.sha256.lower(),

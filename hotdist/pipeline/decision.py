@@ -1,11 +1,21 @@
 """Judge a run's model against the gate and the current model, and promote it if it passes."""
 
+import logging
+import math
+from typing import Any
+
+from hotdist import storage
 from hotdist.pipeline import promotion
 from hotdist.pipeline.gate import objections
 from hotdist.pipeline.keys import digest
+from hotdist.pipeline.ledger import Ledger
 from hotdist.pipeline.promotion import Promotion
 from hotdist.pipeline.records import Stage, Status
 from hotdist.pipeline.stages import Stages
+
+logger = logging.getLogger(__name__)
+
+DRIFT_IN_STANDARD_ERRORS = 4
 
 
 def decide(stages: Stages, model: Stage, at_start: Promotion | None) -> tuple[Status, str]:
@@ -45,6 +55,8 @@ def _judge(stages: Stages, model: Stage, head: Promotion | None) -> list[str] | 
     own, other = stages.score(model, rival.model if rival else None)
     if model.result is None or own.result is None or (other and other.result is None):
         return None
+    if rival and other and other.result and other.run == ledger.record.id:
+        _warn_of_drift(ledger, rival, other.result)
 
     # The current model is not in this key: a refusal stands even if that model is rolled back.
     key = digest("gate", model.key, own.result["rows"], own.result["error"], gate.model_dump())
@@ -57,3 +69,17 @@ def _judge(stages: Stages, model: Stage, head: Promotion | None) -> list[str] | 
     ledger.record.stages["gate"] = verdict
     ledger.save()
     return list(ledger.record.result("gate")["reasons"])
+
+
+def _warn_of_drift(ledger: Ledger, head: Promotion, scores: dict[str, Any]) -> None:
+    """Bad labels reach the test rows too, where they harm both models and the comparison is blind."""
+    if not storage.exists(ledger.store.record_url(head.run)):
+        return
+    before, now = ledger.store.find(head.run).result("evaluate")["error"], scores["error"]
+    if now - before > DRIFT_IN_STANDARD_ERRORS * math.sqrt(now * (1 - now) / scores["rows"]):
+        logger.warning(
+            "The current model's error rose from %.2f%% to %.2f%% since it was promoted. The new "
+            "test rows are of another kind, or badly labelled.",
+            100 * before,
+            100 * now,
+        )

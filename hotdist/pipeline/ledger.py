@@ -7,8 +7,8 @@ from itertools import islice
 from typing import Any
 
 from hotdist import storage
-from hotdist.errors import InputError
-from hotdist.pipeline.hints import with_keys
+from hotdist.errors import HotdistError
+from hotdist.pipeline.hints import for_pipeline
 from hotdist.pipeline.inputs import Input
 from hotdist.pipeline.keys import digest
 from hotdist.pipeline.records import RunRecord, RunStore, Stage
@@ -47,8 +47,11 @@ class Ledger:
         urls = self.store.record_url(lender.id), self.store.at(output)
         if all(map(storage.exists, urls)):
             return True
-        self.record.uses.pop()
+        self.give_back(output)
         return False
+
+    def give_back(self, output: str) -> None:
+        self.record.uses.remove(output)
 
     def finished(self, key: str) -> Stage | None:
         for record in self.earlier():
@@ -72,7 +75,7 @@ class Ledger:
             return self.record.stages[name]
         if stage := self.finished(key):
             self.record.stages[name] = stage
-            self.announce(name, "reused", f"as in run {stage.run}")
+            self.announce(name, "reused", f"reused from run {stage.run}")
             return stage
         path = output and f"runs/{self.record.id}/{output}"
         stage = self.record.stages[name] = Stage(key=key, run=self.record.id, output=path)
@@ -84,8 +87,8 @@ class Ledger:
         start = time.monotonic()
         try:
             stage.result = work(self.store.at(path or ""))
-        except InputError as error:
-            raise InputError(with_keys(str(error), name)) from None
+        except (HotdistError, KeyboardInterrupt) as error:
+            raise type(error)(for_pipeline(str(error), name)) from None
         if rows and rows.look():  # the files changed meanwhile, so nobody knows which were read
             stage.key = digest(key, self.record.id)
         stage.seconds = round(time.monotonic() - start, 3)

@@ -59,7 +59,7 @@ def run_pipeline(
         with connect(**own_cluster) if cluster is None else nullcontext(cluster) as runner:
             _run_stages(Stages(settings, inputs, ledger, runner))
     except BaseException as error:
-        cause = "Interrupted." if isinstance(error, KeyboardInterrupt) else str(error)
+        cause = f"Interrupted. {error}" if isinstance(error, KeyboardInterrupt) else str(error)
         if record.message:
             logger.warning("%s A later stage did not finish.", record.message)
         record.status, record.message = "failed", f"{record.message} {cause}".strip()

@@ -1,8 +1,11 @@
 """The work of a run. Heavy modules load only when a stage has something to do."""
 
+import math
+import time
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from fsspec.utils import infer_compression
 
@@ -13,11 +16,16 @@ from hotdist.pipeline.inputs import SIDE_FILES, Inputs
 from hotdist.pipeline.ledger import Ledger
 from hotdist.pipeline.promotion import copy_file
 from hotdist.pipeline.records import Stage
+from hotdist.settings.base import Settings
 from hotdist.settings.ingest import IngestSettings
 from hotdist.settings.pipeline import PipelineSettings
 from hotdist.settings.training import TrainSettings
 
+if TYPE_CHECKING:
+    from hotdist.solvers.rounds import Round
+
 SCORING_ATTEMPTS = 3
+SECONDS_BETWEEN_ROUND_LOGS = 5.0
 CHECKPOINTS = ".checkpoints"
 # These change how the work is done, not which model is asked for.
 NOT_IN_KEYS = {"threads", "blocks", "checkpoint_seconds", "keep_parsed"}
@@ -35,8 +43,7 @@ class Stages:
         return self.ledger.store.at(str(output))
 
     def _ingest_settings(self) -> dict[str, Any]:
-        chosen = IngestSettings.parse(self.inputs.train.options)
-        return chosen.model_dump(exclude=NOT_IN_KEYS | set(SIDE_FILES))
+        return _for_key(IngestSettings.parse(self.inputs.train.options))
 
     def ingest(self) -> Stage:
         rows = self.inputs.train
@@ -45,8 +52,11 @@ class Stages:
             from hotdist.ingestion import ingest
 
             reuse = self._last_dataset() if rows.options.get("keep_parsed") else None
-            dataset = ingest(rows.sources, out, cluster=self.cluster, reuse=reuse, **rows.options)
-            return dataset.summary() | {"fingerprint": dataset.fingerprint}
+            url = reuse and self._url(reuse)
+            dataset = ingest(rows.sources, out, cluster=self.cluster, reuse=url, **rows.options)
+            if reuse:
+                self.ledger.give_back(reuse)
+            return dataset.summary()
 
         return self.ledger.stage(
             "ingest", ["ingest", self._ingest_settings()], work, "dataset", rows
@@ -56,7 +66,7 @@ class Stages:
         for record in self.ledger.earlier():
             output = record.stages["ingest"].output if record.result("ingest") else None
             if output and self.ledger.borrow(record, output):
-                return self._url(output)
+                return output
         return None
 
     def train(self, dataset: Stage) -> Stage:
@@ -70,14 +80,32 @@ class Stages:
             if self.settings.tune:
                 model = training.tune(source, out, cluster=self.cluster, **options)
             else:
-                resume = self._inherit_checkpoints(out)
-                model = training.train(source, out, cluster=self.cluster, resume=resume, **options)
+                options |= {
+                    "resume": self._inherit_checkpoints(out),
+                    "on_round": self._log_rounds(),
+                }
+                model = training.train(source, out, cluster=self.cluster, **options)
             return {k: v for k, v in model.training.items() if k not in BULKY_TRAINING_FACTS}
 
         content = (dataset.result or {}).get("fingerprint")
-        reading = self._ingest_settings()
-        inputs = ["train", content, reading, fit.model_dump(exclude=NOT_IN_KEYS)]
+        job = "tune" if self.settings.tune else "train"
+        inputs = [job, content, self._ingest_settings(), _for_key(fit)]
         return self.ledger.stage("train", inputs, work, "model.hotdist")
+
+    def _log_rounds(self) -> Callable[["Round"], None]:
+        logged = -math.inf
+
+        def log(played: "Round") -> None:
+            nonlocal logged
+            if time.monotonic() - logged >= SECONDS_BETWEEN_ROUND_LOGS:
+                logged = time.monotonic()
+                figures = {name: x for name, x in played._asdict().items() if math.isfinite(x)}
+                text = (
+                    f"round {played.round:,}: {played.lower:.6g} <= optimum <= {played.upper:.6g}"
+                )
+                self.ledger.announce("train", "round", text, **figures)
+
+        return log
 
     def _inherit_checkpoints(self, out: str) -> bool:
         """Copy the checkpoints of a run that began the same training. It may still be alive."""
@@ -163,6 +191,11 @@ class Stages:
 
         inputs = ["predict", model, rows.options, suffix]
         return self.ledger.stage("predict", inputs, work, f"predictions{suffix}", rows)
+
+
+def _for_key(settings: Settings) -> dict[str, Any]:
+    """Leave defaults out, so that a release with a new option does not retrain every model."""
+    return settings.model_dump(exclude=NOT_IN_KEYS | set(SIDE_FILES), exclude_defaults=True)
 
 
 def _copy_if_there(source: str, target: str, name: str) -> bool:

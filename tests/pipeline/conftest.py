@@ -1,6 +1,6 @@
 import pytest
 
-from tests.pipeline.tickets import lay_out
+from tests.pipeline.tickets import lay_out, tickets, write_tickets
 
 
 @pytest.fixture(autouse=True)
@@ -17,8 +17,6 @@ def isolated(tmp_path, monkeypatch):
 @pytest.fixture
 def pipeline(tmp_path):
     """A small pipeline over generated tickets, with fixed test rows."""
-    from tests.pipeline.tickets import tickets, write_tickets
-
     lay_out(tmp_path)
     write_tickets(tmp_path / "test.csv", tickets(50, 120))
     file = tmp_path / "tickets.yaml"
@@ -29,7 +27,7 @@ data:
   sources: labelled/*.csv
   test: test.csv
 ingest: {id_column: id, text_columns: text, label_columns: label, shards: 2}
-train: {calibrate: false, threads: 1}
+train: {calibrate: false, threads: 1, tol: 0.1}
 """
     )
     return file

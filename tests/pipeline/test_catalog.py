@@ -90,7 +90,7 @@ def test_a_wrong_download_is_not_kept(cli, web, fruit):
     outcome = cli("catalog", "fetch", "fruit")
     assert outcome.code == 1
     assert "SHA-256" in outcome.err
-    assert "--stand-in rows=PATH" in outcome.err
+    assert "fetch fruit --stand-in rows=PATH" in outcome.err
     assert not [path for path in Path("cache").rglob("*") if path.is_file()]
 
 

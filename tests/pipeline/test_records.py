@@ -14,19 +14,19 @@ FIXTURE = Path(__file__).parents[1] / "fixtures" / "runs-v1"
 
 def test_runs_are_listed_and_compared(pipeline, cli):
     first = run_pipeline(pipeline)
-    second = run_pipeline(pipeline, overrides={"train.C": 4})
-    run_pipeline(pipeline, overrides={"train.C": 4})
+    second = run_pipeline(pipeline, overrides={"train.C": 0.5})
+    run_pipeline(pipeline, overrides={"train.C": 0.5})
     marked = [line for line in cli("runs", "list", "out").out.splitlines() if line[0] == "*"]
-    assert all(second.id in line for line in marked)
+    assert [second.id in line for line in marked] == [True, True]
     comparison = cli("runs", "compare", pipeline, "--json").json
     assert [run["id"] for run in comparison["runs"]] == [first.id, second.id]
-    assert comparison["differences"] == {"train.C": [1, 4]}
+    assert comparison["differences"] == {"train.C": [1, 0.5]}
     assert "train.C" in cli("runs", "compare", "out", first.id, "current").out
     assert "Type more" in cli("runs", "show", "out", "2").err
 
 
 def test_pruning_keeps_the_current_model_the_one_before_and_what_they_reuse(pipeline, cli):
-    first, second, third = (run_pipeline(pipeline, overrides={"train.C": C}) for C in (1, 2, 3))
+    first, second, third = (run_pipeline(pipeline, overrides={"train.C": C}) for C in (0.1, 0.5, 1))
     for batch in (2, 3):
         write_tickets("labelled/bad.csv", tickets(batch, 900, mislabelled=True))
         assert run_pipeline(pipeline).status == "refused"
@@ -63,6 +63,7 @@ def test_a_record_holds_no_secret(pipeline, monkeypatch, cli):
 
 def test_the_first_format_opens_whole(cli):
     store = RunStore(str(FIXTURE))
+    assert store.find(store.ids()[0]).result("train")["settings"]["C"] == 2
     for record in store.records():
         stored = json.loads(Path(store.record_url(record.id)).read_text())
         assert stored.items() <= json.loads(record.to_bytes()).items()
@@ -75,6 +76,10 @@ def test_list_is_the_default_action_and_the_only_pipeline_the_default_one(cli):
     shutil.copytree(FIXTURE, "hotdist-runs/tickets")
     listed = cli("runs", "list", FIXTURE, "--json").json
     assert cli("runs", "--json").json == cli("runs", "tickets", "--json").json == listed
+    newest, oldest = (run["id"] for run in listed["runs"])
+    assert cli("runs", "show", "current", "--json").json["id"] == oldest
+    compared = cli("runs", "compare", newest[-6:], oldest, "--json").json
+    assert compared["differences"]["train.C"] == [2, 1]
     shutil.copytree(FIXTURE, "hotdist-runs/products")
     assert "products, tickets" in cli("runs").err
 

@@ -2,9 +2,9 @@ import csv
 import json
 import os
 import shutil
+import signal
 import subprocess
 import sys
-import time
 from pathlib import Path
 
 import pyarrow.parquet as pq
@@ -31,9 +31,9 @@ def worked(record):
     ]
 
 
-def play_three_nights(root, cluster, **overrides):
+def play_three_nights(root, cluster):
     def night(day, cluster):
-        return run_pipeline("nightly", cluster=cluster, date=f"2031-01-0{day}", overrides=overrides)
+        return run_pipeline("nightly", cluster=cluster, date=f"2031-01-0{day}")
 
     def current_model():
         return storage.read_bytes(f"{root}/nightly/current.hotdist")
@@ -63,8 +63,9 @@ def play_three_nights(root, cluster, **overrides):
     return first, third
 
 
-def test_three_nights_on_two_worker_processes(tmp_path, two_workers):
+def test_three_nights_on_two_worker_processes(tmp_path, two_workers, caplog):
     first, third = play_three_nights(tmp_path, two_workers)
+    assert caplog.text.count("badly labelled") == 1
     assert "<html" in Path("nightly", third.stages["report"].output).read_text()
     assert first.result("train")["lower"] <= first.result("train")["upper"]
     assert first.result("ingest")["fingerprint"] != third.result("ingest")["fingerprint"]
@@ -73,8 +74,8 @@ def test_three_nights_on_two_worker_processes(tmp_path, two_workers):
 
 def test_three_nights_rollback_and_pruning_on_s3(s3, monkeypatch, cli):
     monkeypatch.setenv("NIGHTLY_ROOT", s3)
-    first, third = play_three_nights(s3, None, report=False)
-    waived = ["--set", "gate=null", "--set", "gate.no_worse=false", "--set", "report=false"]
+    first, third = play_three_nights(s3, None)
+    waived = ["--set", "gate=null", "--set", "gate.no_worse=false"]
     assert cli("run", "nightly", *waived, "--json").json["status"] == "promoted"
     assert cli("runs", "rollback", "nightly", "--json").json["current"] == first.id
     assert third.id in cli("runs", "prune", f"{s3}/nightly", "--keep", 1, "--json").json["removed"]
@@ -194,6 +195,13 @@ def test_a_failure_is_recorded_logged_as_json_and_leaves_the_current_model(pipel
     assert "remove the folder promotions" in cli("run", pipeline).err
 
 
+def test_dropped_rows_are_counted_in_the_result(pipeline, cli):
+    Path("labelled/2.csv").write_text("id,text,label\n1,late refund,\n2,photo,\n")
+    outcome = cli("run", pipeline)
+    assert "Left out 2 training rows: no label." in outcome.out
+    assert "test rows: " not in outcome.out
+
+
 def test_advice_names_the_key_of_each_flag(pipeline, cli):
     Path("labelled/2.csv").write_text("id,text,label\n1,late refund,Billing/Refund|Delivery/Late\n")
     outcome = cli("run", pipeline, "--set", "ingest.label_delimiter=|")
@@ -261,7 +269,8 @@ def test_both_models_see_rows_that_arrive_during_the_run(pipeline, monkeypatch):
 
 def start(pipeline, *assignments):
     words = ["run", pipeline, "--json", *(f"--set={each}" for each in assignments)]
-    return subprocess.Popen([sys.executable, "-m", "hotdist", *words], stdout=subprocess.PIPE)
+    streams = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    return subprocess.Popen([sys.executable, "-m", "hotdist", *words], **streams)
 
 
 def test_two_processes_at_once_promote_one_model(pipeline):
@@ -271,16 +280,23 @@ def test_two_processes_at_once_promote_one_model(pipeline):
     assert CURRENT.read_bytes() == Path(records["promoted"]["model"]).read_bytes()
 
 
-def test_a_killed_run_blocks_nothing_and_is_resumed(pipeline, caplog):
-    slow = {"solver": "rda", "tol": 1e-6, "max_rounds": 60, "checkpoint_seconds": 0}
-    overrides = {f"train.{key}": value for key, value in slow.items()} | {"gate.converged": False}
-    with start(pipeline, *(f"{key}={value}" for key, value in overrides.items())) as process:
-        while process.poll() is None and not list(Path().glob("out/runs/*/*.checkpoints/[!.]*")):
-            time.sleep(0.01)
-        process.kill()
+@pytest.mark.parametrize(
+    ("stop", "checkpoint_seconds", "status"),
+    [(signal.SIGKILL, 0, "unfinished"), (signal.SIGTERM, 3600, "failed")],
+)
+def test_a_stopped_run_blocks_nothing_and_is_resumed(
+    pipeline, cli, stop, checkpoint_seconds, status
+):
+    slow = ["train.solver=rda", "train.tol=1e-6", "train.max_rounds=80", "gate.converged=false"]
+    with start(pipeline, *slow, f"train.checkpoint_seconds={checkpoint_seconds}") as process:
+        next(line for line in process.stderr if "round 1:" in line)
+        process.send_signal(stop)
+        assert "--resume" not in process.stderr.read()
     [dead] = RunStore("out").records()
-    assert dead.status == "unfinished"
+    assert dead.status == status
 
-    record = run_pipeline(pipeline, overrides=overrides)
-    assert (record.status, worked(record)) == ("promoted", ["train", "evaluate"])
-    assert "RESUMED" in caplog.text
+    outcome = cli("run", pipeline, *(f"--set={each}" for each in slow), "--json")
+    assert (outcome.json["status"], outcome.json["rounds"]) == ("promoted", 80)
+    assert f"[ingest] reused from run {dead.id}" in outcome.err
+    assert f"[train] resuming from run {dead.id}" in outcome.err
+    assert "round 1:" not in outcome.err
