@@ -73,6 +73,8 @@ def _ingest(source: Path, out: Path) -> dict[str, Any]:
     with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
         printed = process.stdout.read() if process.stdout else b""
         usage = os.wait4(process.pid, 0)[2]
+    if not printed:
+        raise RuntimeError("hotdist ingest failed")
     seconds, summary = time.perf_counter() - started, json.loads(printed)
     sizes = {name: summary[name] for name in ("rows", "nonzeros", "shards")}
     peak_bytes = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)

@@ -117,7 +117,7 @@ def plan_batches(
     settings = BatchSettings.parse(remembered | overrides)
     if labelled:
         LabelPolicy(settings, reading.whole_tree or taxonomy, reading.root_name)  # checks the names
-    given = list(sources) if isinstance(sources, list | tuple) else [sources]
+    given: list[Any] = list(sources) if isinstance(sources, list | tuple) else [sources]
     if any(isinstance(source, Dataset) or Dataset.is_at(source) for source in given):
         datasets = [one if isinstance(one, Dataset) else Dataset.open(one) for one in given]
         if "multi_path" not in overrides:  # the dataset's own choice has been applied

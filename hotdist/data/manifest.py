@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Final, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, NonNegativeFloat, NonNegativeInt
 
@@ -12,8 +12,8 @@ from hotdist.errors import InputError, StorageError
 from hotdist.settings.ingest import InnerLabels
 
 MANIFEST = "manifest.json"
-FORMAT = "hotdist-dataset"
-VERSION = 1
+FORMAT: Final = "hotdist-dataset"
+VERSION: Final = 1
 FOLDER_PATTERN = r"shards-[0-9a-f]{12}"
 
 Count = Annotated[int, Field(ge=0, lt=2**63)]

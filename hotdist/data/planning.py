@@ -70,7 +70,8 @@ def plan_pieces(
         found += chosen
     _refuse_repeats(found)
     whole = [adapt(Piece(name, tuple(files), settings, labelled), None) for name, files in found]
-    settings, unused = whole[0].settings, []
+    settings = whole[0].settings
+    unused: list[str] = []
     for piece in whole:
         read_cells = FORMATS[piece.format].cells
         if read_cells and (cells := next(read_cells(piece), None)):

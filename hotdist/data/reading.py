@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
@@ -26,7 +26,7 @@ class Reading:
     """Features are the rows' own vectors, or else text terms followed by number columns."""
 
     n_features: int
-    settings: ReadSettings = field(default_factory=ReadSettings)  # with what was inferred
+    settings: ReadSettings  # with what was inferred
     formats: tuple[str, ...] = ()
     vocabulary: Vocabulary | None = None
     scaling: Scaling | None = None
@@ -35,7 +35,7 @@ class Reading:
 
     @classmethod
     def for_vectors(cls, n_features: int) -> Self:
-        return cls(n_features)
+        return cls(n_features, ReadSettings.parse({}))
 
     @property
     def is_text(self) -> bool:

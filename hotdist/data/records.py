@@ -1,6 +1,6 @@
 """Records: rows as every reader gives them, before labels are resolved or features fitted."""
 
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -29,7 +29,7 @@ RECORD_SCHEMA = pa.schema(
     }
 )
 
-Records = pa.RecordBatch
+Records: TypeAlias = pa.RecordBatch
 
 
 def make_records(line: Any, **columns: Any) -> Records:

@@ -89,7 +89,7 @@ def own_array(column: pa.Array) -> np.ndarray:
     if not len(column):
         return np.zeros(0, dtype)
     view = np.frombuffer(column.buffers()[1], dtype, len(column), column.offset * dtype.itemsize)
-    return np.require(view, requirements="WA")
+    return np.require(view, requirements=["W", "A"])
 
 
 def checked_features(columns: dict[str, pa.Array], width: int) -> sp.csr_array:

@@ -86,6 +86,8 @@ def _list(source: str) -> list[SourceFile] | None:
             found = filesystem.info(path)
         except (FileNotFoundError, NotADirectoryError):
             found = None
+        if found and found["type"] == "other":
+            raise InputError(f"{source} is a pipe or a device. Save it to a file, and name that.")
         if found and found["type"] != "directory":
             return [_describe(source, source.partition("?")[0].rpartition("/")[2], found)]
         if found:

@@ -276,5 +276,5 @@ def _walk(nested: Any, above: NodePath) -> Iterator[NodePath]:
             yield from _walk(below, (*above, clean_name(name)))
     elif isinstance(nested, bool):
         raise ValueError(f"{json.dumps(nested)} is not a name. Put it in quotes.")
-    elif nested not in (None, "", "null", "~"):
-        yield (*above, clean_name(str(nested)))
+    elif nested is not None and (name := clean_name(str(nested))) not in ("", "null", "~"):
+        yield (*above, name)

@@ -121,10 +121,10 @@ class _Ingest:
         fitted = fit_features(
             chunks, inputs, labelling.table, self.settings, self.draft, self.runner
         )
-        inferred = {"label_separator": labelling.separator, "index_base": base, "include": []}
+        inferred = {"label_separator": labelling.separator, "index_base": base}
         reading = Reading(
             len(fitted.vocabulary or ()) + len(fitted.scaling or ()) or self._width(base),
-            self.plan.settings.model_copy(update=inferred),
+            self.plan.settings.model_copy(update=inferred | {"include": []}),
             tuple(self.plan.formats),
             fitted.vocabulary,
             fitted.scaling,

@@ -83,7 +83,7 @@ class Labelling:
 def resolve_labels(seen: SeenLabels, settings: ReadSettings, given: NamedTree | None) -> Labelling:
     separator = settings.label_separator or (None if given else infer_separator(seen.rows))
     root_name = given.root_name if given else ""
-    paths = seen.each(LabelReader(separator, given and given.taxonomy, root_name).paths)
+    paths = seen.each(LabelReader(separator, given.taxonomy if given else None, root_name).paths)
     tree = given.taxonomy if given else Taxonomy(path for some in paths.values() for path in some)
     policy = LabelPolicy(
         settings.model_copy(update={"label_separator": separator}), tree, root_name

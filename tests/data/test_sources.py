@@ -1,6 +1,7 @@
 import bz2
 import gzip
 import lzma
+import os
 
 import fsspec
 import pyarrow as pa
@@ -80,6 +81,8 @@ def test_files_may_order_their_columns_differently(desk):
 def test_sources_that_cannot_be_meant_are_refused(desk):
     table, vectors = (desk.write(name, FILES[name]) for name in ("rows.csv", "rows.libsvm"))
     assert "does not exist" in desk.refuse(desk.folder / "missing*")
+    os.mkfifo(desk.folder / "pipe")
+    assert "is a pipe" in desk.refuse(desk.folder / "pipe")
     assert "twice" in desk.refuse([table, table])
     assert "rows.csv holds texts, but rows.libsvm holds sparse" in desk.refuse([table, vectors])
     assert "inside the source" in desk.refuse(desk.folder)

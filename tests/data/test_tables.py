@@ -121,6 +121,7 @@ def test_columns_can_be_named(desk):
     ("content", "options", "said"),
     [
         ("text,label,category\naa,b,c\n", {}, "--label-column"),
+        ("text,kind,remark\naa,p,ok\nbb,p,ok\ncc,q,ok\n", {}, "--label-column"),
         ("a,b,label\nxx,yy,c\n", {}, "--text-column"),
         ("a,weight,label\n1,2,c\n", {}, "--weight-column weight"),
         ("text,label\naa,b\n", {"text_columns": "txet"}, "no column 'txet'. Did you mean 'text'?"),
@@ -183,6 +184,12 @@ def test_a_doubtful_number_is_refused_with_its_line(desk, cell, said):
     message = desk.refusal("rows.csv", "x;label\n" + "1;a\n" * 2 + f"{cell};b\n")
     assert message.startswith("rows.csv, line 4: ")
     assert said in message
+
+
+def test_the_decimal_mark_cannot_change_within_a_file(desk, small_chunks):
+    content = "x;label\n" + "1.234;a\n" * 300 + "1.234,5;b\n"
+    assert desk.refusal("rows.csv", content).startswith("rows.csv, line 302: ")
+    assert desk.read("rows.csv", content, decimal=",")["numbers"][0] == [1234]
 
 
 def test_json_keeps_numbers_as_typed_and_allows_missing_keys(desk):

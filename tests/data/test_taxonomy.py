@@ -50,7 +50,7 @@ def test_names_stay_distinct_when_one_holds_a_slash():
         ("arrows.txt", "A\nA > x > deep\nA>y\nB > z\n"),
         ("paths.csv", 'path\n"A > x > deep"\nA > y\nB > z\n'),
         ("listed.csv", "id,path\n7,A > x > deep\n8,A > y\n9,B > z\n"),
-        ("nested.json", '{"A": {"x": ["deep"], "y": null}, "B": ["z"]}'),
+        ("nested.json", '{"A": {"x": ["deep"], "y": [" "]}, "B": ["z"]}'),
         ("lists.json", '{"<ROOT>": ["A", "B"], "A": ["x", "y"], "B": ["z"], "x": ["deep"]}'),
         ("paths.json", '["A/x/deep", "A/y", "B/z"]'),
         (

@@ -83,7 +83,7 @@ def test_how_rows_lie_in_files_and_shards_does_not_change_the_model(desk, two_wo
 
 def test_a_model_too_large_for_memory_is_refused_with_its_size(desk):
     wide = " ".join(f"{index}:1" for index in range(1, 2_000_000))
-    lines = (f"c{label} {label}:1\n" for label in range(1, 100_000))
+    lines = (f"c{label} {label}:1\n" for label in range(1, 40_000))
     source = desk.write("rows.libsvm", f"c0 {wide}\n" + "".join(lines))
     with pytest.raises(HotdistError, match=r"[\d,.]+ [GT]i?B"):
         train(source)

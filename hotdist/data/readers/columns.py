@@ -185,7 +185,9 @@ class _Roles:
                 levels = []
         # A few names, such as "other", may sit under several parents.
         nested = all(self._distinct(*pair) <= 1.2 * counts[pair[1]] for pair in pairwise(levels))
-        repeats = len(levels) == 1 or all(counts[name] < len(self.cells.lines) for name in levels)
+        # A column of one value, such as a remark, lies above any other without being a level.
+        rows = len(self.cells.lines)
+        repeats = len(levels) == 1 or all(1 < counts[name] < rows for name in levels)
         if not (levels and nested and repeats):
             raise self._ask("is the label", "--label-column, once for each level", self.cells.names)
         return levels

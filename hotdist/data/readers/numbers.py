@@ -63,6 +63,8 @@ class NumberReader:
             if (row := pc.index(pc.less_equal(pc.abs(parsed), _LARGEST), False).as_py()) >= 0:
                 raise self._not_a_number(name, column, lines, row)
             numbers[:, place] = parsed.to_numpy(zero_copy_only=False)
+        if self.mark is None and any(pc.match_substring(t, ".").true_count for t in texts.values()):
+            self.mark = "."  # 1.234 has been read as a decimal, so a later chunk may not differ
         return numbers + 0.0  # −0 becomes 0, so that equal rows have equal keys
 
     def _parse(self, name: str, text: pa.Array, lines: np.ndarray) -> pa.Array:
