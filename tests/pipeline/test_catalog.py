@@ -183,7 +183,9 @@ def test_rcv1_in_its_official_layout_is_downloaded_and_trained_on(corpora, web, 
         corpus = fetch_corpus(f"paper-{task}")
         dataset = hotdist.ingest(corpus.train, task, **corpus.ingest)
         assert dataset.n_rows == on_one_path("train", task)
-    paper = hotdist.run_pipeline("paper-rda", overrides={"data.catalog": "paper-ecat"})
+    paper = hotdist.run_pipeline(
+        "paper-rda", overrides={"data.catalog": "paper-ecat", "train.tol": 0.1}
+    )
     assert paper.status == "promoted"
     assert paper.result("ingest")["rows"] == on_one_path("train", "ecat")
     assert paper.result("evaluate")["rows"] == on_one_path("test", "ecat")
