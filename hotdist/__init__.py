@@ -22,7 +22,7 @@ _HOMES = {
     "report": "hotdist.evaluation",
     "run_pipeline": "hotdist.pipeline",
     "train": "hotdist.training",
-    "tune": "hotdist.training",
+    "tune": "hotdist.tuning",
 }
 __all__ = list(_HOMES)
 

@@ -1,4 +1,5 @@
 import json
+import logging
 import os
 from dataclasses import dataclass
 from pathlib import Path
@@ -57,4 +58,5 @@ def cli(capsys):
         code = main([str(word) for word in words])
         return Outcome(code, *capsys.readouterr())
 
-    return run
+    yield run
+    logging.getLogger("hotdist").handlers.clear()  # they write to this test's streams

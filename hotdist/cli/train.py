@@ -7,8 +7,11 @@ from typing import Any
 from hotdist.cli.options import Commands, add_command, add_output, add_settings, given, open_cluster
 from hotdist.cli.output import logger, show
 from hotdist.cli.progress import describe_gap, showing_rounds
+from hotdist.cli.tables import aligned
 from hotdist.settings.ingest import IngestSettings
-from hotdist.settings.training import TrainSettings
+from hotdist.settings.training import TrainSettings, TuneSettings
+
+_LEADERS_SHOWN = 10
 
 
 def register(commands: Commands) -> None:
@@ -17,6 +20,12 @@ def register(commands: Commands) -> None:
     parser.add_argument("--resume", action="store_true", help="go on from the last checkpoint")
     parser.add_argument("--warm-start", metavar="MODEL", help="start from an earlier model")
     add_settings(parser, TrainSettings, "training")
+    add_settings(parser, IngestSettings, "raw files, as for ingest", skip=["keep_parsed"])
+
+    summary = "Choose the method, C and features on held-out rows, then train."
+    parser = add_command(commands, "tune", summary, run_tune)
+    _add_sources(parser)
+    add_settings(parser, TuneSettings, "tuning")
     add_settings(parser, IngestSettings, "raw files, as for ingest", skip=["keep_parsed"])
 
 
@@ -44,6 +53,29 @@ def run_train(args: argparse.Namespace) -> None:
     show(args, summary, _describe_fit(summary))
 
 
+def run_tune(args: argparse.Namespace) -> None:
+    options = given(args, TuneSettings) | given(args, IngestSettings)
+    from hotdist.tuning import tune
+
+    with open_cluster(args) as cluster:
+        model = tune(args.sources, args.out, cluster=cluster, overwrite=args.overwrite, **options)
+    summary = _summary(args, model)
+    show(args, summary, f"{_describe_leaders(summary['leaderboard'])}\n\n{_describe_fit(summary)}")
+
+
+def _describe_leaders(board: list[dict[str, Any]]) -> str:
+    scored = [entry for entry in board if entry["score"] is not None]
+    rows = [
+        [entry["name"], f"{entry['score']:.4f}", f"{entry['held_out_rows']:,}", entry["status"]]
+        for entry in scored[:_LEADERS_SHOWN]
+    ]
+    lines = [aligned([["Candidate", board[0]["metric"], "Held-out rows", "Status"], *rows], "<>><")]
+    if more := len(scored) - len(rows):
+        lines.append(f"and {more} more, which --json and `hotdist report` list")
+    lines += [f"{entry['name']}: {entry['status']}" for entry in board if entry["score"] is None]
+    return "\n".join(lines)
+
+
 def _summary(args: argparse.Namespace, model: Any) -> dict[str, Any]:
     from hotdist.storage import redact
 
@@ -59,18 +91,13 @@ def _summary(args: argparse.Namespace, model: Any) -> dict[str, Any]:
 
 
 def _describe_fit(summary: Mapping[str, Any]) -> str:
-    settings = summary["settings"]
-    method = f"{settings['method']}, C = {settings['C']:g}"
-    if summary["alpha"]:
-        method += f", alpha = {summary['alpha']:.3g}"
-    if settings["kernel"] != "linear":
-        method += f", {settings['kernel']} kernel"
-    outcome = "converged" if summary["converged"] else "DID NOT CONVERGE"
+    from hotdist.model.description import describe_method, describe_outcome
+
+    solver = summary["settings"]["solver"]
     lines = {
-        "Method": method,
+        "Method": describe_method(summary),
         "Data": "{rows:,} rows, {features:,} features, {nodes:,} nodes".format(**summary),
-        "Solver": f"{settings['solver']}, {outcome} in {summary['rounds']:,} rounds, "
-        f"{summary['solve_seconds']:,.1f} s",
+        "Solver": f"{solver}, {describe_outcome(summary)}, {summary['solve_seconds']:,.1f} s",
         "Optimum": f"between {summary['lower']:,.7g} and this model's {summary['upper']:,.7g}: "
         f"a gap of {describe_gap(summary['gap'])}",
         "Model": summary["model"],

@@ -74,11 +74,11 @@ class Stages:
         fit = self.settings.tune or self.settings.train or TrainSettings.parse({})
 
         def work(out: str) -> dict[str, Any]:
-            from hotdist import training
+            from hotdist import training, tuning
 
             source, options = self._url(dataset.output), fit.model_dump(exclude_unset=True)
             if self.settings.tune:
-                model = training.tune(source, out, cluster=self.cluster, **options)
+                model = tuning.tune(source, out, cluster=self.cluster, **options)
             else:
                 options |= {
                     "resume": self._inherit_checkpoints(out),

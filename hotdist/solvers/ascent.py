@@ -11,7 +11,7 @@ from hotdist.kernels.layout import Multipliers, PackedWeights, Steps
 from hotdist.solvers.jobs import States, sum_batches
 from hotdist.solvers.loss import Batch, Loss, Totals
 
-TUNE = dict(margin=0.2, passes=6, effort=1.0, piece=2048, sort=False)
+TUNE = dict(margin=0.2, passes=6, effort=1.0, piece=2048, run=16)
 
 
 @dataclass(frozen=True)
@@ -66,25 +66,42 @@ def _improve(
     def visit(piece: tuple[int, np.ndarray]) -> None:
         at, order = piece
         work = batch.shards[at]
-        if TUNE["sort"]:
-            order = order[np.argsort(work.examples.columns[order].astype(np.uint16), kind="stable")]
         ascend(work.rows, work.examples, order, *rooms[at], weights, tree, steps, leeways[at])
 
     rooms = batch.each(prepare, range(len(leeways)))
     visits_left = TUNE["effort"] * sum(map(len, leeways))
     for _ in range(TUNE["passes"]):
-        orders = [random.permutation(np.flatnonzero(leeway < margin)) for leeway in leeways]
-        total = sum(map(len, orders))
-        size = min(TUNE["piece"], max(64, total // 64))
-        pieces = [
-            (at, order[first : first + size])
-            for at, order in enumerate(orders)
-            for first in range(0, len(order), size)
-        ]
-        batch.each(visit, [pieces[place] for place in random.permutation(len(pieces))])
+        unsettled = [np.flatnonzero(leeway < margin) for leeway in leeways]
+        if not (total := sum(map(len, unsettled))):
+            break
+        batch.each(visit, _pieces(unsettled, random))
         visits_left -= total
         margin /= 2
-        if visits_left <= 0 or not total:
+        if visits_left <= 0:
             break
-    for work, (_, slots) in zip(batch.shards, rooms, strict=True):
-        work.multipliers = slots.where(slots.values > 0)
+
+    def keep_filled(at: int) -> None:
+        slots = rooms[at][1]
+        batch.shards[at].multipliers = slots.where(np.flatnonzero(slots.values > 0))
+
+    batch.each(keep_filled, range(len(rooms)))
+
+
+def _pieces(
+    examples: list[np.ndarray], random: np.random.Generator
+) -> list[tuple[int, np.ndarray]]:
+    """Shuffle each shard's examples, and interleave the shards."""
+    size = min(TUNE["piece"], max(64, sum(map(len, examples)) // 64))
+    pieces = [
+        (at, order[first : first + size])
+        for at, order in enumerate(_shuffled(chosen, random) for chosen in examples)
+        for first in range(0, len(order), size)
+    ]
+    return [pieces[place] for place in random.permutation(len(pieces))]
+
+
+def _shuffled(examples: np.ndarray, random: np.random.Generator) -> np.ndarray:
+    """Shuffle a long list in runs, which are faster to read. Ingest has shuffled the rows."""
+    run = min(TUNE["run"], 1 + len(examples) // 1024)
+    places = (random.permutation(-(-len(examples) // run))[:, None] * run + np.arange(run)).ravel()
+    return examples[places[places < len(examples)]]

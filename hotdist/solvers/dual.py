@@ -21,26 +21,27 @@ from hotdist.solvers.problem import Problem, State
 from hotdist.solvers.rounds import StoppingRule
 from hotdist.solvers.signs import Signs
 
-D = dict(k0=4.0, kp=2.0, mom=0.5, lo=0.05, hi=0.3, r0=1.0, show=False)
+D = dict(k1=0.1, k0=32.0, kp=1.6, mom=0.5, lo=0.1, hi=0.4, r0=1.0, most=3.0, ramp=3, show=False)
 _GRADES = 8  # columns share a row of steps with those whose mass is within a factor of 4
 _ENTRIES_A_THREAD = 250_000
-_FASTEST_PACE, _SLOWEST_PACE = np.log(1.5), np.log(1.02)
 
 
 @dataclass
 class _Boost:
     """A factor on the inertia, steered by how much of the gap is the weights' lag behind W(V)."""
 
+    pace: float  # the log of the factor by which it changes in a round
     value: float = 1.0
-    pace: float = _FASTEST_PACE
     direction: int = 0
 
     def steer(self, lag_share: float) -> None:
         direction = int(lag_share < D["lo"]) - int(lag_share > D["hi"])
         if direction:
             # Turning back slows it down, or it would keep the solver in a cycle.
-            self.pace *= 0.6 if direction == -self.direction else 1.05
-            self.pace = float(np.clip(self.pace, _SLOWEST_PACE, _FASTEST_PACE))
+            if direction == -self.direction:
+                self.pace = max(0.5 * self.pace, 0.02)
+            else:
+                self.pace = max(self.pace, min(1.05 * self.pace, 0.4))
             self.value = float(np.clip(self.value * np.exp(direction * self.pace), 1e-8, 1e8))
             self.direction = direction
 
@@ -55,7 +56,10 @@ class DualSolver:
         self.multipliers: Mapping[int, Multipliers] = {}
         self.centre = np.zeros(loss.shape, np.float32)
         self.previous = np.zeros(loss.shape, np.float32)
-        self.signs, self.boost = Signs(problem.penalty), _Boost()
+        self.signs, self.boost = (
+            Signs(problem.penalty),
+            _Boost(np.log(D["most"]) if problem.survey.blocks == 1 else 0.4),
+        )
         self.steps = self._steps(self._first_mass(), problem.survey.blocks)
 
     def state(self) -> State:
@@ -65,7 +69,7 @@ class DualSolver:
     def restore(self, state: State) -> None:
         self.bounds, self.best = state.bounds.copy(), state.best
         self.signs = Signs(self.problem.penalty, state.own["signs"])
-        self.boost = _Boost(float(state.own["boost"]))
+        self.boost = _Boost(0.4, float(state.own["boost"]))
         self.start_near(state.best, state.multipliers)
 
     def start_near(
@@ -98,10 +102,10 @@ class DualSolver:
                 self.best = self.query
             if self.rule.is_met(bounds):
                 return
-            self.boost.steer(self.query_lag / 2 / max(value - self.dual, 1e-300))
+            self.boost.steer(self.query_lag / max(value - self.dual, 1e-300))
             if D["show"]:
                 print(
-                    f"q={value:.1f} d={self.dual:.1f} share={self.query_lag / 2 / (value - self.dual):.3f} boost={self.boost.value:.2f}"
+                    f"q={value:.7g} d={self.dual:.7g} rho={self.signs.curvature_room():.2f} st={self.signs.step:.3f} share={self.query_lag / (value - self.dual):.3f} boost={self.boost.value:.3g}"
                 )
         self._absorb(totals)
 
@@ -124,7 +128,11 @@ class DualSolver:
         lightness = heaviest / np.maximum(mass, heaviest * 4.0**-_GRADES)
         grades = np.round(np.log(lightness) / np.log(4))
         grade_mass = heaviest / 4.0 ** np.arange(_GRADES + 1)
-        pull = D["k0"] * blocks ** D["kp"] * grade_mass[:, None] * self.problem.survey.mean_squares
+        pull = (
+            (D["k1"] + D["k0"] * (blocks - 1) ** D["kp"])
+            * grade_mass[:, None]
+            * self.problem.survey.mean_squares
+        )
         inertia = np.sqrt(1 + self.boost.value * (D["r0"] * (blocks - 1) + pull))
         return Steps(by_column, grades.astype(np.int32), (1 / inertia).astype(np.float32))
 
@@ -145,10 +153,10 @@ class DualSolver:
         if jump:
             steps = steps._replace(by_feature=np.ones_like(steps.by_feature))
         self.query = PackedWeights.zeros(loss.n_features, loss.panel_starts)
-        moving = (self.centre, self.previous, steps, D["mom"], loss.constraints, self.query)
-        self.query_lag, products = self._over_features(
-            advance, self.signs.factors, totals.sums, *moving
-        )
+        momentum = D["mom"] if totals.blocks > 1 or len(self.bounds.history) > D["ramp"] else 0.0
+        moving = (self.centre, self.previous, steps, momentum, loss.constraints, self.query)
+        distance, products = self._over_features(advance, self.signs.factors, totals.sums, *moving)
+        self.query_lag = distance / 2 + self.signs.shortfall(products)
         self.query_penalty, self.at_zero = self.problem.penalty.value(products), False
 
     def _over_features(

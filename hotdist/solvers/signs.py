@@ -33,9 +33,9 @@ class Signs:
         penalty = self.penalty
         quadratic, products = measure(self.factors)
         for _ in range(_MAX_TRIALS):
-            slopes = penalty.absolute * products.pairs
-            if np.sum(np.abs(slopes) - self.values * slopes) <= enough(quadratic):
+            if self.shortfall(products) <= enough(quadratic):
                 break
+            slopes = penalty.absolute * products.pairs
             lower, upper = penalty.descendants, penalty.ancestors
             curvatures = penalty.absolute**2 * (
                 products.norms[lower] / penalty.diagonal[upper]
@@ -51,6 +51,11 @@ class Signs:
             else:
                 self.step = max(self.step / 2, 1e-3)
         return quadratic
+
+    def shortfall(self, products: Products) -> float:
+        """How far Σ k·s·t falls short of Σ k·|t|, over the products t of some weights."""
+        slopes = self.penalty.absolute * products.pairs
+        return float(np.sum(np.abs(slopes) - self.values * slopes))
 
     def curvature_room(self) -> float:
         """ρ with K(s) ⪰ ρ diag(K): the factor that makes a diagonal model of K(s)⁻¹ safe."""

@@ -83,7 +83,7 @@ class MappedShards:
 def fit_input_map(data: TrainingData, settings: TrainSettings, runner: Runner) -> InputMap:
     if settings.kernel == "linear":
         return InputMap.linear(data.feature_counts, settings.bias)
-    landmarks = _landmarks(data, settings, runner)
+    landmarks = draw_landmarks(data, settings, runner)
     gamma = settings.gamma or default_gamma(landmarks, settings.kernel)
     kernel = NystroemMap.fit(Kernel(settings.kernel, gamma, settings.degree), landmarks)
     return InputMap(np.zeros(0, np.int32), settings.bias, kernel)
@@ -99,19 +99,20 @@ def default_gamma(rows: sp.csr_array, kernel: str) -> float:
     return float(1 / spread) if spread > 1e-30 else 1.0
 
 
-def _landmarks(data: TrainingData, settings: TrainSettings, runner: Runner) -> sp.csr_array:
-    """Draw from as few shards as hold enough rows, since the rows are shuffled."""
-    held = np.cumsum([shard.rows for shard in data.shards])
-    shards = range(min(int(np.searchsorted(held, settings.landmarks)) + 1, len(held)))
-    parts = list(runner.map(_first_drawn, shards, data, settings.landmarks, settings.seed))
+def draw_landmarks(data: TrainingData, settings: TrainSettings, runner: Runner) -> sp.csr_array:
+    sizes = [shard.rows for shard in data.shards]
+    # Twice a shard's fair share all but surely holds its rows among the first drawn.
+    shares = [(i, 2 * settings.landmarks * rows // sum(sizes) + 16) for i, rows in enumerate(sizes)]
+    parts = list(runner.map(_first_drawn, shares, data, settings.seed))
     places = np.concatenate([places for places, _ in parts])
     drawn = np.argsort(places, kind="stable")[: settings.landmarks]
     return sp.vstack([rows for _, rows in parts], format="csr")[drawn]
 
 
 def _first_drawn(
-    shard: int, data: TrainingData, count: int, seed: int
+    share: tuple[int, int], data: TrainingData, seed: int
 ) -> tuple[np.ndarray, sp.csr_array]:
+    shard, count = share
     rows = data.read_shard(shard)
     # Apart from the held-out rows' places, or the landmarks would be just those rows.
     places = seeded_places(rows.keys, seed + 1)
