@@ -124,4 +124,6 @@ def _explained(row: dict[str, Any]) -> str:
             if choice[side]:
                 parts = ", ".join(f"{name} {part:.2g}" for name, part in choice[side])
                 lines.append(f"    {side + ':':<9}{parts}")
+    if not any(choice["for"] or choice["against"] for choice in row["choices"]):
+        lines.append("  The model has weights for nothing in this row, so its answer is a guess.")
     return "\n".join(map(printable, lines))

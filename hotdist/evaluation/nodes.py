@@ -33,8 +33,8 @@ class NodeView:
 
 @dataclass
 class Mistake:
-    true: str
-    chosen: str
+    true: str  # a path
+    chosen: str  # the name of its sibling
     rows: float
     share: float  # of the true node's rows
 
@@ -72,13 +72,14 @@ def confused_siblings(taxonomy: Taxonomy, confusion: Confusion, count: int) -> l
         if true != predicted and true in taxonomy.index and weight > 0:
             forks.update({(true[:depth], predicted[:depth]): weight})
     rows = _errors_by_node(taxonomy, confusion)[:, 0]
-
-    def name(path: NodePath, other: NodePath) -> str:
-        return taxonomy.names[taxonomy.index[path]] + (" (itself)" * (len(path) < len(other)))
-
     return [
-        Mistake(name(true, chosen), name(chosen, true), n, n / rows[taxonomy.index[true]])
-        for (true, chosen), n in forks.most_common(count)
+        Mistake(
+            true=taxonomy.names[taxonomy.index[true]] + " (itself)" * (len(true) < len(chosen)),
+            chosen=chosen[-1] + " (itself)" * (len(chosen) < len(true)),
+            rows=weight,
+            share=weight / rows[taxonomy.index[true]],
+        )
+        for (true, chosen), weight in forks.most_common(count)
     ]
 
 

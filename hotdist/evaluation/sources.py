@@ -34,15 +34,19 @@ def addresses(sources: Sources) -> list[str]:
 
 def require_free(out: storage.Location, overwrite: bool, inputs: Sequence[Any]) -> None:
     """Refuse an output that exists, and even under `overwrite` one that is also an input."""
+    if out == "-":
+        raise InputError("--out must name a file. Standard output is kept for the summary.")
     urls = addresses([each for each in inputs if not isinstance(each, Model)])
     if storage.absolute(out) in map(storage.absolute, urls):
         raise InputError(f"{storage.redact(out)} is also an input. Choose another name for --out.")
+    if storage.list_names(out):
+        raise InputError(f"{storage.redact(out)} is a folder. Give --out the name of a file.")
     storage.require_new(out, overwrite)
 
 
 def log_dropped(dropped: Counter[str]) -> None:
     for reason, count in dropped.most_common():
-        logger.info("Left out %s rows: %s", f"{count:,}", reason)
+        logger.info("Left out %s: %s", f"{count:,} row" + "s" * (count != 1), reason)
 
 
 def warn_if_uncalibrated(model: Model) -> None:

@@ -50,7 +50,7 @@ class Archive:
             raise ValueError("its members are larger than the file")
         if file.getinfo(HEADER).file_size > MAX_HEADER_BYTES:
             raise ValueError(f"{HEADER} is larger than {MAX_HEADER_BYTES:,} bytes")
-        self.header: dict[str, Any] = json.loads(file.read(HEADER))
+        self.header: dict[str, Any] = json.loads(file.read(HEADER), parse_constant=_refuse)
         if self.header["format"] != FORMAT:
             raise ValueError(f"its format is {self.header['format']!r}")
 
@@ -67,7 +67,7 @@ class Archive:
             np.lib.format.read_magic(member)
             shape, _, kind = np.lib.format.read_array_header_1_0(member)
             claimed = math.prod(shape) * kind.itemsize
-            if kind.kind not in "biufU" or claimed != entry.file_size - member.tell():
+            if kind.kind not in "biuf" or claimed != entry.file_size - member.tell():
                 raise ValueError(f"{entry.filename} does not hold the array that it announces")
         with self.file.open(entry) as member:
             return np.lib.format.read_array(member, allow_pickle=False)
@@ -75,6 +75,10 @@ class Archive:
     def _names(self, folder: str) -> list[str]:
         inside = (name for name in self.file.namelist() if name.startswith(f"{folder}/"))
         return [name.removeprefix(f"{folder}/") for name in inside]
+
+
+def _refuse(constant: str) -> None:
+    raise ValueError(f"{HEADER} holds {constant}")
 
 
 @contextmanager

@@ -32,6 +32,7 @@ def in_memory():
 
 @pytest.fixture
 def client(two_workers):
+    """A user's own client, of the cluster that the tests share."""
     with Client(two_workers._open().client.scheduler.address) as client:
         yield client
 

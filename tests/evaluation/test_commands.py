@@ -47,6 +47,7 @@ def test_explain_names_the_words_of_a_text_or_a_node(cli, model_file):
     lines = cli("explain", model_file, "--text", "please refund").out.splitlines()
     assert lines[0] == "billing/refund"
     assert lines[2].split()[:2] == ["for:", "refund"]
+    assert "is a guess" in cli("explain", model_file, "--text", "unseen words").out
     nodes = cli("explain", model_file, "--node", "late", "--features", 2, "--json").json["nodes"]
     assert list(nodes) == ["shipping/late", "shipping/late/abroad", "shipping/late/home"]
     assert {word for word, _ in nodes["shipping/late/home"]} == {"postman", "doorstep"}
@@ -85,6 +86,8 @@ def test_a_large_tree_is_drawn_as_deep_as_fits_and_without_control_characters():
         ("predict MODEL", "Give SOURCE and --out"),
         ("predict MODEL --text two words", "in quotes"),
         ("predict ROWS MODEL --out out.csv", "not a hotdist model"),
+        ("predict MODEL ROWS --out - --out-format csv", "must name a file"),
+        ("report MODEL --out DATASET --overwrite", "is a folder"),
         ("evaluate DATASET ROWS", "is a folder"),
         ("evaluate MODEL missing.csv", "missing.csv"),
         ("explain MODEL --node biling", "Did you mean 'billing'"),

@@ -10,7 +10,7 @@ from playwright.sync_api import sync_playwright
 
 import hotdist
 from hotdist.execution import InlineRunner
-from tests.model.tickets import tickets, write_table, write_tickets
+from tests.model.tickets import SHARED, tickets, write_table, write_tickets
 
 
 @pytest.fixture(scope="module")
@@ -60,7 +60,9 @@ def test_the_figures_are_those_of_the_models_answers(show, model, test_file):
     assert line[2:5] == [str(len(shipping)), str(missed), str(errors)]
     forks = Counter((true[0], chosen[0]) for true, chosen in pairs if true[0] != chosen[0])
     listed = [row.split("\t") for row in page.locator("#siblings tr").all_inner_texts()[1:]]
-    assert {(t, c): int(n) for t, c, n, _ in listed if "/" not in t + c} == forks
+    top = {(t, c): int(n) for t, c, n, _ in listed if t in SHARED}
+    assert len(top) > 2
+    assert top.items() <= forks.items()
 
 
 def test_the_heat_map_holds_the_cosines_of_the_weights(show, model):
