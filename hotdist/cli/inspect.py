@@ -58,7 +58,8 @@ def _describe_model(facts: dict[str, Any]) -> str:
         ["tree", f"{facts['nodes']:,} nodes, {facts['leaves']:,} leaves, {facts['depth']} deep"],
     ]
     if board := facts.get("leaderboard"):
-        lines.append(["tuned", f"{board[0]['name']}, the best of {len(board)} candidates"])
+        scored = sum(entry["score"] is not None for entry in board)
+        lines.append(["tuned", f"{board[0]['name']}, the best of {scored} candidates"])
     return aligned(lines, "<<")
 
 

@@ -36,6 +36,7 @@ class _Candidate(_Record):
     name: str
     metric: str
     score: float | None
+    held_out_rows: _Count
     rounds: _Count
     seconds: float
     status: str
