@@ -65,10 +65,12 @@ def _describe_model(facts: dict[str, Any]) -> str:
 
 def draw_tree(taxonomy: "Taxonomy", rows: Sequence[int], levels: int | None) -> str:
     """Draw each node with the rows at or below it. By default, only the levels that fit."""
+    import numpy as np
+
     if levels is None:
         too_deep = taxonomy.depths[MOST_LINES + 1 :]
         levels = max(1, too_deep[0] - 1) if len(too_deep) else taxonomy.depths.max()
-    below = taxonomy.subtree_sums([1] * len(taxonomy)) - 1
+    below = taxonomy.subtree_sums(np.ones(len(taxonomy), int)) - 1
 
     def branches(parent: int, stem: str) -> Iterator[list[str]]:
         for node in taxonomy.children[parent]:

@@ -48,8 +48,8 @@ def encode(y: Any) -> Labels:
         texts, first, codes = np.unique(rows, return_index=True, return_inverse=True)
         return Labels(y[first], codes, texts.tolist())
     y = column_or_1d(y, warn=True)
-    if y.dtype == object and "" in (texts := list(map(_text, y))):
-        raise InputError(f"y[{texts.index('')}]: the label is empty, None or NaN.")
+    if y.dtype == object and "" in (cells := list(map(_text, y))):
+        raise InputError(f"y[{cells.index('')}]: the label is empty, None or NaN.")
     assert_all_finite(y, input_name="y")
     check_classification_targets(y)
     classes, codes = np.unique(y, return_inverse=True)

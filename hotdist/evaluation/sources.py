@@ -28,7 +28,7 @@ def split_options(options: Mapping[str, Any], own: type[Own]) -> tuple[Own, dict
 
 
 def addresses(sources: Sources) -> list[str]:
-    listed = sources if isinstance(sources, list | tuple) else [sources]
+    listed: Sequence[Any] = sources if isinstance(sources, list | tuple) else [sources]
     return [os.fspath(getattr(source, "url", source)) for source in listed]
 
 

@@ -1,6 +1,6 @@
 """A trained model: all that is needed to answer for new rows, with no cluster."""
 
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
@@ -124,7 +124,7 @@ class Model:
 def for_answering(model: Model | storage.Location) -> Model:
     """Return the model, or load it, without the multipliers, which grow with the training rows."""
     if isinstance(model, Model):
-        return Model(**vars(model) | {"extras": {}})
+        return replace(model, extras={})
     with open_archive(model) as archive:
         return Model(**_read_parts(archive))
 
