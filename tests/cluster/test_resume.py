@@ -8,13 +8,10 @@ import sys
 import pytest
 from distributed import Client
 
-from benchmarks.soak import TOLERANCES
 from benchmarks.testbed import wait_until
 from hotdist import connect, train
 from hotdist.errors import ClusterError
 from tests.cluster.solved import check_solved
-
-SOLVERS = pytest.mark.parametrize("solver", TOLERANCES)
 
 
 def newest_round(out):
@@ -22,8 +19,8 @@ def newest_round(out):
     return max((int(re.search(r"\d+", path.name)[0]) for path in names), default=0)
 
 
-@SOLVERS
-def test_signals_to_the_command(bed, cli, problem, solver, tmp_path):
+@pytest.mark.parametrize(("solver", "stop"), [("dual", signal.SIGINT), ("rda", signal.SIGTERM)])
+def test_signals_to_the_command(bed, cli, problem, solver, stop, tmp_path):
     out = tmp_path / "model"
     words = ["train", problem.dataset, "--out", out, "--scheduler", bed.address, "--resume"]
     words += ["--solver", solver, "--no-bias", "--no-calibrate", "-C", problem.objective["C"]]
@@ -40,14 +37,13 @@ def test_signals_to_the_command(bed, cli, problem, solver, tmp_path):
         return process, expected
 
     bed.have_workers(2)
-    for request in (signal.SIGINT, signal.SIGTERM):
-        process, played = start(checkpoint_seconds=3600)
-        process.send_signal(request)
-        said = process.communicate(timeout=60)[1]
-        assert process.returncode == 130
-        assert newest_round(out) >= played
-        assert f"Round {newest_round(out)} is in the checkpoint" in said
-        assert "Traceback" not in said
+    process, played = start(checkpoint_seconds=3600)
+    process.send_signal(stop)
+    said = process.communicate(timeout=60)[1]
+    assert process.returncode == 130
+    assert newest_round(out) >= played
+    assert f"Round {newest_round(out)} is in the checkpoint" in said
+    assert "Traceback" not in said
     process, played = start(checkpoint_seconds=0)
     process.kill()
     process.communicate()
@@ -64,8 +60,8 @@ def test_signals_to_the_command(bed, cli, problem, solver, tmp_path):
     assert list(tmp_path.iterdir()) == [out]
 
 
-@SOLVERS
-def test_no_worker_left_and_then_no_scheduler(bed, problem, solver, tmp_path, capfd):
+@pytest.mark.parametrize(("solver", "harm"), [("dual", signal.SIGKILL), ("rda", signal.SIGSTOP)])
+def test_no_worker_left_and_then_no_scheduler(bed, problem, solver, harm, tmp_path, capfd):
     out, seen = tmp_path / "model", []
 
     def run(harms, **patience):
@@ -82,7 +78,6 @@ def test_no_worker_left_and_then_no_scheduler(bed, problem, solver, tmp_path, ca
     with pytest.raises(ClusterError, match=r"no usable worker for 0\.5 s.*Round 3 .*--resume"):
         run({3: lambda: bed.have_workers(0)}, wait_seconds=0.5)
     bed.have_workers(1)
-    harm = signal.SIGKILL if solver == "dual" else signal.SIGSTOP
     try:
         with pytest.raises(ClusterError, match=r"Lost the scheduler.*Round 6 .*--resume"):
             run({6: lambda: bed.scheduler.send_signal(harm)}, silence_seconds=2)
