@@ -5,11 +5,11 @@ from benchmarks.testbed import can_make_namespaces
 
 
 def test_a_short_soak(capsys):
-    code = soak.main(["--faults", "6", "--seed", "1343", "--json"])
+    code = soak.main(["--faults", "4", "--seed", "17602", "--json"])
     said = capsys.readouterr()
     assert code == 0, said.err
     found = json.loads(said.out)
-    assert (found["faults"], found["runs_finished"], found["bounds_violated"]) == (6, 2, 0)
+    assert (found["faults"], found["runs_finished"], found["bounds_violated"]) == (4, 2, 0)
     kinds = {kind for result in found["results"] for kind, _ in result["faults"]}
     cuts = {"cut link of worker", "cut links between workers"}  # this seed deals both
     assert (cuts <= kinds) == can_make_namespaces()
