@@ -47,7 +47,7 @@ def make_room(
             k += 1
         held, leeway[example] = k - first, 0.0
         if held == 0:
-            leeway[example] = max(-worst.leads[example], 0.0)
+            leeway[example] = max(-worst.gains[example], 0.0)
         elif (
             held == 1
             and multipliers.rivals[first] == worst.rivals[example]

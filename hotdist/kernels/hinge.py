@@ -111,7 +111,7 @@ def find_worst(
             for k in range(count):
                 if gains[rivals[k]] == worst:
                     out.rivals[example] = rivals[k]
-        out.leads[example] = worst - second if worst > 0 else worst
+        out.gains[example], out.leads[example] = worst, worst - second
     return loss
 
 

@@ -54,8 +54,11 @@ class PackedWeights(NamedTuple):
         return packed
 
     def copy(self) -> Self:
+        return self.scaled(1)
+
+    def scaled(self, factor: float) -> Self:
         twin = self.zeros(self.n_features, self.panel_starts)
-        twin.data[:] = self.data
+        np.multiply(self.data, np.float32(factor), twin.data)
         return twin
 
     def unpack(self) -> np.ndarray:
@@ -133,6 +136,9 @@ class Worst(NamedTuple):
     """Each example's most violated constraint."""
 
     rivals: np.ndarray  # int32; −1 where none is violated
-    leads: (
-        np.ndarray
-    )  # float32: its gain over the next worst's and 0; or, if not violated, its gain
+    gains: np.ndarray  # float64
+    leads: np.ndarray  # float32: its gain over the next worst's and 0, where it is violated
+
+    @classmethod
+    def unknown(cls, size: int) -> Self:
+        return cls(np.full(size, -1, np.int32), np.full(size, -np.inf), np.zeros(size, np.float32))

@@ -11,7 +11,10 @@ from hotdist.kernels.layout import Multipliers, PackedWeights, Steps
 from hotdist.solvers.jobs import States, sum_batches
 from hotdist.solvers.loss import Batch, Loss, Totals
 
-TUNE = dict(margin=0.2, passes=6, effort=1.0, piece=2048, run=16)
+_MARGIN, _HALVINGS = 0.2, 6  # an example whose scores may move this far is skipped
+_MOST_PASSES = 12
+_FEWEST_VISITS = 4_000  # these cost less than the rest of a round
+_EXAMPLES_A_PIECE, _EXAMPLES_A_RUN = 2048, 16
 
 
 @dataclass(frozen=True)
@@ -24,7 +27,8 @@ class Ascent:
     steps: Steps  # for one block; each of P blocks must act as if it moved W P times as far
     seed: tuple[int, int]
     loss_at_zero: bool  # the weights are 0, where the caller knows the loss
-    enough: float  # a loss that ends the solve, so that better multipliers are of no use
+    scales: np.ndarray  # the multiples of the weights at which to measure the loss
+    enough: np.ndarray  # for each, a loss that ends the solve, and so the need to ascend
 
     @property
     def nbytes(self) -> int:
@@ -35,14 +39,17 @@ class Ascent:
         steps = self.steps._replace(by_column=self.steps.by_column * block.count)
         alone = block.count == 1 and not block.streamed
 
-        def set_multipliers(batch: Batch) -> float:
-            loss = 0.0 if self.loss_at_zero else batch.scan(self.weights)
-            if alone and not self.loss_at_zero and loss <= self.enough:
-                return loss
+        def set_multipliers(batch: Batch) -> np.ndarray:
+            loss = np.zeros(len(self.scales))
+            if not self.loss_at_zero:
+                batch.scan(self.weights)
+                loss = batch.scaled_losses(self.scales)
+                if alone and np.any(loss <= self.enough):
+                    return loss
             for work in batch.shards:
                 work.multipliers = states.get(work.number, work.multipliers)
                 if self.loss_at_zero:
-                    work.worst.leads[work.examples.costs > 0] = 1
+                    work.worst.gains[work.examples.costs > 0] = 1
             random = np.random.default_rng([*self.seed, batch.shards[0].number])
             _improve(batch, own_weights(), steps, random)
             if not block.streamed:
@@ -56,12 +63,12 @@ def _improve(
     batch: Batch, weights: PackedWeights, steps: Steps, random: np.random.Generator
 ) -> None:
     """Make shuffled passes over the examples that are not settled, fewer of them in each."""
-    tree, margin = batch.loss.constraints, TUNE["margin"]
+    tree = batch.loss.constraints
     leeways = [np.empty_like(work.worst.leads) for work in batch.shards]
 
     def prepare(at: int) -> tuple[np.ndarray, Multipliers]:
         work = batch.shards[at]
-        return make_room(work.multipliers, work.examples, work.worst, margin, leeways[at])
+        return make_room(work.multipliers, work.examples, work.worst, _MARGIN, leeways[at])
 
     def visit(piece: tuple[int, np.ndarray]) -> None:
         at, order = piece
@@ -69,14 +76,14 @@ def _improve(
         ascend(work.rows, work.examples, order, *rooms[at], weights, tree, steps, leeways[at])
 
     rooms = batch.each(prepare, range(len(leeways)))
-    visits_left = TUNE["effort"] * sum(map(len, leeways))
-    for _ in range(TUNE["passes"]):
+    visits_left = max(sum(map(len, leeways)), _FEWEST_VISITS)
+    for turn in range(_MOST_PASSES):
+        margin = _MARGIN / 2 ** (turn % _HALVINGS)
         unsettled = [np.flatnonzero(leeway < margin) for leeway in leeways]
         if not (total := sum(map(len, unsettled))):
             break
         batch.each(visit, _pieces(unsettled, random))
         visits_left -= total
-        margin /= 2
         if visits_left <= 0:
             break
 
@@ -91,7 +98,7 @@ def _pieces(
     examples: list[np.ndarray], random: np.random.Generator
 ) -> list[tuple[int, np.ndarray]]:
     """Shuffle each shard's examples, and interleave the shards."""
-    size = min(TUNE["piece"], max(64, sum(map(len, examples)) // 64))
+    size = min(_EXAMPLES_A_PIECE, max(64, sum(map(len, examples)) // 64))
     pieces = [
         (at, order[first : first + size])
         for at, order in enumerate(_shuffled(chosen, random) for chosen in examples)
@@ -102,6 +109,6 @@ def _pieces(
 
 def _shuffled(examples: np.ndarray, random: np.random.Generator) -> np.ndarray:
     """Shuffle a long list in runs, which are faster to read. Ingest has shuffled the rows."""
-    run = min(TUNE["run"], 1 + len(examples) // 1024)
+    run = min(_EXAMPLES_A_RUN, 1 + len(examples) // 1024)
     places = (random.permutation(-(-len(examples) // run))[:, None] * run + np.arange(run)).ravel()
     return examples[places[places < len(examples)]]

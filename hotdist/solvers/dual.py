@@ -21,9 +21,16 @@ from hotdist.solvers.problem import Problem, State
 from hotdist.solvers.rounds import StoppingRule
 from hotdist.solvers.signs import Signs
 
-D = dict(k1=0.1, k0=32.0, kp=1.6, mom=0.5, lo=0.1, hi=0.4, r0=1.0, most=3.0, ramp=3, show=False)
+# The constants are measured: they took the fewest rounds on text and image corpora.
+_PULL_ALONE, _PULL_APART, _PULL_GROWTH = 0.1, 32.0, 1.6
+_MOMENTUM = 0.5  # among several blocks; one block does better without
+_LEAST_LAG, _MOST_LAG = 0.1, 0.4  # shares of the gap between which the inertia is left alone
+_PACE_ALONE, _PACE, _SLOWEST_PACE = 1.1, 0.4, 0.02
+_BOOST_RANGE = 1e-8, 1e4
 _GRADES = 8  # columns share a row of steps with those whose mass is within a factor of 4
 _ENTRIES_A_THREAD = 250_000
+# Where the rows are nearly separable, slightly longer weights clear many small violations at once.
+_SCALES = np.array([1, 0.97, *(1 + 3.0 ** -np.arange(1, 10))], np.float32).astype(float)
 
 
 @dataclass
@@ -35,14 +42,14 @@ class _Boost:
     direction: int = 0
 
     def steer(self, lag_share: float) -> None:
-        direction = int(lag_share < D["lo"]) - int(lag_share > D["hi"])
+        direction = int(lag_share < _LEAST_LAG) - int(lag_share > _MOST_LAG)
         if direction:
             # Turning back slows it down, or it would keep the solver in a cycle.
             if direction == -self.direction:
-                self.pace = max(0.5 * self.pace, 0.02)
+                self.pace = max(0.5 * self.pace, _SLOWEST_PACE)
             else:
-                self.pace = max(self.pace, min(1.05 * self.pace, 0.4))
-            self.value = float(np.clip(self.value * np.exp(direction * self.pace), 1e-8, 1e8))
+                self.pace = max(self.pace, min(1.05 * self.pace, _PACE))
+            self.value = float(np.clip(self.value * np.exp(direction * self.pace), *_BOOST_RANGE))
             self.direction = direction
 
 
@@ -56,10 +63,8 @@ class DualSolver:
         self.multipliers: Mapping[int, Multipliers] = {}
         self.centre = np.zeros(loss.shape, np.float32)
         self.previous = np.zeros(loss.shape, np.float32)
-        self.signs, self.boost = (
-            Signs(problem.penalty),
-            _Boost(np.log(D["most"]) if problem.survey.blocks == 1 else 0.4),
-        )
+        self.signs = Signs(problem.penalty)
+        self.boost = _Boost(_PACE_ALONE if problem.survey.blocks == 1 else _PACE)
         self.steps = self._steps(self._first_mass(), problem.survey.blocks)
 
     def state(self) -> State:
@@ -69,7 +74,7 @@ class DualSolver:
     def restore(self, state: State) -> None:
         self.bounds, self.best = state.bounds.copy(), state.best
         self.signs = Signs(self.problem.penalty, state.own["signs"])
-        self.boost = _Boost(0.4, float(state.own["boost"]))
+        self.boost = _Boost(_PACE, float(state.own["boost"]))
         self.start_near(state.best, state.multipliers)
 
     def start_near(
@@ -85,6 +90,8 @@ class DualSolver:
 
     def play_round(self) -> None:
         problem, bounds = self.problem, self.bounds
+        scales = np.ones(1) if problem.loss.constraints.by_distance else _SCALES
+        penalties = scales**2 * self.query_penalty
         job = Ascent(
             problem.loss,
             problem.threads,
@@ -92,21 +99,19 @@ class DualSolver:
             self.steps,
             seed=(problem.seed, len(bounds.history)),
             loss_at_zero=self.at_zero,
-            enough=self.rule.sufficient_upper(bounds) - self.query_penalty,
+            scales=scales,
+            enough=self.rule.sufficient_upper(bounds) - penalties,
         )
         totals = self.blocks.run(job, self.multipliers)
         del job
         if not self.at_zero:
-            value = totals.loss + self.query_penalty
-            if bounds.offer_upper(value):
-                self.best = self.query
+            values = totals.loss + penalties
+            least = int(np.argmin(values))
+            if bounds.offer_upper(float(values[least])):
+                self.best = self.query.scaled(scales[least]) if least else self.query
             if self.rule.is_met(bounds):
                 return
-            self.boost.steer(self.query_lag / max(value - self.dual, 1e-300))
-            if D["show"]:
-                print(
-                    f"q={value:.7g} d={self.dual:.7g} rho={self.signs.curvature_room():.2f} st={self.signs.step:.3f} share={self.query_lag / (value - self.dual):.3f} boost={self.boost.value:.3g}"
-                )
+            self.boost.steer(self.query_lag / max(values[least] - self.dual, 1e-300))
         self._absorb(totals)
 
     def _first_mass(self) -> np.ndarray:
@@ -128,12 +133,9 @@ class DualSolver:
         lightness = heaviest / np.maximum(mass, heaviest * 4.0**-_GRADES)
         grades = np.round(np.log(lightness) / np.log(4))
         grade_mass = heaviest / 4.0 ** np.arange(_GRADES + 1)
-        pull = (
-            (D["k1"] + D["k0"] * (blocks - 1) ** D["kp"])
-            * grade_mass[:, None]
-            * self.problem.survey.mean_squares
-        )
-        inertia = np.sqrt(1 + self.boost.value * (D["r0"] * (blocks - 1) + pull))
+        overshoot = _PULL_ALONE + _PULL_APART * (blocks - 1) ** _PULL_GROWTH
+        pull = overshoot * grade_mass[:, None] * self.problem.survey.mean_squares
+        inertia = np.sqrt(1 + self.boost.value * (blocks - 1 + pull))
         return Steps(by_column, grades.astype(np.int32), (1 / inertia).astype(np.float32))
 
     def _absorb(self, totals: Totals, jump: bool = False) -> None:
@@ -153,7 +155,7 @@ class DualSolver:
         if jump:
             steps = steps._replace(by_feature=np.ones_like(steps.by_feature))
         self.query = PackedWeights.zeros(loss.n_features, loss.panel_starts)
-        momentum = D["mom"] if totals.blocks > 1 or len(self.bounds.history) > D["ramp"] else 0.0
+        momentum = _MOMENTUM if totals.blocks > 1 else 0.0
         moving = (self.centre, self.previous, steps, momentum, loss.constraints, self.query)
         distance, products = self._over_features(advance, self.signs.factors, totals.sums, *moving)
         self.query_lag = distance / 2 + self.signs.shortfall(products)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -13,7 +14,7 @@ States = Mapping[int, Multipliers]
 
 
 def sum_batches(
-    block: Block, loss: Loss, threads: int | None, set_multipliers: Callable[[Batch], float]
+    block: Block, loss: Loss, threads: int | None, set_multipliers: Callable[[Batch], Any]
 ) -> Totals:
     """Sum V over a block. `set_multipliers` returns its batch's loss, or 0 if it measures none."""
     totals = Totals.zero(loss)

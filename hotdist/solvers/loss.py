@@ -88,7 +88,7 @@ class Totals:
     for every W, the loss is at least `linear − ⟨sums, W⟩`.
     """
 
-    loss: float  # at the weights that were sent
+    loss: Any  # at the weights that were sent; or an array, at multiples of them
     linear: float  # Σ a·Δ
     sums: np.ndarray  # V = Σ a · b xᵀ, float64 (columns × features)
     mass: np.ndarray  # Σ a over the constraints that touch each column
@@ -135,8 +135,7 @@ class Batch:
     def _prepare(self, numbered: tuple[int, Shard]) -> ShardWork:
         number, shard = numbered
         examples = self.loss.examples(shard)
-        size = len(examples.costs)
-        worst = Worst(np.full(size, -1, np.int32), np.full(size, -np.inf, np.float32))
+        worst = Worst.unknown(len(examples.costs))
         return ShardWork(number, shard.rows, examples, worst, Multipliers.none())
 
     def scan(self, weights: PackedWeights) -> float:
@@ -158,6 +157,16 @@ class Batch:
             for first in range(0, size, step)
         ]
         return sum(self.each(scan_part, parts))
+
+    def scaled_losses(self, scales: np.ndarray) -> np.ndarray:
+        """After a scan at W, return the loss at each t·W. Where Δ is always 1, no rival changes."""
+
+        def of_shard(work: ShardWork) -> np.ndarray:
+            near = np.flatnonzero(work.worst.gains > 1 - 1 / scales.min())
+            margins, costs = 1 - work.worst.gains[near], work.examples.costs[near]
+            return np.einsum("te,e->t", np.maximum(1 - scales[:, None] * margins, 0), costs)
+
+        return np.sum(self.each(of_shard, self.shards), axis=0)
 
     def add_multipliers(self, totals: Totals) -> None:
         """Add the V and Σ a·Δ of the shards' multipliers. Each column has one thread: no race."""

@@ -48,7 +48,7 @@ class Survey:
         indices = np.zeros(0, index_type(loss.n_features))
         rows = SparseRows(np.zeros(size + 1, np.int64), indices, np.zeros(0, np.float32))
         weights = PackedWeights.zeros(0, loss.panel_starts)
-        worst = Worst(np.empty(size, np.int32), np.empty(size, np.float32))
+        worst = Worst.unknown(size)
         order = np.flatnonzero(examples.costs)
         return find_worst(rows, examples, order, weights, loss.constraints, worst)
 

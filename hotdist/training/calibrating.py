@@ -13,11 +13,11 @@ from hotdist.training.task import Task
 logger = logging.getLogger(__name__)
 
 _FEWEST_ROWS, _MOST_ROWS, _MOST_SHARE = 50, 5_000, 0.2
+_WARM_SHARE = 0.02  # without more of its rows, the model's multipliers are a worse start than none
 _TWIN_TOL, _TWIN_ROUNDS = 0.05, 100
 
 
 def calibrate_by_twin(loaded: Loaded, task: Task, solved: State) -> Calibration | None:
-    """The twin starts from the model's multipliers, less those of the held-out rows."""
     if loaded.n_rows < _FEWEST_ROWS:
         return None
     held_out = HeldOut(0, min(_MOST_SHARE, _MOST_ROWS / loaded.n_rows), task.settings.seed)
@@ -26,7 +26,8 @@ def calibrate_by_twin(loaded: Loaded, task: Task, solved: State) -> Calibration 
     loose = {"solver": "dual", "tol": _TWIN_TOL, "absolute_gap": None, "max_rounds": _TWIN_ROUNDS}
     twin = replace(task, settings=task.settings.model_copy(update=loose))
     solver = loaded.solver(twin, held_out)
-    solver.start_near(None, solved.multipliers)
+    if held_out.stop <= _WARM_SHARE:
+        solver.start_near(None, solved.multipliers)
     run_rounds(solver.play_round, solver.bounds, twin.rule)
     return calibration_of(task, loaded.score(task, solver.state().best, held_out))
 

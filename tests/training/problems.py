@@ -1,0 +1,60 @@
+"""Small seeded problems on random trees."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import scipy.sparse as sp
+
+from hotdist import Taxonomy, train
+from hotdist.data.rows import Rows
+from hotdist.execution import InlineRunner
+from hotdist.objective.methods import METHODS
+from hotdist.training.in_memory import RowsInMemory
+
+METHOD_NAMES = list(METHODS)
+
+
+@dataclass
+class Sample:
+    taxonomy: Taxonomy
+    features: sp.csr_array
+    labels: np.ndarray
+    weights: np.ndarray
+
+    def data(self, shards=3, inner_labels="leaf"):
+        keys = np.arange(len(self.labels), dtype=np.uint64)
+        parts = [
+            Rows(self.features[at], self.labels[at], self.weights[at], keys[at])
+            for at in np.array_split(np.arange(len(keys)), shards)
+        ]
+        return RowsInMemory(parts, self.taxonomy, inner_labels, fingerprint="sample")
+
+    def first(self, rows):
+        return Sample(self.taxonomy, self.features[:rows], self.labels[:rows], self.weights[:rows])
+
+    def train(self, out=None, **options):
+        options = {"calibrate": False} | options
+        return train(self.data(), out, cluster=InlineRunner(), **options)
+
+
+def random_taxonomy(random, nodes):
+    paths = [("a",), ("b",)]
+    for number in range(nodes - 2):
+        parent = [(), *paths][random.integers(len(paths) + 1)]
+        paths.append((*parent, f"n{number}"))
+    return Taxonomy(paths)
+
+
+def random_sample(seed, rows=40, features=8, nodes=9, noise=1.0, inner=True):
+    """Each node adds a direction of its own to the rows below it."""
+    random = np.random.default_rng(seed)
+    taxonomy = random_taxonomy(random, nodes)
+    classes = np.arange(1, len(taxonomy)) if inner else np.flatnonzero(taxonomy.is_leaf)
+    labels = np.append(classes, random.choice(classes, rows))[:rows].astype(np.int32)
+    centres = random.normal(size=(len(taxonomy), features))
+    for node in range(1, len(taxonomy)):
+        centres[node] += centres[taxonomy.parents[node]]
+    dense = centres[labels] + noise * random.normal(size=(rows, features))
+    dense *= (random.random(dense.shape) < 0.7) / np.sqrt(3 * features)
+    weights = random.choice([0.5, 1, 2], rows).astype(np.float32)
+    return Sample(taxonomy, sp.csr_array(dense.astype(np.float32)), labels, weights)
