@@ -9,9 +9,11 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Any
 
+import pyarrow as pa
 from distributed import Future
 
 from hotdist.cluster.link import CHECK_SECONDS, Delivery, Fault, Link, give_up
+from hotdist.cluster.memory import tasks_at_once
 from hotdist.cluster.parcel import Parcel
 from hotdist.cluster.roster import Member
 from hotdist.execution import Result
@@ -27,9 +29,14 @@ DRAIN_AFTER_INTERRUPT_SECONDS = 1.0
 class _BoundTask:
     task: Callable[..., Any]
     shared: tuple[Any, ...]
+    is_limited: bool  # Dask pauses a worker for good on memory that Arrow has freed and keeps
 
     def __call__(self, item: Any) -> Any:
-        return self.task(item, *self.shared)
+        try:
+            return self.task(item, *self.shared)
+        finally:
+            if self.is_limited:
+                pa.default_memory_pool().release_unused()
 
 
 class _Mapping:
@@ -61,8 +68,9 @@ class _Mapping:
         async with self._turn:
             while not self.stopped:
                 members = await self._link.roster.wait_for_members()
-                member = min(members, key=lambda each: self._running[each] / each.threads)
-                if self._running[member] < member.threads:
+                lanes = {each: tasks_at_once(each.threads, each.memory_limit) for each in members}
+                member = min(members, key=lambda each: self._running[each] / lanes[each])
+                if self._running[member] < lanes[member]:
                     self._running[member] += 1
                     return member
                 self._freed.clear()
@@ -90,7 +98,7 @@ class _Mapping:
 def map_in_order(
     link: Link, task: Callable[..., Result], items: Sequence[Any], shared: tuple[Any, ...]
 ) -> Iterator[Result]:
-    mapping = _Mapping(link, _BoundTask(task, shared))
+    mapping = _Mapping(link, _BoundTask(task, shared, is_limited=not link.embedded))
     name = getattr(task, "__name__", type(task).__name__)
     ahead: deque[concurrent.futures.Future[Any]] = deque()
     begun, drain_seconds = 0, DRAIN_AFTER_INTERRUPT_SECONDS

@@ -10,6 +10,7 @@ import psutil
 RESIDENT_FRACTION = 0.65
 PEAK_FRACTION = 0.9
 LIBRARY_BYTES = 400_000_000  # a worker with the kernels, which it may not have loaded yet
+TASK_BYTES = 300_000_000  # to parse a piece of a source, or to write a shard
 
 # By controller, for cgroups v2 and v1: the limit's file, the usage's file, and the counts' prefix.
 _GROUP_FILES = {
@@ -42,6 +43,12 @@ def _left_in_control_groups(
                 used = int((folder / usage).read_text()) - cache
                 left.append(int((folder / limit).read_text()) - used)
     return left
+
+
+def tasks_at_once(threads: int, limit: int) -> int:
+    """Return how many threads a worker has memory for. A `limit` of 0 means none, as in Dask."""
+    room = int(PEAK_FRACTION * limit) - LIBRARY_BYTES
+    return max(1, min(threads, room // TASK_BYTES)) if limit else threads
 
 
 def describe_bytes(count: float) -> str:

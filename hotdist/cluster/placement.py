@@ -202,11 +202,8 @@ class Placement:
 
     async def _greet(self, member: Member, members: list[Member]) -> None:
         host = await self._host.on(member)
-        limits = [member.memory_limit, int(self._link.settings.worker_memory or 0)]
         neighbours = Counter(each.host for each in members)[member.host]
-        measured = self._submit(
-            member, host, "measure", min(filter(None, limits), default=0), neighbours
-        )
+        measured = self._submit(member, host, "measure", member.memory_limit, neighbours)
         try:
             self._holdings[member] = _Holding(await self._result(measured), host)
         finally:

@@ -44,7 +44,7 @@ class Member:
     address: str
     host: str
     threads: int
-    memory_limit: int
+    memory_limit: int  # the lower of Dask's and --worker-memory; 0 if there is neither
     lost: str | None = None  # why, as the end of a sentence
 
 
@@ -140,9 +140,9 @@ class Roster:
                 self._set_aside(address, obstacle)
             elif not candidate.member and candidate.vetting and candidate.vetting.done():
                 candidate.obstacle = None
-                candidate.member = Member(
-                    address, report["host"], report["nthreads"], report["memory_limit"] or 0
-                )
+                limits = [report["memory_limit"], self._settings.worker_memory]
+                limit = int(min(filter(None, limits), default=0))
+                candidate.member = Member(address, report["host"], report["nthreads"], limit)
                 if self._began:
                     logger.info("Worker %s has joined.", address)
         self._polls += 1

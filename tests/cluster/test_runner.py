@@ -4,6 +4,7 @@ import os
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
+from itertools import pairwise
 
 import numpy as np
 import pytest
@@ -42,6 +43,17 @@ def test_map_runs_a_bounded_number_ahead(cluster, tmp_path):
     time.sleep(0.2)
     results.close()
     assert 1 <= len(list(tmp_path.iterdir())) <= 2 * cluster.slots
+
+
+def test_map_leaves_threads_idle_that_have_no_memory():
+    def span(_):
+        start = time.monotonic()
+        time.sleep(0.05)
+        return start, time.monotonic()
+
+    with connect(worker_memory="800MB") as cluster:
+        spans = sorted(cluster.map(span, range(4)))
+    assert all(earlier[1] <= later[0] for earlier, later in pairwise(spans))
 
 
 def test_a_failed_map_waits_for_its_running_tasks(two_workers, tmp_path):
