@@ -48,7 +48,7 @@ class Tickets:
 
 @pytest.fixture(scope="session")
 def tickets(tmp_path_factory):
-    """Generated tables in which each text gives its label away, and what a calm run makes of them."""
+    """Generated tables whose texts give their labels away, and what a calm run makes of them."""
     folder, random = tmp_path_factory.mktemp("tickets"), Random(0)
     files, labels = [folder / f"tickets-{number}.csv" for number in range(8)], {}
     for file in files:

@@ -11,7 +11,7 @@ from tests.servers import ACCESS_KEY, SECRET_KEY
 
 @pytest.fixture
 def bed_on_s3(bed, s3):
-    """Only workers that start now know the test server, so none is kept from before or for later."""
+    """Only workers that start now know the test server, so none is shared with other tests."""
     bed.have_workers(0)
     bed.have_workers(2)
     yield bed
