@@ -20,6 +20,7 @@ COMMAND_MODULES: tuple[str, ...] = (
     "run",
     "runs",
     "catalog",
+    "reproduce",
 )
 INTERRUPTED = 130
 

@@ -4,9 +4,8 @@ Spaces are compared with one method. The best space stays loaded, and every meth
 The best few then climb C and alpha, and the best of all those race over the remaining folds.
 """
 
-import math
+import logging
 import time
-from collections.abc import Callable
 from contextlib import ExitStack
 from typing import Any
 
@@ -16,8 +15,11 @@ from hotdist.objective.methods import METHODS
 from hotdist.training.loaded import Loaded, load
 from hotdist.training.shards import default_gamma, draw_landmarks, fit_input_map
 from hotdist.training.task import has_partial_rows
+from hotdist.tuning.climbing import climb, on_grid
 from hotdist.tuning.spaces import Space, as_ingested, kernel_space, text_spaces
 from hotdist.tuning.trials import Candidate, Trials
+
+logger = logging.getLogger(__name__)
 
 # In this order, each can start from the multipliers of the one before.
 _METHODS: list[dict[str, Any]] = [
@@ -32,7 +34,7 @@ _METHODS: list[dict[str, Any]] = [
     {"method": "path-loss", "sharing": 0.3},
 ]
 _FEW_LANDMARKS, _MANY_LANDMARKS = 1000, 4000
-_CLIMBERS, _RACERS, _MOST_STEPS = 3, 5, 5
+_CLIMBERS, _RACERS = 3, 5
 _FITS_IN_A_REFIT = 3  # it has more rows and a tighter tolerance, and is saved
 _FITS_IN_A_SPACE = 4  # making and loading its features, and the first fits
 # By when each stage must end, as a share of the budget.
@@ -88,6 +90,11 @@ class Search:
         end = self.started + self.trials.settings.budget_seconds
         return done < self._deadline and done + _FITS_IN_A_REFIT * seconds < end
 
+    def _run_fold(self, candidate: Candidate, loaded: Loaded) -> None:
+        self.trials.run_fold(candidate, loaded, self._deadline)
+        line = "{metric} {score:.4f} on {held_out_rows:,} rows  {name}"
+        logger.info("%s", line.format(**self.trials.entry(candidate)))
+
     def _fit(
         self, options: dict[str, Any], on: tuple[Space, Loaded] | None = None
     ) -> Candidate | None:
@@ -97,32 +104,17 @@ class Search:
         if not candidate.results:
             if not self._has_time(1, space):
                 return None
-            self.trials.run_fold(candidate, loaded, self._deadline)
+            self._run_fold(candidate, loaded)
         return candidate
-
-    def _climb(
-        self, start: Candidate, step: Callable[[Candidate, int], Candidate | None]
-    ) -> Candidate:
-        """Step up while that helps; if the first step up does not, step down."""
-        best = start
-        for direction in (1, -1):
-            for _ in range(_MOST_STEPS):
-                tried = step(best, direction)
-                if tried is None or self.trials.loss(tried) >= self.trials.loss(best):
-                    break
-                best = tried
-            if best is not start:
-                break
-        return best
 
     def _climb_c(self, start: Candidate, on: tuple[Space, Loaded] | None = None) -> Candidate:
         def step(best: Candidate, direction: int) -> Candidate | None:
-            return self._fit(best.options | {"C": _on_grid(best.options["C"], direction)}, on)
+            return self._fit(best.options | {"C": on_grid(best.options["C"], direction)}, on)
 
-        return self._climb(start, step)
+        return climb(self.trials, start, step)
 
     def _try_space(
-        self, space: Space, *, first: bool = False, climb: bool = True
+        self, space: Space, *, first: bool = False, seek_c: bool = True
     ) -> Candidate | None:
         """Find the space's best C. If it beats the leader, its shards replace the leader's."""
         if not (first or self._has_time(_FITS_IN_A_SPACE, space)):
@@ -141,8 +133,8 @@ class Search:
             )
             options = self.leader.options if is_like else self.methods[0] | {"C": _first_c(loaded)}
             best = self.trials.candidate(space, dict(options))
-            self.trials.run_fold(best, loaded, self._deadline)
-            if climb and (first or not self._is_hopeless(best)):
+            self._run_fold(best, loaded)
+            if seek_c and (first or not self._is_hopeless(best)):
                 best = self._climb_c(best, (space, loaded))
             if first or self.trials.loss(best) < self.trials.loss(self.leader, 1):
                 self.holding.close()
@@ -163,16 +155,16 @@ class Search:
         settings = self.trials.task(self.leader.space, {"landmarks": _FEW_LANDMARKS}).settings
         sample = draw_landmarks(self.data, settings, self.runner)
 
-        def attempt(kernel: str, gamma: float, climb: bool = True) -> Candidate | None:
+        def attempt(kernel: str, gamma: float, seek_c: bool = True) -> Candidate | None:
             space = kernel_space(self.data, kernel, gamma, _FEW_LANDMARKS)
-            return self._try_space(space, climb=climb)
+            return self._try_space(space, seek_c=seek_c)
 
         def step(best: Candidate, direction: int) -> Candidate | None:
-            return attempt("rbf", best.space.kernel["gamma"] * 2.0**direction, climb=False)
+            return attempt("rbf", best.space.kernel["gamma"] * 2.0**direction, seek_c=False)
 
         start = attempt("rbf", default_gamma(sample, "rbf"))
         if start is self.leader:
-            self._climb(self.leader, step)
+            climb(self.trials, self.leader, step)
         if start and not self._is_hopeless(start):
             attempt("poly", default_gamma(sample, "poly"))
 
@@ -201,7 +193,7 @@ class Search:
             if len(racers) == 1:
                 break
             for racer in racers:
-                self.trials.run_fold(racer, self.loaded, self._deadline)
+                self._run_fold(racer, self.loaded)
             racers = sorted(racers, key=self.trials.loss)[: max(2, _RACERS + 1 - folds)]
         self.leader = racers[0]
 
@@ -213,7 +205,7 @@ class Search:
             if space.name == self.leader.space.name:
                 return
             if self._has_time(_FITS_IN_A_SPACE, space):
-                self._try_space(space, climb=False)
+                self._try_space(space, seek_c=False)
                 return
             landmarks -= _FEW_LANDMARKS
 
@@ -222,9 +214,4 @@ def _first_c(loaded: Loaded) -> float:
     """C = 1 suits rows of length 1 and weight 1."""
     survey = loaded.survey()
     length = survey.mean_squares.sum() - loaded.input_map.bias
-    return _on_grid(loaded.n_rows / survey.label_weights.sum() / max(length, 1e-6))
-
-
-def _on_grid(c: float, steps: int = 0) -> float:
-    """Round to …, 0.3, 1, 3, 10, …, and go some steps along it."""
-    return float(f"{10 ** ((round(2 * math.log10(c)) + steps) / 2):.1g}")
+    return on_grid(loaded.n_rows / survey.label_weights.sum() / max(length, 1e-6))

@@ -1,6 +1,5 @@
 """Fit candidates on loaded shards, and score them on held-out rows."""
 
-import logging
 import math
 import time
 from collections.abc import Mapping
@@ -22,8 +21,6 @@ from hotdist.training.loaded import Loaded
 from hotdist.training.shards import TrainingData
 from hotdist.training.task import Task
 from hotdist.tuning.spaces import Space
-
-logger = logging.getLogger(__name__)
 
 _FOLD_SHARE, _MOST_ROWS_A_FOLD, _ENOUGH_ROWS = 0.2, 30_000, 15_000
 # The errors of a model stop changing long before its gap has closed.
@@ -72,7 +69,7 @@ class Trials:
         known = (c for c in self.candidates if c.space is space and c.options == options)
         return next(known, None) or Candidate(space, options)
 
-    def run_fold(self, candidate: Candidate, loaded: Loaded, deadline: float) -> None:
+    def run_fold(self, candidate: Candidate, loaded: Loaded, deadline: float = math.inf) -> None:
         """Fit and score on the candidate's next fold. At the deadline, score what there is."""
         started, fold = time.monotonic(), self.folds[len(candidate.results)]
         task = self.task(candidate.space, candidate.options | _LOOSE)
@@ -96,11 +93,6 @@ class Trials:
         if not candidate.results:
             self.candidates.append(candidate)
         candidate.results.append(FoldResult(held.labels, predictions, held.weights, *facts))
-        entry = self.entry(candidate)
-        logger.info(
-            "%s %.4f on %s rows  %s",
-            *(entry["metric"], entry["score"], f"{entry['held_out_rows']:,}", entry["name"]),
-        )
 
     def forget_last_fit(self) -> None:
         self._last = None

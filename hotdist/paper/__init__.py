@@ -1,0 +1,1 @@
+"""The experiment of Zhou, Xiao and Wu, Hierarchical Classification via Orthogonal Transfer."""

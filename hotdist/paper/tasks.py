@@ -1,0 +1,55 @@
+"""The paper's four tasks: their rows, and the error rates that it gives."""
+
+from typing import Any
+
+from hotdist import storage
+from hotdist.data.dataset import Dataset
+from hotdist.errors import InputError
+from hotdist.execution import Runner
+from hotdist.ingestion import ingest
+from hotdist.pipeline.catalog import Catalog
+from hotdist.settings.paper import ReproduceSettings
+
+# Mean and deviation of the test error, in percent.
+PUBLISHED = {
+    "flat": [(5.26, 0.20), (21.49, 0.27), (11.85, 0.29), (11.50, 0.50)],
+    "hierarchical": [(4.87, 0.18), (21.48, 0.31), (12.09, 0.34), (11.37, 0.49)],
+    "multitask": [(4.73, 0.18), (21.99, 0.32), (12.05, 0.33), (11.36, 0.48)],
+    "path-loss": [(13.55, 0.60), (26.48, 0.42), (15.40, 0.43), (33.22, 1.14)],
+    "path-01": [(6.65, 0.22), (22.21, 0.31), (13.01, 0.32), (11.95, 0.54)],
+    "orthogonal": [(3.03, 0.13), (17.53, 0.55), (10.01, 0.28), (11.19, 0.46)],
+}
+TASKS = ("mcat", "ccat", "ecat", "20news")
+HIERARCHY = "rcv1.topics.hier.orig"
+
+
+def train_share(task: str, settings: ReproduceSettings) -> float:
+    """RCV1's own ratio would leave a sample a few dozen rows to train on."""
+    if task == "20news":
+        return 0.6
+    return 0.5 if settings.rcv1_sample else 23_149 / 804_414
+
+
+def ingest_task(task: str, settings: ReproduceSettings, out: str, runner: Runner) -> Dataset:
+    """Ingest all of a task's rows, training and test alike."""
+    where = settings.model_dump(include={"catalog", "cache", "mirror"})
+    entry = Catalog(**where).entry(f"paper-{task}")
+    own = settings.news_archive if task == "20news" else settings.rcv1_sample
+    corpus = entry.corpus() if own else entry.fetch()
+    options: dict[str, Any] = corpus.ingest
+    sources = [*corpus.train, *corpus.test]
+    if own and task == "20news":
+        sources, options["include"] = [own], "*"
+    elif own:
+        names = storage.list_names(own)
+        sources = [storage.join(own, name) for name in names if ".libsvm" in name]
+        if not sources or HIERARCHY not in names:
+            raise InputError(
+                f"{storage.redact(own)} should be a folder of *.libsvm files and {HIERARCHY}."
+            )
+        options |= {
+            "format": "libsvm",
+            "label_file": None,
+            "taxonomy": storage.join(own, HIERARCHY),
+        }
+    return ingest(sources, out, cluster=runner, **options)
