@@ -20,7 +20,7 @@ def columns(rows: Iterable[Sequence[Any]], alignments: str = "") -> str:
 
 def cell_text(value: Any) -> str:
     if isinstance(value, float):
-        return f"{value:.6g}" if abs(value) >= 1 else f"{value:.4g}"
+        return f"{value:.7g}"
     return "-" if value is None else f"{value:,}" if type(value) is int else str(value)
 
 
@@ -76,12 +76,14 @@ def describe_run(record: "RunRecord") -> str:
     known, baseline = facts(record), record.result("baseline")
     heading = f"Run {record.id} of {record.pipeline}: {record.status}, in {record.seconds:.1f} s"
     parts = ["\n".join(_dropped(record))]
+    if board := record.result("train").get("leaderboard"):
+        parts.append(f"Tuning chose {board[0]['name']}.")
     if record.result("evaluate"):
         method = record.result("train")["settings"]["method"]
         ending = "converged" if known["converged"] else "did not converge"
         parts.append(
             f"Trained {method} on {known['train_rows']:,} rows: {ending} in {known['rounds']:,} "
-            f"rounds, {known['lower']:.6g} <= optimum <= {known['upper']:.6g}."
+            f"rounds, {known['lower']:.7g} <= optimum <= {known['upper']:.7g}."
         )
         rival = "the model before" if record.status == "promoted" else "the current model"
         rows = [(f"On {known['test_rows']:,} test rows", "this model", rival)]

@@ -136,7 +136,7 @@ def compare(args: argparse.Namespace) -> None:
     short = [
         run | {"fingerprint": run["fingerprint"] and run["fingerprint"][:12]} for run in figures
     ]
-    rows = [[name, *(figure(name, run) for run in short)] for name in short[0]]
+    rows: list[list[Any]] = [[name, *(figure(name, run) for run in short)] for name in short[0]]
     rows += [[key, *row] for key, row in differences.items()]
     show(args, {"runs": figures, "differences": differences}, columns(rows))
 

@@ -72,7 +72,7 @@ def _judge(stages: Stages, model: Stage, head: Promotion | None) -> list[str] | 
 
 
 def _warn_of_drift(ledger: Ledger, head: Promotion, scores: dict[str, Any]) -> None:
-    """Bad labels reach the test rows too, where they harm both models and the comparison is blind."""
+    """Bad labels reach the test rows too, where comparing two models may not show them."""
     if not storage.exists(ledger.store.record_url(head.run)):
         return
     before, now = ledger.store.find(head.run).result("evaluate")["error"], scores["error"]

@@ -6,12 +6,12 @@ from hotdist.settings.base import Settings
 from hotdist.settings.cluster import ClusterSettings
 from hotdist.settings.ingest import IngestSettings, SplitSettings
 from hotdist.settings.pipeline import EvaluateSection, PredictSection
-from hotdist.settings.training import TrainSettings
+from hotdist.settings.training import TrainSettings, TuneSettings
 
 READING: dict[str, type[Settings]] = {"split": SplitSettings, "ingest": IngestSettings}
 SECTIONS_OF_STAGE: dict[str, dict[str, type[Settings]]] = {
     "ingest": READING,
-    "train": {"train": TrainSettings, **READING},
+    "train": {"train": TrainSettings, "tune": TuneSettings, **READING},
     "evaluate": {"evaluate": EvaluateSection, **READING},
     "predict": {"predict": PredictSection},
 }

@@ -101,7 +101,7 @@ class Stages:
                 logged = time.monotonic()
                 figures = {name: x for name, x in played._asdict().items() if math.isfinite(x)}
                 text = (
-                    f"round {played.round:,}: {played.lower:.6g} <= optimum <= {played.upper:.6g}"
+                    f"round {played.round:,}: {played.lower:.7g} <= optimum <= {played.upper:.7g}"
                 )
                 self.ledger.announce("train", "round", text, **figures)
 

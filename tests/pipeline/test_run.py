@@ -150,6 +150,16 @@ def test_a_model_that_did_not_converge_is_refused(pipeline):
     assert (record.status, record.current, CURRENT.exists()) == ("refused", None, False)
 
 
+def test_a_tuned_model_is_promoted_and_not_tuned_again(pipeline, cli):
+    tuned = ["--set", "train=null", "--set", "tune={budget_seconds: 2, tol: 0.1}"]
+    first = cli("run", pipeline, *tuned)
+    assert first.code == 0, first.err
+    [chosen, *rest] = hotdist.Model.load(CURRENT).training["leaderboard"]
+    assert f"Tuning chose {chosen['name']}" in first.out
+    assert rest
+    assert "Nothing new" in cli("run", pipeline, *tuned).out
+
+
 def test_a_dry_run_shows_the_plan_and_writes_nothing(pipeline, cli):
     assert "Would first fetch lyrl2004" in cli("run", "rcv1", "--dry-run").err
     assert "ingest    run" in cli("run", pipeline, "--dry-run").out
@@ -287,7 +297,7 @@ def test_two_processes_at_once_promote_one_model(pipeline):
 def test_a_stopped_run_blocks_nothing_and_is_resumed(
     pipeline, cli, stop, checkpoint_seconds, status
 ):
-    slow = ["train.solver=rda", "train.tol=1e-6", "train.max_rounds=80", "gate.converged=false"]
+    slow = ["train.solver=rda", "train.tol=1e-6", "train.max_rounds=120", "gate.converged=false"]
     with start(pipeline, *slow, f"train.checkpoint_seconds={checkpoint_seconds}") as process:
         next(line for line in process.stderr if "round 1:" in line)
         process.send_signal(stop)
@@ -296,7 +306,7 @@ def test_a_stopped_run_blocks_nothing_and_is_resumed(
     assert dead.status == status
 
     outcome = cli("run", pipeline, *(f"--set={each}" for each in slow), "--json")
-    assert (outcome.json["status"], outcome.json["rounds"]) == ("promoted", 80)
+    assert (outcome.json["status"], outcome.json["rounds"]) == ("promoted", 120)
     assert f"[ingest] reused from run {dead.id}" in outcome.err
     assert f"[train] resuming from run {dead.id}" in outcome.err
     assert "round 1:" not in outcome.err
