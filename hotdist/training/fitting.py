@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from hotdist.errors import ClusterError, InputError, StorageError
+from hotdist.errors import ClusterError, StorageError
 from hotdist.model.calibration import Calibration
 from hotdist.model.model import Model
 from hotdist.model.scorer import Scorer
@@ -67,8 +67,6 @@ def solve(solver: Solver, task: Task, progress: Progress, on_round: OnRound | No
         progress.note(solver.state())
         return on_round is not None and on_round(played) is True
 
-    if not math.isfinite(solver.bounds.start):
-        raise InputError("The loss overflows. Lower C or the rows' weights.")
     progress.state = solver.state()
     run_rounds(solver.play_round, solver.bounds, task.rule, after_round)
     return solver.state()

@@ -14,6 +14,7 @@ from hotdist.solvers.rounds import StoppingRule
 from hotdist.training.shards import TrainingData
 
 _MAX_ROUNDS = {"dual": 1_000, "rda": 10_000}
+_MOST_COST = 1e24  # summed over the rows; the weights are float32
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,7 +36,10 @@ class Task:
                 f"--method {settings.method} compares whole paths, but some rows stop above a "
                 "leaf. Choose another method, or ingest with --inner-labels leaf or drop."
             )
-        costs = settings.C * _class_weights(data, settings)
+        costs = _class_weights(data, settings)
+        if settings.C * float(costs @ data.label_weights) > _MOST_COST:
+            raise InputError("The loss overflows. Lower C, or the rows' or classes' weights.")
+        costs *= settings.C
         if not costs @ data.label_weights > 0:
             raise InputError("Every row's weight is zero. Give some of them a positive weight.")
         if settings.average_loss:

@@ -68,7 +68,7 @@ def penalty(settings, alpha, parents, weights):
     method, products = settings["method"], weights.T @ weights
     paths = [path_of(parents, column) for column in range(len(parents))]
     diagonal = np.ones(len(parents))
-    if settings["diagonal"] == "subtree":
+    if settings["diagonal"] == "subtree" and method in ("orthogonal", "path-01", "path-loss"):
         diagonal = np.bincount(np.concatenate(paths)).astype(float)
     if method.startswith("path"):
         diagonal[np.unique(parents[parents >= 0])] /= settings["sharing"]

@@ -1,0 +1,137 @@
+"""Checkpoints and warm starts, in one process. tests/cluster kills real ones."""
+
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from hotdist import HotdistError, ingest, train
+from hotdist.execution import InlineRunner
+from tests.training.problems import random_sample
+
+FIXTURES = Path(__file__).parents[1] / "fixtures"
+
+
+@pytest.fixture
+def sample():
+    return random_sample(11, rows=120, nodes=10)
+
+
+def interrupt(sample, out, at=5, **options):
+    def stop(played):
+        if played.round == at:
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt, match=f"Round {at} is in the checkpoint"):
+        sample.train(out, on_round=stop, tol=1e-5, **options)
+    assert not out.exists()
+    return sorted(Path(f"{out}.checkpoints").iterdir())
+
+
+@pytest.mark.parametrize("options", [{"blocks": 3}, {"solver": "rda"}, {"kernel": "rbf"}], ids=str)
+def test_a_resumed_run_goes_on_from_its_round(sample, tmp_path, options):
+    out, seen = tmp_path / "model", []
+    interrupt(sample, out, **options)
+    resumed = sample.train(out, resume=True, on_round=seen.append, **options | {"blocks": 2})
+    exact = sample.train(tol=1e-5, **options | {"solver": "dual"}).training
+    assert [each["round"] for each in resumed.training["history"]][:5] == [1, 2, 3, 4, 5]
+    assert all(each.round > 5 and each.lower <= exact["upper"] for each in seen)
+    assert resumed.training["converged"]
+    assert resumed.training["upper"] >= exact["lower"]
+    assert list(tmp_path.iterdir()) == [out]
+
+
+def test_rda_resumes_exactly(sample, tmp_path):
+    interrupt(sample, tmp_path / "model", at=30, solver="rda")
+    resumed = sample.train(tmp_path / "model", resume=True, solver="rda", max_rounds=40)
+    whole = sample.train(solver="rda", max_rounds=40)
+    np.testing.assert_array_equal(resumed.scorer.weights, whole.scorer.weights)
+
+
+@pytest.mark.parametrize("damage", [lambda x: x[: len(x) // 2], lambda x: x[:900] + b"?" + x[901:]])
+def test_a_torn_checkpoint_falls_back_to_the_one_before(sample, tmp_path, caplog, damage):
+    out, seen = tmp_path / "model", []
+    stored = interrupt(sample, out, solver="rda", checkpoint_seconds=0)
+    assert [path.name for path in stored] == ["round-000000004.npz", "round-000000005.npz"]
+    stored[1].write_bytes(damage(stored[1].read_bytes()))
+    sample.train(out, solver="rda", resume=True, max_rounds=6, on_round=seen.append)
+    assert [each.round for each in seen] == [5, 6]
+    assert "damaged" in caplog.text
+
+
+def test_a_checkpoint_of_another_problem_is_refused_and_kept(sample, tmp_path):
+    out = tmp_path / "model"
+    stored = interrupt(sample, out, blocks=3)
+    with pytest.raises(HotdistError, match=r"other settings: C = 1\.0, not 2\.0"):
+        sample.train(out, resume=True, C=2)
+    with pytest.raises(HotdistError, match="another k"):
+        sample.train(out, resume=True, k=np.eye(10))
+    other = type(sample.data())(sample.data().parts, sample.taxonomy, fingerprint="other")
+    with pytest.raises(HotdistError, match="other data"):
+        train(other, out, cluster=InlineRunner(), resume=True)
+    with pytest.raises(HotdistError, match="unfinished run"):
+        sample.train(out)
+    assert all(path.exists() for path in stored)
+    assert sample.train(out, overwrite=True, C=2).training["converged"]
+
+
+@pytest.mark.parametrize("solver", ["dual", "rda"])
+def test_checkpoints_of_format_1_resume(tmp_path, solver):
+    stored = FIXTURES / "checkpoint-v1"
+    shutil.copytree(stored / solver, tmp_path / "model.checkpoints")
+    seen = []
+    options = {"solver": solver, "C": 0.5, "alpha": 0.3, "bias": False, "on_round": seen.append}
+    model = train(
+        stored / "dataset", tmp_path / "model", cluster=InlineRunner(), resume=True, **options
+    )
+    assert seen[0].round == 3
+    assert model.training["converged"]
+    assert model.training["lower"] <= 27.3705 <= model.training["upper"]
+
+
+@pytest.mark.parametrize("method", ["orthogonal", "flat", "per-node", "path-loss"])
+def test_a_warm_start_after_rows_were_added_begins_nearer(tmp_path, method):
+    sample, options = random_sample(2, rows=2000, features=30), {"method": method, "blocks": 3}
+    sample.first(1950).train(tmp_path / "earlier", **options)
+    warm = sample.train(warm_start=tmp_path / "earlier", **options).training
+    cold = sample.train(**options).training
+    assert warm["converged"]
+    assert warm["rounds"] < cold["rounds"]
+    assert max(warm["lower"], cold["lower"]) <= min(warm["upper"], cold["upper"])
+
+
+def test_rda_starts_warm_from_either_solvers_model():
+    sample = random_sample(2, rows=500)
+    cold = sample.train(solver="rda")
+    for earlier in (cold, sample.train()):
+        warm = sample.train(solver="rda", warm_start=earlier).training
+        assert warm["history"][0]["upper"] == pytest.approx(earlier.training["upper"], rel=1e-6)
+        assert warm["lower"] <= cold.training["upper"]
+
+
+def test_a_warm_start_follows_words_and_nodes_that_moved(tmp_path):
+    rows = [
+        f"{word} {word}s common,{label}"
+        for word, label in [("cat", "m/c"), ("dog", "m/d"), ("owl", "o")]
+    ]
+    datasets = []
+    for name, lines in {"old": rows, "new": [*rows, "ant ants common,a/a"]}.items():
+        (tmp_path / f"{name}.csv").write_text("\n".join(["text,label", *lines]) + "\n")
+        datasets.append(ingest(tmp_path / f"{name}.csv", tmp_path / name, cluster=InlineRunner()))
+    earlier = train(datasets[0], cluster=InlineRunner(), C=10)
+    options = {"solver": "rda", "max_rounds": 1, "C": 10, "cluster": InlineRunner()}
+    warm = train(datasets[1], warm_start=earlier, **options)
+    assert warm.predict(["cat cats", "dog dogs", "owl owls"]) == ["m/c", "m/d", "o"]
+
+
+def test_forged_multipliers_cannot_void_the_bounds(sample):
+    earlier, random = sample.train(), np.random.default_rng(0)
+    size = len(earlier.extras["keys"])
+    earlier.extras |= {
+        "rivals": random.integers(-5, 99, size),
+        "values": random.choice([np.nan, np.inf, -1, 1e9], size),
+    }
+    warm, exact = sample.train(warm_start=earlier).training, sample.train(tol=1e-5).training
+    assert warm["lower"] <= exact["upper"]
+    assert warm["converged"]
