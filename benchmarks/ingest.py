@@ -9,8 +9,6 @@ both are given copies in which the labels are numbered.
 import argparse
 import json
 import os
-import subprocess
-import sys
 import tempfile
 import time
 from itertools import islice
@@ -18,6 +16,8 @@ from pathlib import Path
 from typing import Any
 
 from sklearn.datasets import load_svmlight_file
+
+from benchmarks.measuring import hotdist
 
 
 def measure(folder: Path) -> dict[str, Any]:
@@ -68,17 +68,9 @@ def _compile(file: Path, scratch: Path) -> None:
 
 
 def _ingest(source: Path, out: Path) -> dict[str, Any]:
-    command = [sys.executable, "-m", "hotdist", "ingest", str(source), "--out", str(out), "--json"]
-    started = time.perf_counter()
-    with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
-        printed = process.stdout.read() if process.stdout else b""
-        usage = os.wait4(process.pid, 0)[2]
-    if not printed:
-        raise RuntimeError("hotdist ingest failed")
-    seconds, summary = time.perf_counter() - started, json.loads(printed)
-    sizes = {name: summary[name] for name in ("rows", "nonzeros", "shards")}
-    peak_bytes = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-    return sizes | {"seconds": seconds, "peak_bytes": peak_bytes}
+    result = hotdist("ingest", source, "--out", out)
+    kept = {name: result[name] for name in ("rows", "nonzeros", "shards", "peak_bytes")}
+    return kept | {"seconds": result["wall_seconds"]}
 
 
 def main() -> None:
