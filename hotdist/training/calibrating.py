@@ -1,20 +1,18 @@
 """Fit a model's probabilities, on rows that a twin of it was not trained on."""
 
-import logging
-from dataclasses import replace
+import math
 
 from hotdist.model.calibration import Calibration, fit_calibration
+from hotdist.solvers.dual import DualSolver
 from hotdist.solvers.loss import HeldOut
 from hotdist.solvers.problem import State
-from hotdist.solvers.rounds import run_rounds
+from hotdist.solvers.rounds import StoppingRule, run_rounds
 from hotdist.training.loaded import Loaded, Scored
 from hotdist.training.task import Task
 
-logger = logging.getLogger(__name__)
-
 _FEWEST_ROWS, _MOST_ROWS, _MOST_SHARE = 50, 5_000, 0.2
-_WARM_SHARE = 0.02  # without more of its rows, the model's multipliers are a worse start than none
-_TWIN_TOL, _TWIN_ROUNDS = 0.05, 100
+_WARM_SHARE = 0.02  # without more of its rows, the model is a worse start than none
+_FROM_NOTHING = StoppingRule(tol=0.05, max_rounds=100)
 
 
 def calibrate_by_twin(loaded: Loaded, task: Task, solved: State) -> Calibration | None:
@@ -23,13 +21,20 @@ def calibrate_by_twin(loaded: Loaded, task: Task, solved: State) -> Calibration 
     held_out = HeldOut(0, min(_MOST_SHARE, _MOST_ROWS / loaded.n_rows), task.settings.seed)
     if not task.label_costs @ loaded.survey(held_out).label_weights > 0:
         return None
-    loose = {"solver": "dual", "tol": _TWIN_TOL, "absolute_gap": None, "max_rounds": _TWIN_ROUNDS}
-    twin = replace(task, settings=task.settings.model_copy(update=loose))
-    solver = loaded.solver(twin, held_out)
-    if held_out.stop <= _WARM_SHARE:
-        solver.start_near(None, solved.multipliers)
-    run_rounds(solver.play_round, solver.bounds, twin.rule)
-    return calibration_of(task, loaded.score(task, solver.state().best, held_out))
+    problem = loaded.problem(task, held_out)
+    if held_out.stop <= _WARM_SHARE and solved.multipliers:
+        # The held-out rows' multipliers go at once. The weights follow by about 1 / √blocks of the
+        # way in each step, and two steps come before the first round.
+        rounds = math.ceil(3 * math.sqrt(problem.survey.blocks)) - 2
+        twin = DualSolver(problem, loaded.blocks, StoppingRule(0, rounds))
+        twin.start_near(solved.best, solved.multipliers)
+        run_rounds(twin.play_round, twin.bounds, twin.rule)
+        weights = twin.query
+    else:
+        twin = DualSolver(problem, loaded.blocks, _FROM_NOTHING)
+        run_rounds(twin.play_round, twin.bounds, twin.rule)
+        weights = twin.best
+    return calibration_of(task, loaded.score(task, weights, held_out))
 
 
 def calibration_of(task: Task, held: Scored) -> Calibration | None:

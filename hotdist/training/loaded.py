@@ -82,12 +82,15 @@ class Loaded:
             self._surveys[held_out] = self.blocks.run(job, {})
         return self._surveys[held_out]
 
-    def solver(self, task: Task, held_out: HeldOut | None = None) -> Solver:
+    def problem(self, task: Task, held_out: HeldOut | None) -> Problem:
         settings, loss = task.settings, task.loss(self.input_map.width, held_out)
         survey = self.survey(held_out)
-        problem = Problem(loss, task.objective.penalty, survey, settings.threads, settings.seed)
-        if settings.solver == "rda":
-            return RdaSolver(problem, self.blocks, settings.averaging)
+        return Problem(loss, task.objective.penalty, survey, settings.threads, settings.seed)
+
+    def solver(self, task: Task, held_out: HeldOut | None = None) -> Solver:
+        problem = self.problem(task, held_out)
+        if task.settings.solver == "rda":
+            return RdaSolver(problem, self.blocks, task.settings.averaging)
         return DualSolver(problem, self.blocks, task.rule)
 
     def score(self, task: Task, weights: PackedWeights, held_out: HeldOut) -> Scored:
