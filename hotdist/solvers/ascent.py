@@ -12,7 +12,6 @@ from hotdist.solvers.jobs import States, sum_batches
 from hotdist.solvers.loss import Batch, Loss, Totals
 
 _MARGIN, _HALVINGS = 0.2, 6  # an example whose scores may move this far is skipped
-_MOST_PASSES = 12
 _FEWEST_VISITS = 4_000  # these cost less than the rest of a round
 _EXAMPLES_A_PIECE, _EXAMPLES_A_RUN = 2048, 16
 
@@ -25,6 +24,7 @@ class Ascent:
     threads: int | None
     weights: PackedWeights
     steps: Steps  # for one block; each of P blocks must act as if it moved W P times as far
+    most_passes: int
     seed: tuple[int, int]
     loss_at_zero: bool  # the weights are 0, where the caller knows the loss
     scales: np.ndarray  # the multiples of the weights at which to measure the loss
@@ -51,7 +51,7 @@ class Ascent:
                 if self.loss_at_zero:
                     work.worst.gains[work.examples.costs > 0] = 1
             random = np.random.default_rng([*self.seed, batch.shards[0].number])
-            _improve(batch, own_weights(), steps, random)
+            _improve(batch, own_weights(), steps, self.most_passes, random)
             if not block.streamed:
                 own_weights.cache_clear()  # before V takes up its memory
             return loss
@@ -60,7 +60,7 @@ class Ascent:
 
 
 def _improve(
-    batch: Batch, weights: PackedWeights, steps: Steps, random: np.random.Generator
+    batch: Batch, weights: PackedWeights, steps: Steps, passes: int, random: np.random.Generator
 ) -> None:
     """Make shuffled passes over the examples that are not settled, fewer of them in each."""
     tree = batch.loss.constraints
@@ -77,7 +77,7 @@ def _improve(
 
     rooms = batch.each(prepare, range(len(leeways)))
     visits_left = max(sum(map(len, leeways)), _FEWEST_VISITS)
-    for turn in range(_MOST_PASSES):
+    for turn in range(passes):
         margin = _MARGIN / 2 ** (turn % _HALVINGS)
         unsettled = [np.flatnonzero(leeway < margin) for leeway in leeways]
         if not (total := sum(map(len, unsettled))):

@@ -97,6 +97,7 @@ class DualSolver:
             problem.threads,
             self.query,
             self.steps,
+            problem.most_passes,
             seed=(problem.seed, len(bounds.history)),
             loss_at_zero=self.at_zero,
             scales=scales,

@@ -20,6 +20,7 @@ class Problem:
     survey: Survey
     threads: int | None
     seed: int
+    most_passes: int = 12  # of a block over its unsettled rows, in a round of the dual solver
 
     def first_bounds(self) -> Bounds:
         start = self.survey.loss_at_zero(self.loss)

@@ -1,6 +1,7 @@
 """Fit a model's probabilities, on rows that a twin of it was not trained on."""
 
 import math
+from dataclasses import replace
 
 from hotdist.model.calibration import Calibration, fit_calibration
 from hotdist.solvers.dual import DualSolver
@@ -26,7 +27,7 @@ def calibrate_by_twin(loaded: Loaded, task: Task, solved: State) -> Calibration 
         # The held-out rows' multipliers go at once. The weights follow by about 1 / √blocks of the
         # way in each step, and two steps come before the first round.
         rounds = math.ceil(3 * math.sqrt(problem.survey.blocks)) - 2
-        twin = DualSolver(problem, loaded.blocks, StoppingRule(0, rounds))
+        twin = DualSolver(replace(problem, most_passes=1), loaded.blocks, StoppingRule(0, rounds))
         twin.start_near(solved.best, solved.multipliers)
         run_rounds(twin.play_round, twin.bounds, twin.rule)
         weights = twin.query
