@@ -34,9 +34,7 @@ def compare(scratch: Path, skipped: list[str]) -> None:
 
     short = ["train", test, "--out", model, "--overwrite", "--max-rounds", 2]
     cold, warm = (hotdist(*short, NUMBA_CACHE_DIR=str(scratch / "numba")) for _ in range(2))
-    print(
-        f"Compilation, once for an installation: {cold['wall_seconds'] - warm['wall_seconds']:.1f} s"
-    )
+    print(f"Compilation, needed once: {cold['wall_seconds'] - warm['wall_seconds']:.1f} s")
     hotdist(*short)
 
     ours = median_run(lambda: command(training))

@@ -16,13 +16,9 @@ _SECONDS_BETWEEN_LINES = 2.0
 
 
 def describe_gap(gap: float | None) -> str:
-    return (
-        "not yet known"
-        if gap is None or math.isinf(gap)
-        else f"{100 * gap:,.3g}%"
-        if gap < 9
-        else f"{100 * gap:,.0f}%"
-    )
+    if gap is None or math.isinf(gap):
+        return "not yet known"
+    return f"{100 * gap:.3g}%" if gap < 1 else f"{gap:,.0%}"
 
 
 def _describe(played: "Round") -> str:

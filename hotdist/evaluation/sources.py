@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, TypeVar
 
 from hotdist import storage
-from hotdist.errors import InputError, did_you_mean
+from hotdist.errors import InputError
 from hotdist.model.model import Model
 from hotdist.settings.base import Settings
 from hotdist.settings.ingest import BatchSettings
@@ -20,11 +20,7 @@ Own = TypeVar("Own", bound=Settings)
 
 def split_options(options: Mapping[str, Any], own: type[Own]) -> tuple[Own, dict[str, Any]]:
     """Return a job's own settings, and the overrides of how its sources are read."""
-    known = [*own.model_fields, *BatchSettings.model_fields]
-    for name in options.keys() - known:
-        raise InputError(f"Unknown setting '{name}'.{did_you_mean(name, known)}")
-    overrides = {name: value for name, value in options.items() if name not in own.model_fields}
-    return own.parse({name: options[name] for name in options.keys() - overrides}), overrides
+    return own.parse_apart(options, BatchSettings)
 
 
 def addresses(sources: Sources) -> list[str]:

@@ -1,6 +1,6 @@
 """Coordinate ascent on the multipliers, an example at a time, against a local copy of W.
 
-With b_p the constraint p as a signed vector over columns, and M the diagonal `steps`, an example solves
+With b_p constraint p as a signed vector over columns, and M the diagonal `steps`, an example solves
 
     max over δ of   Σ_p gain_p δ_p − ½ ‖x‖² ‖Σ_p δ_p b_p‖²_M,   a + δ ≥ 0,   Σ (a + δ) ≤ cost
 
@@ -114,7 +114,7 @@ def _solve_example(
     metric: np.ndarray,
     direction: np.ndarray,
 ) -> None:
-    """Improve `mass[:count]`. Entry 0 is the unspent cost: a constraint of no columns and gain 0."""
+    """Improve `mass[:count]`. Entry 0 is the unspent cost, which has no columns and gain 0."""
     enough = 0.0
     for _ in range(2 * count):
         taker, giver = 0, -1

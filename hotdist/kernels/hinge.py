@@ -1,5 +1,7 @@
 """The hinge loss of examples, and the matrix V that their multipliers stand for."""
 
+from typing import Any
+
 import numpy as np
 
 from hotdist.kernels.compiling import inner, kernel
@@ -71,7 +73,7 @@ def true_side(tree: Constraints, truth: int, rival: int) -> int:
 
 
 @inner
-def climb(tree: Constraints, truth: int, rival: int) -> tuple[int, float, int, int]:
+def climb(tree: Constraints, truth: int, rival: int) -> tuple[Any, ...]:
     """Take one step from the deeper of two columns towards the place where their paths meet.
 
     Return the column left behind, its sign in the constraint, and the new pair.

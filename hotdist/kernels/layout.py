@@ -1,5 +1,6 @@
 """The arrays that kernels work on."""
 
+from itertools import pairwise
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -73,7 +74,7 @@ class PackedWeights(NamedTuple):
         edges, height = self.panel_starts.tolist(), self.n_features
         return [
             (slice(a, b), self.data[a * height : b * height].reshape(height, b - a))
-            for a, b in zip(edges, edges[1:], strict=False)
+            for a, b in pairwise(edges)
         ]
 
 

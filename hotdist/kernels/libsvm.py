@@ -6,9 +6,8 @@ import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.cpython.unsafe.numbers import trailing_zeros
-from numba.extending import intrinsic
 
-from hotdist.kernels.compiling import inner, kernel
+from hotdist.kernels.compiling import inner, intrinsic, kernel
 
 NEWLINE, SPACE, HASH, PLUS, COMMA, MINUS, DOT, ZERO, COLON, ARROW = b"\n #+,-.0:>"
 LOWER_E, LOWER_Q, LOWER_I, LOWER_D = b"eqid"

@@ -15,7 +15,7 @@ _TILE_ENTRIES = 32_768  # a tile of float64 stays in the second-level cache
 
 
 class TreeMatrix(NamedTuple):
-    """A symmetric matrix, or its factors D and L. Column v's pairs list its ancestors, nearest first."""
+    """A symmetric matrix, or its factors D and L. A column's pairs start with its parent."""
 
     pair_starts: np.ndarray  # int64
     ancestors: np.ndarray  # int32, for each pair
@@ -113,7 +113,7 @@ def measure_solution(
 def _follow(
     target: np.ndarray, centre: np.ndarray, previous: np.ndarray, steps: np.ndarray, momentum: float
 ) -> float:
-    """Move the centre towards `target`, turn that into the next query, and return how far it moved."""
+    """Move the centre towards `target`, turn that into the next query, and return its lag."""
     distance = 0.0
     for j in range(len(target)):
         stepped = centre[j] + steps[j] * (target[j] - centre[j])

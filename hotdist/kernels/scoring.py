@@ -79,7 +79,7 @@ def descend(
                 score_panel(rows, row, weights, first, stop, scores)
                 for column in range(first + 1, stop):
                     if scores[column] > scores[best]:
-                        best = column
+                        best = np.int64(column)
             out[row] = best
             panel = child_panels[best]
 

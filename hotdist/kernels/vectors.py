@@ -6,7 +6,8 @@ from typing import Any
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.extending import intrinsic
+
+from hotdist.kernels.compiling import intrinsic
 
 MAX_LANES = 96  # twelve 256-bit registers; more would spill
 

@@ -17,7 +17,7 @@ _MAX_FEATURE = 2**28
 
 @dataclass(frozen=True, eq=False)
 class InputMap:
-    """Keeps the features that training rows use, or maps rows through a kernel; then adds a bias."""
+    """Keeps the features that training used, or maps rows through a kernel; then adds a bias."""
 
     features: np.ndarray  # int32: the dataset's feature for each row of W; empty under a kernel
     bias: bool  # the last row of W is the constant feature's
@@ -82,6 +82,6 @@ class InputMap:
 
 def _read_only(array: np.ndarray, dtype: type) -> np.ndarray:
     """Arrow's arrays are read-only and SciPy's are not; Numba would compile once for each."""
-    view = np.ascontiguousarray(array, dtype).view()
+    view: np.ndarray = np.ascontiguousarray(array, dtype).view()
     view.flags.writeable = False
     return view

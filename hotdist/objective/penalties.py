@@ -16,8 +16,8 @@ from hotdist.objective.tree import TOP, ColumnTree
 class Penalty:
     """Ψ(W) = ½ Σ_v diagonal_v ‖w_v‖² + Σ_pairs (signed · w_u·w_v + absolute · |w_u·w_v|)
 
-    over pairs of a column v and an ancestor u. As |t| is the most of s·t over s in [−1, 1], Ψ is the
-    most of ½⟨W, K(s) W⟩, where K(s) has `signed + s · absolute` for each pair.
+    over pairs of a column v and an ancestor u. As |t| is the most of s·t over s in [−1, 1], Ψ is
+    the most of ½⟨W, K(s) W⟩, where K(s) has `signed + s · absolute` for each pair.
     """
 
     pair_starts: np.ndarray

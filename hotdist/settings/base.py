@@ -29,3 +29,14 @@ class Settings(BaseModel):
                 raise InputError(reason) from None
             given = "" if fault["type"] == "missing" else f" (got {fault['input']!r})"
             raise InputError(f"Setting '{key}': {reason}{given}.") from None
+
+    @classmethod
+    def parse_apart(
+        cls, options: Mapping[str, Any], others: type["Settings"]
+    ) -> tuple[Self, dict[str, Any]]:
+        """Return these settings, and the options that belong to `others`."""
+        known = [*cls.model_fields, *others.model_fields]
+        for name in options.keys() - known:
+            raise InputError(f"Unknown setting '{name}'.{did_you_mean(name, known)}")
+        rest = {name: value for name, value in options.items() if name not in cls.model_fields}
+        return cls.parse({name: options[name] for name in options.keys() - rest}), rest

@@ -2,7 +2,7 @@
 
 Blocks that ascend apart overshoot together, most on the features that all of them use. So the
 weights sent out do not jump to W(V). They go part of the way from a moving centre, with momentum:
-a small part on frequent features and nearly all of it on rare ones. docs/methods.md has the formulas.
+a small part on frequent features and nearly all of it on rare ones. See docs/methods.md.
 """
 
 from collections.abc import Callable, Mapping
@@ -174,4 +174,4 @@ class DualSolver:
                 lambda i: kernel(factors, sums, edges[i], edges[i + 1], parts[i], *more),
                 range(threads),
             )
-        return sum(totals), Products(*(sum(field) for field in zip(*parts, strict=True)))
+        return sum(totals), Products(*(np.sum(field, axis=0) for field in zip(*parts, strict=True)))

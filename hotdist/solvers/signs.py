@@ -28,7 +28,7 @@ class Signs:
     def improve(self, measure: Measure, enough: Callable[[float], float]) -> float:
         """Take projected steps until s costs less than `enough(quadratic)` of the gap.
 
-        `measure` gives the quadratic ⟨V, W⟩ and the products of W = K⁻¹V. Return the last quadratic.
+        `measure` gives the quadratic ⟨V, W⟩ and the products of W = K⁻¹V. Return the last one.
         """
         penalty = self.penalty
         quadratic, products = measure(self.factors)

@@ -57,7 +57,7 @@ class Checkpoints:
     def write(self, checkpoint: Checkpoint) -> None:
         state, bounds = checkpoint.state, checkpoint.state.bounds
         header = {"format": FORMAT, "version": VERSION, **self.identity}
-        arrays = {
+        arrays: dict[str, Any] = {
             "header": np.frombuffer(json.dumps(header).encode(), np.uint8),
             "bounds": np.array([bounds.start, bounds.upper, bounds.lower]),
             "history": np.array(bounds.history, float).reshape(-1, len(Round._fields)),

@@ -10,6 +10,7 @@ from hotdist.cluster import session
 from hotdist.errors import InputError, StorageError
 from hotdist.model.model import Model
 from hotdist.objective.methods import METHOD_OPTIONS, METHODS
+from hotdist.settings.ingest import IngestSettings
 from hotdist.settings.training import TrainSettings
 from hotdist.solvers.problem import Solver
 from hotdist.training.calibrating import calibrate_by_twin
@@ -17,7 +18,7 @@ from hotdist.training.checkpoints import Checkpoint, Checkpoints
 from hotdist.training.fitting import OnRound, Progress, build_model, solve
 from hotdist.training.loaded import Loaded, load
 from hotdist.training.shards import fit_input_map
-from hotdist.training.sources import open_data, require_free, split_options
+from hotdist.training.sources import open_data, require_free
 from hotdist.training.task import Task
 from hotdist.training.warm import carried_multipliers, carried_weights
 
@@ -48,7 +49,7 @@ def train(
         k: the orthogonality penalty's own matrix, in place of `alpha` and `diagonal`.
         options: the flags of `hotdist train`, with underscores.
     """
-    settings, reading = split_options(options, TrainSettings)
+    settings, reading = TrainSettings.parse_apart(options, IngestSettings)
     if resume and out is None:
         raise InputError("resume needs `out`, since checkpoints are kept beside the model.")
     require_free(out, overwrite, source)
@@ -58,7 +59,7 @@ def train(
     with session(cluster) as runner, open_data(source, out, runner, reading) as data:
         task = Task.of(data, settings, k)
         checkpoints = None if out is None else Checkpoints(out, data, task)
-        stored = checkpoints and _find_checkpoint(checkpoints, resume, overwrite)
+        stored = _find_checkpoint(checkpoints, resume, overwrite) if checkpoints else None
         input_map = stored.input_map if stored else fit_input_map(data, settings, runner)
         with (
             load(data, input_map, task, runner) as loaded,

@@ -4,28 +4,15 @@ import logging
 import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
-from typing import Any, TypeVar
+from typing import Any
 
 from hotdist import storage
 from hotdist.data.dataset import Dataset
-from hotdist.errors import InputError, StorageError, did_you_mean
+from hotdist.errors import InputError, StorageError
 from hotdist.execution import Runner
-from hotdist.settings.base import Settings
-from hotdist.settings.ingest import IngestSettings
 from hotdist.training.shards import TrainingData
 
 logger = logging.getLogger(__name__)
-
-Own = TypeVar("Own", bound=Settings)
-
-
-def split_options(options: Mapping[str, Any], own: type[Own]) -> tuple[Own, dict[str, Any]]:
-    """Return a job's own settings, and the options of ingest."""
-    known = [*own.model_fields, *IngestSettings.model_fields]
-    for name in options.keys() - known:
-        raise InputError(f"Unknown setting '{name}'.{did_you_mean(name, known)}")
-    reading = {name: value for name, value in options.items() if name not in own.model_fields}
-    return own.parse({name: options[name] for name in options.keys() - reading}), reading
 
 
 def require_free(out: storage.Location | None, overwrite: bool, source: Any) -> None:

@@ -12,6 +12,8 @@ from hotdist.taxonomy import NodePath, Taxonomy
 from hotdist.training.loaded import Loaded
 from hotdist.training.task import Task
 
+_STORED = ("keys", "slacks", "rivals", "values")
+
 
 def keyed_multipliers(
     loaded: Loaded, task: Task, multipliers: Mapping[int, Multipliers]
@@ -30,10 +32,10 @@ def keyed_multipliers(
 
 
 def carried_multipliers(earlier: Model, loaded: Loaded, task: Task) -> dict[int, Multipliers]:
-    stored = [earlier.extras.get(name) for name in ("keys", "slacks", "rivals", "values")]
-    if any(array is None or array.shape != (len(stored[0]),) for array in stored):  # type: ignore[arg-type]
+    stored = [earlier.extras.get(name, np.zeros(0)) for name in _STORED]
+    if any(each.shape != (stored[0].size,) or each.dtype.kind not in "iuf" for each in stored):
         return {}
-    old_keys, old_slacks, old_rivals, old_values = map(np.asarray, stored)
+    old_keys, old_slacks, old_rivals, old_values = stored
     columns, slacks = _solver_columns(earlier, loaded, task), _slacks_a_row(task)
     rivals = np.take(columns, old_rivals.astype(np.int64), mode="clip")
     known = (rivals >= 0) & (old_slacks >= 0) & (old_slacks < slacks)

@@ -8,9 +8,10 @@ from hotdist import storage
 from hotdist.cluster import session
 from hotdist.errors import InputError
 from hotdist.model.model import Model
+from hotdist.settings.ingest import IngestSettings
 from hotdist.settings.training import TuneSettings
 from hotdist.training.fitting import Progress, build_model, solve
-from hotdist.training.sources import open_data, require_free, split_options
+from hotdist.training.sources import open_data, require_free
 from hotdist.tuning.search import Search
 from hotdist.tuning.trials import Trials
 
@@ -32,7 +33,7 @@ def tune(
     The arguments are those of `train`; `options` are the flags of `hotdist tune`, with
     underscores. The candidates are in the model's `training["leaderboard"]`, best first.
     """
-    settings, reading = split_options(options, TuneSettings)
+    settings, reading = TuneSettings.parse_apart(options, IngestSettings)
     require_free(out, overwrite, source)
     with session(cluster) as runner, open_data(source, out, runner, reading) as data:
         if (rows := sum(shard.rows for shard in data.shards)) < _FEWEST_ROWS:
