@@ -5,6 +5,7 @@ import json
 import logging
 import sys
 from collections.abc import Mapping
+from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Any
 
@@ -29,8 +30,17 @@ class JsonLog(logging.Formatter):
         return json.dumps(entry | getattr(record, "fields", {}), default=str)
 
 
+class StandardError(logging.Handler):
+    """Looks the stream up each time, since the live display puts its own in its place."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        with suppress(OSError):  # a closed pipe is no reason to end a run
+            sys.stderr.write(self.format(record) + "\n")
+            sys.stderr.flush()
+
+
 def start_logging(log_format: str) -> None:
-    handler = logging.StreamHandler(sys.stderr)
+    handler = StandardError()
     handler.setFormatter(JsonLog() if log_format == "json" else TextLog())
     logger.handlers = [handler]
     logger.setLevel(logging.INFO)

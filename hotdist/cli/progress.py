@@ -34,7 +34,7 @@ def showing_rounds(log_format: str) -> Iterator[Callable[["Round"], None]]:
     if log_format == "text" and sys.stderr.isatty():
         from rich.console import Console
 
-        with Console(stderr=True).status("loading") as status:
+        with Console(stderr=True, soft_wrap=True).status("working") as status:
             yield lambda played: status.update(_describe(played))
         return
     logged = -math.inf

@@ -49,7 +49,9 @@ def run_train(args: argparse.Namespace) -> None:
             on_round=on_round,
             **options,
         )
-    summary = _summary(args, model)
+    summary = _summary(
+        args, model, "Raise --max-rounds, and go on from it with --warm-start; or lower -C."
+    )
     show(args, summary, _describe_fit(summary))
 
 
@@ -57,9 +59,16 @@ def run_tune(args: argparse.Namespace) -> None:
     options = given(args, TuneSettings) | given(args, IngestSettings)
     from hotdist.tuning import tune
 
-    with open_cluster(args) as cluster:
-        model = tune(args.sources, args.out, cluster=cluster, overwrite=args.overwrite, **options)
-    summary = _summary(args, model)
+    with open_cluster(args) as cluster, showing_rounds(args.log_format) as on_round:
+        model = tune(
+            args.sources,
+            args.out,
+            cluster=cluster,
+            overwrite=args.overwrite,
+            on_round=on_round,
+            **options,
+        )
+    summary = _summary(args, model, "Raise --budget-seconds or --tol.")
     show(args, summary, f"{_describe_leaders(summary['leaderboard'])}\n\n{_describe_fit(summary)}")
 
 
@@ -76,16 +85,15 @@ def _describe_leaders(board: list[dict[str, Any]]) -> str:
     return "\n".join(lines)
 
 
-def _summary(args: argparse.Namespace, model: Any) -> dict[str, Any]:
+def _summary(args: argparse.Namespace, model: Any, advice: str) -> dict[str, Any]:
     from hotdist.storage import redact
 
     summary: dict[str, Any] = {"model": redact(args.out), **model.summary()}
     if not summary["converged"]:
         logger.warning(
-            "Training did not converge: after %s rounds the gap is %s. The best model so far was "
-            "saved. Raise --max-rounds or --tol, or lower -C.",
-            f"{summary['rounds']:,}",
+            "Training did not converge: the gap is still %s. The best model so far was saved. %s",
             describe_gap(summary["gap"]),
+            advice,
         )
     return summary
 

@@ -83,7 +83,7 @@ def _eight_digits(text: np.ndarray, at: int) -> tuple[int, int]:
             word |= U64(text[at + place]) << U64(8 * place)
     word ^= U64(0x3030303030303030)
     not_digits = (word | (word + U64(0x7676767676767676))) & U64(0x8080808080808080)
-    count = np.int64(trailing_zeros(not_digits)) >> 3
+    count = np.int64(trailing_zeros(not_digits)) >> 3  # type: ignore[call-arg]
     word = word << U64(32 - 4 * count) << U64(32 - 4 * count)
     word = (word * U64(1 + (10 << 8)) >> U64(8)) & U64(0x00FF00FF00FF00FF)
     word = (word * U64(1 + (100 << 16)) >> U64(16)) & U64(0x0000FFFF0000FFFF)

@@ -86,8 +86,15 @@ def build_objective(
         solved = ColumnTree(np.full(len(columns), TOP, np.int32), tree.nodes[columns])
     if k is None:
         transfer = method.penalty(solved, settings)
-    elif "alpha" in method.options and settings.alpha is None:
+    elif "alpha" in method.options and (settings.alpha, settings.diagonal, settings.sharing) == (
+        None,
+        "ones",
+        1,
+    ):
         transfer = own_transfer(taxonomy, solved, k)
     else:
-        raise InputError("k takes the place of alpha, with the orthogonal or a path method.")
+        raise InputError(
+            "k is for the orthogonal and path methods, and takes the place of alpha, diagonal and "
+            "sharing. Leave those out."
+        )
     return Objective(tree, columns, Margin(method.margin, solved), transfer, method.rule)

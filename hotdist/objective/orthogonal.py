@@ -13,6 +13,8 @@ from hotdist.taxonomy import Taxonomy
 
 Diagonal = Literal["ones", "subtree"]
 
+_NO_ROOM = 1e-9  # this near the limit, rounding decides whether the penalty is convex
+
 
 @dataclass(frozen=True)
 class Transfer:
@@ -39,7 +41,7 @@ def uniform_transfer(tree: ColumnTree, diagonal: np.ndarray, alpha: float | None
         return Transfer(shape, alpha or 0.0)
     limit = largest(lambda a: shape.factor(diagonal, -a * ones) is not None, diagonal.max())
     alpha = limit / 2 if alpha is None else alpha
-    if alpha >= limit:
+    if alpha >= limit * (1 - _NO_ROOM):
         raise InputError(
             f"alpha = {alpha:g} is not below this tree's convexity limit, {limit:.6g}, so no bound "
             f"would be valid. Choose a smaller alpha; the default is {limit / 2:.6g}."
@@ -72,7 +74,7 @@ def own_transfer(taxonomy: Taxonomy, tree: ColumnTree, k: Any) -> Transfer:
         lower, upper = places[penalty.descendants], places[penalty.ancestors]
         # A column for "this node itself" shares its parent's place in k, but is not coupled to it.
         penalty = replace(penalty, absolute=entries[lower, upper] * (lower != upper))
-    if not penalty.modulus > 0:
+    if not (penalty.diagonal.min() > 0 and penalty.convex_share(penalty.diagonal) > _NO_ROOM):
         raise InputError(
             "k is past the convexity limit: with its off-diagonal entries negated it must be "
             "positive definite. Raise its diagonal or lower the other entries."

@@ -38,9 +38,14 @@ class TrainSettings(FitSettings):
     diagonal: Literal["ones", "subtree"] = Field(
         "ones", description="weight of each node's squared norm: 1, or the size of its subtree"
     )
-    beta: float = Field(1.0, ge=0, description="multitask: how near a node stays to its parent")
+    beta: float = Field(
+        1.0, ge=0, le=1e6, description="multitask: how near a node stays to its parent"
+    )
     sharing: float = Field(
-        1.0, gt=0, description="path methods: how much inner nodes share; their k is 1 / sharing"
+        1.0,
+        ge=1e-6,
+        le=1e6,
+        description="path methods: how much inner nodes share; their k is 1 / sharing",
     )
     kernel: Literal["linear", "rbf", "poly"] = Field("linear", description="the kernel")
     gamma: float | None = Field(

@@ -132,7 +132,7 @@ class DualSolver:
         mass = mass * by_column
         heaviest = max(mass.max(), 1e-300)
         lightness = heaviest / np.maximum(mass, heaviest * 4.0**-_GRADES)
-        grades = np.round(np.log(lightness) / np.log(4))
+        grades = np.fmin(np.round(np.log(lightness) / np.log(4)), _GRADES)  # an index, even if NaN
         grade_mass = heaviest / 4.0 ** np.arange(_GRADES + 1)
         overshoot = _PULL_ALONE + _PULL_APART * (blocks - 1) ** _PULL_GROWTH
         pull = overshoot * grade_mass[:, None] * self.problem.survey.mean_squares

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
-_ROUNDING = 1e-10  # of J(0): a gap this small is float64 noise
+_ROUNDING = 1e-14  # of the upper bound: a gap this small is float64 noise
 
 
 class Round(NamedTuple):
@@ -52,7 +52,7 @@ class Bounds:
     @property
     def gap(self) -> float:
         width = self.upper - self.lower
-        if width <= _ROUNDING * abs(self.start):
+        if width <= _ROUNDING * abs(self.upper):
             return 0.0
         return width / self.scale if self.scale > 0 and math.isfinite(width) else math.inf
 

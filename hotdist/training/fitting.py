@@ -72,6 +72,21 @@ def solve(solver: Solver, task: Task, progress: Progress, on_round: OnRound | No
     return solver.state()
 
 
+def warn_of_scale(loaded: Loaded, task: Task, solved: State) -> None:
+    """Name the likely cause of a poor outcome."""
+    bounds, length = solved.bounds, loaded.row_length
+    if bounds.upper == bounds.start:
+        logger.warning("No weights were better than zero, so this model predicts nothing useful.")
+    elif task.rule.is_met(bounds):
+        return
+    if not 0.1 < length < 10:
+        logger.warning(
+            "The rows have a length of about %.2g. Training needs far fewer rounds on features "
+            "that are scaled alike, to a length of about 1.",
+            length,
+        )
+
+
 def build_model(
     loaded: Loaded, task: Task, solved: State, seconds: float, calibration: Calibration | None
 ) -> Model:

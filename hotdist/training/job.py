@@ -15,7 +15,7 @@ from hotdist.settings.training import TrainSettings
 from hotdist.solvers.problem import Solver
 from hotdist.training.calibrating import calibrate_by_twin
 from hotdist.training.checkpoints import Checkpoint, Checkpoints
-from hotdist.training.fitting import OnRound, Progress, build_model, solve
+from hotdist.training.fitting import OnRound, Progress, build_model, solve, warn_of_scale
 from hotdist.training.loaded import Loaded, load
 from hotdist.training.shards import fit_input_map
 from hotdist.training.sources import open_data, require_free
@@ -68,6 +68,7 @@ def train(
             started = time.perf_counter()
             solved = solve(_start(loaded, task, stored, warm_start), task, progress, on_round)
             seconds = time.perf_counter() - started
+            warn_of_scale(loaded, task, solved)
             calibration = calibrate_by_twin(loaded, task, solved) if settings.calibrate else None
             model = build_model(loaded, task, solved, seconds, calibration)
             if out is not None:

@@ -23,6 +23,7 @@ from hotdist.training.task import Task
 
 # For each entry of W, at the peak of a round.
 _COORDINATOR_BYTES = {"dual": 30, "rda": 68}
+_LONGEST_ROWS = 1e12
 _WORKER_BYTES = 24
 _WORKER_BYTES_A_ROW = 100
 
@@ -76,6 +77,12 @@ class Loaded:
     def n_rows(self) -> int:
         return sum(shard.rows for shard in self.data.shards)
 
+    @property
+    def row_length(self) -> float:
+        """The root mean square of the rows' lengths, without the bias."""
+        squares = self.survey().mean_squares
+        return float(np.sqrt(squares[: len(squares) - self.input_map.bias].sum()))
+
     def survey(self, held_out: HeldOut | None = None) -> Survey:
         if held_out not in self._surveys:
             job = TakeSurvey(len(self.data.taxonomy), self.input_map.width, held_out)
@@ -117,4 +124,10 @@ def load(data: TrainingData, input_map: InputMap, task: Task, runner: Runner) ->
     most_rows = max(shard.rows for shard in data.shards)
     working = _WORKER_BYTES * n_columns * width + _WORKER_BYTES_A_ROW * most_rows
     with runner.place(MappedShards(data, input_map), working, task.settings.blocks) as blocks:
-        yield Loaded(data, input_map, blocks)
+        loaded = Loaded(data, input_map, blocks)
+        if loaded.row_length > _LONGEST_ROWS:
+            raise InputError(
+                f"The rows have a length of about {loaded.row_length:.1g}, and their scores would "
+                "overflow. Scale the features, so that a row's length is about 1."
+            )
+        yield loaded

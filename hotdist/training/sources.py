@@ -47,7 +47,7 @@ def open_data(
         # Beside the model, since remote workers see no folder of ours.
         if out is None:
             out = scratch.enter_context(tempfile.TemporaryDirectory(prefix="hotdist-")) + "/rows"
-        url = storage.absolute(out) + ".ingested"
+        url = storage.absolute(out) + ".hotdist-scratch"
         dataset = ingest(sources, url, cluster=runner, overwrite=True, **reading)
         try:
             logger.info("%s", describe_dataset(dataset.summary()).rpartition("\n")[0])

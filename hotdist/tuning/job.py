@@ -10,7 +10,8 @@ from hotdist.errors import InputError
 from hotdist.model.model import Model
 from hotdist.settings.ingest import IngestSettings
 from hotdist.settings.training import TuneSettings
-from hotdist.training.fitting import Progress, build_model, solve
+from hotdist.solvers.rounds import Round
+from hotdist.training.fitting import OnRound, Progress, build_model, solve, warn_of_scale
 from hotdist.training.sources import open_data, require_free
 from hotdist.tuning.search import Search
 from hotdist.tuning.trials import Trials
@@ -18,6 +19,7 @@ from hotdist.tuning.trials import Trials
 logger = logging.getLogger(__name__)
 
 _FEWEST_ROWS = 50
+_LEAST_REFIT_SECONDS, _MOST_FITS_IN_A_REFIT = 30, 10  # allowed even when the budget is spent
 
 
 def tune(
@@ -26,12 +28,13 @@ def tune(
     *,
     cluster: Any = None,
     overwrite: bool = False,
+    on_round: OnRound | None = None,
     **options: Any,
 ) -> Model:
     """Choose the method, C, alpha and features on held-out rows of `source`, and train on all.
 
-    The arguments are those of `train`; `options` are the flags of `hotdist tune`, with
-    underscores. The candidates are in the model's `training["leaderboard"]`, best first.
+    The arguments are those of `train`, and `on_round` sees the last fit. `options` are the flags
+    of `hotdist tune`. The candidates are in the model's `training["leaderboard"]`, best first.
     """
     settings, reading = TuneSettings.parse_apart(options, IngestSettings)
     require_free(out, overwrite, source)
@@ -44,7 +47,7 @@ def tune(
         search = Search(Trials(data, settings), runner, time.monotonic())
         try:
             search.run()
-            model = _refit(search)
+            model = _refit(search, on_round)
         finally:
             search.holding.close()
     model.training["leaderboard"] = _leaderboard(search)
@@ -53,14 +56,21 @@ def tune(
     return model
 
 
-def _refit(search: Search) -> Model:
+def _refit(search: Search, on_round: OnRound | None) -> Model:
     winner, loaded = search.leader, search.loaded
     logger.info("Training on all rows: %s", winner.name)
     search.trials.forget_last_fit()
     task = search.trials.task(winner.space, winner.options)
     started = time.perf_counter()
-    solved = solve(loaded.solver(task), task, Progress(loaded, None, 0), None)
+    left = search.started + search.trials.settings.budget_seconds - time.monotonic()
+    allowed = max(left, _LEAST_REFIT_SECONDS, _MOST_FITS_IN_A_REFIT * winner.results[0].seconds)
+
+    def after_round(played: Round) -> bool:
+        return (on_round is not None and on_round(played) is True) or played.seconds > allowed
+
+    solved = solve(loaded.solver(task), task, Progress(loaded, None, 0), after_round)
     seconds = time.perf_counter() - started
+    warn_of_scale(loaded, task, solved)
     return build_model(loaded, task, solved, seconds, winner.results[0].calibration)
 
 

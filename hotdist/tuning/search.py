@@ -128,6 +128,8 @@ class Search:
                     raise
                 self.skipped[space.name] = f"skipped: {error}"
                 return None
+            if first:
+                self.trials.drop_empty_folds(loaded)
             is_like = not first and space.kernel.get("kernel") == self.leader.space.kernel.get(
                 "kernel"
             )
@@ -212,6 +214,5 @@ class Search:
 
 def _first_c(loaded: Loaded) -> float:
     """C = 1 suits rows of length 1 and weight 1."""
-    survey = loaded.survey()
-    length = survey.mean_squares.sum() - loaded.input_map.bias
-    return on_grid(loaded.n_rows / survey.label_weights.sum() / max(length, 1e-6))
+    mean_weight = loaded.survey().label_weights.sum() / loaded.n_rows
+    return on_grid(1 / mean_weight / max(loaded.row_length**2, 1e-3))

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from hotdist.errors import InputError
 from hotdist.evaluation.metrics import score_nodes
 from hotdist.model.calibration import Calibration
 from hotdist.model.search import likeliest_path
@@ -64,6 +65,16 @@ class Trials:
     def task(self, space: Space, options: Mapping[str, Any]) -> Task:
         shared = self.settings.model_dump(include=set(FitSettings.model_fields))
         return Task.of(self.data, TrainSettings.parse({**shared, **space.kernel, **options}))
+
+    def drop_empty_folds(self, loaded: Loaded) -> None:
+        whole = loaded.survey().label_weights.sum()
+        shares = {fold: loaded.survey(fold).label_weights.sum() / whole for fold in self.folds}
+        self.folds = [fold for fold, share in shares.items() if 0 < share < 1 - 1e-9]
+        if not self.folds:
+            raise InputError(
+                "No rows can be held out: nearly all are copies of one row, or have no weight. "
+                "Use train."
+            )
 
     def candidate(self, space: Space, options: dict[str, Any]) -> Candidate:
         known = (c for c in self.candidates if c.space is space and c.options == options)

@@ -85,6 +85,8 @@ def test_an_option_with_no_effect_is_named(sample, caplog):
         ({"metod": "flat"}, "Did you mean 'method'"),
         ({"class_weight": {"z": 2}}, "'z' does not name"),
         ({"C": 1e308}, "overflows"),
+        ({"method": "multitask", "beta": 1e13}, "'beta'"),
+        ({"k": np.eye(8), "diagonal": "subtree"}, "takes the place of"),
         ({"resume": True}, "needs `out`"),
         ({"encoding": "latin-1"}, "ingested already"),
     ],
@@ -116,4 +118,27 @@ def test_partial_labels_train_only_the_levels_named():
 def test_weights_beyond_the_memory_at_hand_are_refused(sample, monkeypatch):
     monkeypatch.setattr(loaded, "memory_at_hand", lambda: 100)
     with pytest.raises(HotdistError, match=r"8 nodes on 9 features needs .* of memory"):
+        sample.train()
+
+
+@pytest.mark.parametrize("solver", ["dual", "rda"])
+@pytest.mark.parametrize(
+    "options",
+    [{"method": "multitask", "beta": 1e6}, {"method": "path-01", "sharing": 1e6}, {"C": 1e10}],
+    ids=str,
+)
+def test_extreme_settings_claim_no_more_than_they_proved(solver, options):
+    separable = random_sample(1, rows=20, features=40, noise=0.01)
+    training = separable.train(solver=solver, max_rounds=30, **options).training
+    assert 0 <= training["lower"] <= training["upper"]
+    assert not training["converged"] or training["lower"] >= 0.99 * training["upper"]
+
+
+def test_badly_scaled_features_are_named(sample, caplog):
+    sample.features *= 1000
+    sample.train(max_rounds=1)
+    assert "No weights were better than zero" in caplog.text
+    assert "scaled alike" in caplog.text
+    sample.features *= 1e20
+    with pytest.raises(HotdistError, match="Scale the features"):
         sample.train()

@@ -67,3 +67,12 @@ def test_a_spent_budget_still_gives_a_converged_model(two_workers):
 def test_too_few_rows_are_refused():
     with pytest.raises(HotdistError, match="50 rows"):
         tune(rings(0, 20).data(), cluster=InlineRunner())
+
+
+def test_folds_without_weight_are_left_out():
+    sample = random_sample(0, rows=60, nodes=2)
+    sample.weights[3:] = 0
+    assert tune(sample.data(), cluster=InlineRunner()).training["converged"]
+    sample.weights[1:] = 0
+    with pytest.raises(HotdistError, match="No rows can be held out"):
+        tune(sample.data(), cluster=InlineRunner())
