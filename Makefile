@@ -13,7 +13,7 @@ demo: $(VENV)/.installed
 	$(VENV)/bin/hotdist run quickstart
 
 test: $(VENV)/.extra-test
-	$(VENV)/bin/python -m pytest $(PYTEST_ARGS)
+	$(VENV)/bin/python -m pytest --numprocesses 2 --dist worksteal $(PYTEST_ARGS)
 
 lint: $(VENV)/.extra-lint
 	$(VENV)/bin/ruff check .
