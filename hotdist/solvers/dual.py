@@ -61,8 +61,8 @@ class DualSolver:
         self.best = self.query = PackedWeights.zeros(loss.n_features, loss.panel_starts)
         self.at_zero, self.query_penalty, self.query_lag, self.dual = True, 0.0, 0.0, 0.0
         self.multipliers: Mapping[int, Multipliers] = {}
-        self.centre = np.zeros(loss.shape, np.float32)
-        self.previous = np.zeros(loss.shape, np.float32)
+        # Without momentum these two are equal, so they share their memory until it sets in.
+        self.centre = self.previous = np.zeros(loss.shape, np.float32)
         self.signs = Signs(problem.penalty)
         self.boost = _Boost(_PACE_ALONE if problem.survey.blocks == 1 else _PACE)
         self.steps = self._steps(self._first_mass(), problem.survey.blocks)
@@ -84,7 +84,7 @@ class DualSolver:
             return
         if weights is not None:
             weights.write_columns(self.centre)
-            self.previous[:] = self.centre
+            self.previous = self.centre
         totals = self.blocks.run(Repair(self.problem.loss, self.problem.threads), multipliers)
         self._absorb(totals, jump=weights is None)
 
@@ -157,6 +157,8 @@ class DualSolver:
             steps = steps._replace(by_feature=np.ones_like(steps.by_feature))
         self.query = PackedWeights.zeros(loss.n_features, loss.panel_starts)
         momentum = _MOMENTUM if totals.blocks > 1 else 0.0
+        if momentum and self.previous is self.centre:
+            self.previous = self.centre.copy()
         moving = (self.centre, self.previous, steps, momentum, loss.constraints, self.query)
         distance, products = self._over_features(advance, self.signs.factors, totals.sums, *moving)
         self.query_lag = distance / 2 + self.signs.shortfall(products)
