@@ -3,6 +3,7 @@
 import json
 import os
 import platform
+import resource
 import statistics
 import subprocess
 import sys
@@ -41,8 +42,10 @@ def run_module(module: str, *words: object, **environment: str) -> dict[str, Any
         logged.seek(0)
         if status:
             raise subprocess.SubprocessError(f"{command} failed:\n{logged.read().decode()}")
-        # Sampling can miss a short peak; the kernel has that of the largest process.
-        peak = max(peak, usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024))
+        # Sampling can miss a short peak. The kernel has that of the largest process, but starts
+        # the count at this process's own.
+        if usage.ru_maxrss > resource.getrusage(resource.RUSAGE_SELF).ru_maxrss:
+            peak = max(peak, usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024))
         return json.load(printed) | {"wall_seconds": seconds, "peak_bytes": peak}
 
 

@@ -3,7 +3,7 @@
 python -m benchmarks.scaling blocks DATASET        rounds to a 1% gap, by the number of blocks
 python -m benchmarks.scaling cores DATASET         time by threads and by worker processes
 python -m benchmarks.scaling rows SMALL LARGE      time a round and memory, on two datasets
-python -m benchmarks.scaling tree                  a generated tree of 2,000 nodes and 6 levels
+python -m benchmarks.scaling tree                  generated trees of 39 and 2,320 nodes
 """
 
 import argparse
