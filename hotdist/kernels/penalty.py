@@ -116,9 +116,11 @@ def _follow(
     """Move the centre towards `target`, turn that into the next query, and return its lag."""
     distance = 0.0
     for j in range(len(target)):
-        stepped = centre[j] + steps[j] * (target[j] - centre[j])
-        ahead = stepped + momentum * (1 - steps[j]) * (stepped - previous[j])
-        previous[j], centre[j] = stepped, ahead
+        ahead = stepped = centre[j] + steps[j] * (target[j] - centre[j])
+        if momentum:
+            ahead += momentum * (1 - steps[j]) * (stepped - previous[j])
+            previous[j] = stepped
+        centre[j] = ahead
         query = np.float64(np.float32(ahead + steps[j] * (target[j] - ahead)))
         distance += (query - target[j]) ** 2
         target[j] = query

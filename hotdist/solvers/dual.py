@@ -157,7 +157,9 @@ class DualSolver:
             steps = steps._replace(by_feature=np.ones_like(steps.by_feature))
         self.query = PackedWeights.zeros(loss.n_features, loss.panel_starts)
         momentum = _MOMENTUM if totals.blocks > 1 else 0.0
-        if momentum and self.previous is self.centre:
+        if not momentum:
+            self.previous = self.centre
+        elif self.previous is self.centre:
             self.previous = self.centre.copy()
         moving = (self.centre, self.previous, steps, momentum, loss.constraints, self.query)
         distance, products = self._over_features(advance, self.signs.factors, totals.sums, *moving)
