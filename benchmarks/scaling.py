@@ -37,7 +37,7 @@ def trained(name: str, dataset: Any, scratch: Path, *flags: object) -> list[obje
 
 
 def blocks(scratch: Path, dataset: str) -> list[list[object]]:
-    counts = [count for count in (1, 2, 8, 16, 32, 64) if count <= len(Dataset.open(dataset).shards)]
+    counts = [n for n in (1, 2, 8, 16, 32, 64) if n <= len(Dataset.open(dataset).shards)]
     return [trained(f"{n} blocks", dataset, scratch, "--blocks", n) for n in counts]
 
 
