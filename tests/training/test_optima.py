@@ -68,12 +68,25 @@ def test_rda_closes_on_the_optimum(datasets, tree, case):
     assert relative_gap(training) <= 0.01
 
 
-@pytest.mark.parametrize("solver", ["dual", "rda"])
-@pytest.mark.parametrize(("tree", "case"), cases(lambda case: case["method"] == "orthogonal"))
+ORTHOGONAL = cases(lambda case: case["method"] == "orthogonal")
+
+
+@pytest.mark.parametrize("solver", ["dual", pytest.param("rda", marks=pytest.mark.slow)])
+@pytest.mark.parametrize(("tree", "case"), ORTHOGONAL)
+@pytest.mark.timeout(900)  # RDA takes up to 3,500 rounds, each with Dask's latency
 def test_two_worker_processes_close_on_the_optimum(datasets, two_workers, tree, case, solver):
     training = solve(datasets[tree, 3], case, two_workers, solver=solver)
     assert training["converged"]
     assert relative_gap(training) <= 0.01
+
+
+@pytest.mark.parametrize(("tree", "case"), ORTHOGONAL)
+def test_rda_on_two_worker_processes_keeps_in_step_with_one(datasets, two_workers, tree, case):
+    options = {"solver": "rda", "max_rounds": 40}
+    apart = solve(datasets[tree, 3], case, two_workers, **options)
+    alone = solve(datasets[tree, 1], case, **options)
+    for bound in ("lower", "upper"):
+        assert apart[bound] == pytest.approx(alone[bound], rel=1e-4)
 
 
 @pytest.mark.parametrize(("tree", "case"), cases(lambda case: case["C"] < 1)[::3])
