@@ -12,6 +12,8 @@ unexport PYTHONDONTWRITEBYTECODE
 demo: $(VENV)/.installed
 	$(VENV)/bin/hotdist run quickstart
 
+# Idle BLAS threads would spin on the core that the other test process needs.
+test: export OPENBLAS_THREAD_TIMEOUT := 4
 test: $(VENV)/.extra-test
 	$(VENV)/bin/python -m pytest --numprocesses 2 --dist worksteal $(PYTEST_ARGS)
 

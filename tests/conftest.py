@@ -1,3 +1,4 @@
+import gc
 import json
 import logging
 import os
@@ -17,6 +18,10 @@ settings.load_profile("seeded")
 # No test may find a real cluster or real credentials.
 os.environ.pop("DASK_SCHEDULER_ADDRESS", None)
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or every full collection walks all that the tests have imported
 
 
 @pytest.fixture(scope="session")

@@ -192,6 +192,7 @@ def test_rcv1_in_its_official_layout_is_downloaded_and_trained_on(corpora, web, 
     assert len(web.requests) == 7
 
 
+@pytest.mark.slow
 def test_a_repacked_20news_archive_stands_in(corpora, cli):
     assert cli("run", "20news").code == 1
     archive = corpora / "20news" / "20news-bydate.tar.xz"

@@ -66,6 +66,7 @@ def test_the_rcv1_sample_goes_from_files_to_predictions(cli, corpora):
         assert len(list(map(json.loads, lines))) == 13771
 
 
+@pytest.mark.slow
 def test_20_newsgroups_goes_from_files_to_predictions(cli, corpora, request):
     archive, workers = corpora / "20news" / "20news-bydate.tar.xz", ["--workers", 2, "--json"]
     tree = request.config.rootpath / "data_catalog" / "20news-tree.txt"
@@ -77,6 +78,7 @@ def test_20_newsgroups_goes_from_files_to_predictions(cli, corpora, request):
     assert cli("predict", "model", *test, "--out", "out.csv").json["rows"] == 7532
 
 
+@pytest.mark.slow
 def test_at_the_papers_c_orthogonal_beats_flat_on_the_rcv1_sample(cli, corpora):
     tasks = ["--task", "mcat", "--task", "ccat", "--task", "ecat"]
     result = cli("reproduce", "--rcv1-sample", corpora / "rcv1", *tasks, "--splits", 2, "--json")
