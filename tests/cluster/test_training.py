@@ -6,7 +6,6 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from distributed import Client
 
-from benchmarks.soak import TOLERANCES
 from benchmarks.testbed import wait_until
 from hotdist import connect, train
 from tests.cluster.solved import check_solved
