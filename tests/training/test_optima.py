@@ -69,11 +69,12 @@ def test_rda_closes_on_the_optimum(datasets, tree, case):
 
 
 ORTHOGONAL = cases(lambda case: case["method"] == "orthogonal")
+# RDA takes up to 3,500 rounds, each with Dask's latency.
+SLOW_RDA = pytest.param("rda", marks=[pytest.mark.slow, pytest.mark.timeout(900)])
 
 
-@pytest.mark.parametrize("solver", ["dual", pytest.param("rda", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("solver", ["dual", SLOW_RDA])
 @pytest.mark.parametrize(("tree", "case"), ORTHOGONAL)
-@pytest.mark.timeout(900)  # RDA takes up to 3,500 rounds, each with Dask's latency
 def test_two_worker_processes_close_on_the_optimum(datasets, two_workers, tree, case, solver):
     training = solve(datasets[tree, 3], case, two_workers, solver=solver)
     assert training["converged"]
