@@ -58,7 +58,7 @@ def flat(training: Dataset, test: Dataset, target: str) -> dict[str, Any]:
 
 
 def error_of(model: Model, test: Dataset) -> float:
-    features, paths = _test_rows(test, model.reading.n_features)
+    features, paths = _test_rows(test, model.featurizer.n_features)
     nodes = model.scorer.tree.nodes[model.scorer.predict_columns(features)]
     return _error([model.taxonomy.paths[node] for node in nodes], paths)
 

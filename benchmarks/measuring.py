@@ -23,9 +23,11 @@ from hotdist.cli.tables import aligned
 from hotdist.execution import usable_cores
 
 
-def run_module(module: str, *words: object, **environment: str) -> dict[str, Any]:
+def run_module(
+    module: str, *words: object, python: str = sys.executable, **environment: str
+) -> dict[str, Any]:
     """Run a module that prints JSON. Add its wall time and the peak memory of all its processes."""
-    command = [sys.executable, "-m", module, *map(str, words)]
+    command = [python, "-m", module, *map(str, words)]
     with tempfile.TemporaryFile() as printed, tempfile.TemporaryFile() as logged:
         started, peak = time.perf_counter(), 0
         process = psutil.Popen(command, stdout=printed, stderr=logged, env=os.environ | environment)

@@ -3,30 +3,33 @@
 So a fault can be aimed at the loading, at a given round or at the save, however busy the machine.
 """
 
-import json
-import select
+import logging
 import signal
-import subprocess
-import sys
+import time
 from contextlib import suppress
+from dataclasses import replace
+from multiprocessing import Pipe
+from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
 
 from benchmarks.testbed import Testbed
+from hotdist import connect, train
+from hotdist.training import independent, one_vs_rest, per_node, task_plan
+from hotdist.training.independent import solve_subproblems
 
 HANG_SECONDS = 120
+TASK_SECONDS = 0.3
 
 
 class PacedRun:
     """`report` is the last thing that the run said: its stage, and after a round its bounds."""
 
     def __init__(self, bed: Testbed, log: Path, cluster: dict[str, Any], **train: Any) -> None:
-        orders = json.dumps([{"scheduler": bed.address, **cluster}, train], default=str)
-        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "bufsize": 0}
-        with log.open("ab") as file:
-            self.process = bed.launch(
-                [sys.executable, "-m", __name__, orders], stderr=file, **pipes
-            )
+        self.pipe, theirs = Pipe()
+        with theirs:
+            where = {"scheduler": bed.address, **cluster}
+            self.process = bed.fork(_run, theirs, where, train, log=log)
         self.report: dict[str, Any] = {"stage": "starting"}
         self.is_waiting = False
 
@@ -36,43 +39,53 @@ class PacedRun:
 
     def release(self) -> None:
         if self.is_waiting:
-            with suppress(BrokenPipeError):  # it was killed after its last report
-                self.process.stdin.write(b"\n")
+            with suppress(OSError):  # it was killed after its last report
+                self.pipe.send(None)
             self.is_waiting = False
 
     def step(self) -> dict[str, Any]:
         """Let the run reach its next stop."""
         self.release()
-        if not select.select([self.process.stdout], [], [], HANG_SECONDS)[0]:
-            self.report = {"stage": "hung"}
-        else:
-            line = self.process.stdout.readline()
-            self.report = json.loads(line) if line else {"stage": "ended"}
+        try:
+            self.report = self.pipe.recv() if self.pipe.poll(HANG_SECONDS) else {"stage": "hung"}
+        except (EOFError, OSError):
+            self.report = {"stage": "ended"}
         self.is_waiting = not self.has_ended
         return self.report
 
 
-def main(orders: str) -> None:
-    import logging
-
-    from hotdist import connect, train
-
+def _run(pipe: Connection, where: dict[str, Any], options: dict[str, Any]) -> None:
     def stop_at(stage: str, **facts: Any) -> None:
-        print(json.dumps({"stage": stage, **facts}), flush=True)
-        sys.stdin.readline()
+        pipe.send({"stage": stage, **facts})
+        pipe.recv()
+
+    def on_round(played: Any) -> None:
+        stop_at("round", **played._asdict(), tasks=getattr(played, "tasks", None))
 
     logging.basicConfig(format="%(asctime)s %(message)s")
-    logging.getLogger("hotdist").setLevel(logging.INFO)
+    logging.getLogger("hotdist").setLevel(logging.DEBUG)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    where, options = json.loads(orders)
+    _act_as_a_large_problem(in_rounds=int(options.get("method") == "one-vs-rest"))
     with connect(**where) as cluster:
         stop_at("connected", threads=cluster.slots)
-        model = train(
-            cluster=cluster, on_round=lambda each: stop_at("round", **each._asdict()), **options
-        )
+        model = train(cluster=cluster, on_round=on_round, **options)
     facts = {name: model.training[name] for name in ("upper", "lower", "rounds", "converged")}
-    print(json.dumps({"stage": "saved", **facts}), flush=True)
+    pipe.send({"stage": "saved", **facts})
 
 
-if __name__ == "__main__":
-    main(sys.argv[1])
+def _act_as_a_large_problem(in_rounds: int) -> None:
+    """Make each subproblem a task that lasts, so that a fault finds the workers in the middle."""
+
+    def plan_tasks(subproblems: Any, *more: Any) -> task_plan.TaskPlan:
+        tasks = [[each] for each in subproblems[in_rounds:]]
+        plan = task_plan.plan_tasks(subproblems, *more)
+        return replace(plan, tasks=tasks, in_rounds=subproblems[:in_rounds])
+
+    per_node.LEAST_BRANCH_COST = one_vs_rest._NONZEROS_PER_SUBPROBLEM = 0
+    per_node._FEW_WEIGHTS, independent._SUBMITTED_PER_THREAD = 0, 1
+    independent.plan_tasks, independent.solve_subproblems = plan_tasks, _solve_slowly
+
+
+def _solve_slowly(*arguments: Any) -> Any:
+    time.sleep(TASK_SECONDS)
+    return solve_subproblems(*arguments)

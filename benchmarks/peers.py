@@ -1,4 +1,4 @@
-"""hotdist beside LIBLINEAR, HiClass and SciPy, at C = 1 with no bias.
+"""hotdist beside LIBLINEAR and HiClass, at C = 1 with no bias.
 
     python -m benchmarks.peers TRAIN TEST --taxonomy FILE
 
@@ -12,7 +12,6 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.contenders import error_of
-from benchmarks.kernels import compare_kernels
 from benchmarks.measuring import describe_machine, gigabytes, hotdist, print_table, run_module
 from hotdist import Dataset, Model
 
@@ -50,7 +49,6 @@ def compare(scratch: Path, skipped: list[str]) -> None:
     _print_results(results)
     beyond = ours["wall_seconds"] - ours["solve_seconds"]
     print(f"The whole train command: {ours['wall_seconds']:.1f} s, the solve and {beyond:.1f} s")
-    compare_kernels(Dataset.open(training), Model.load(model))
 
 
 def _print_results(results: dict[str, dict[str, Any]]) -> None:

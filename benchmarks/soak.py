@@ -2,91 +2,57 @@
 
     python -m benchmarks.soak [--faults 60] [--seed 0] [--json]
 
-The problems are the orthogonal cases of tests/fixtures/optima, whose optima come from an
-independent conic solver. The exit code is 0 only if every run converged and no bound was violated.
+The faults are shared evenly among the two solvers' rounds, on `orthogonal`, and the independent
+tasks of `per-node` and `one-vs-rest`. The optima come from other solvers. The exit code is 0 only
+if every run converged and no bound was violated.
 """
 
 import argparse
-import itertools
 import json
 import signal
 import sys
 import tempfile
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from random import Random
-from typing import Any
 
 import hotdist
+from benchmarks.known_problems import TOLERANCES, WORKERS, Problem, generate_problems, read_problems
 from benchmarks.paced_run import PacedRun
-from benchmarks.testbed import CHECKOUT, Testbed, WorkerProcess, can_make_namespaces
+from benchmarks.testbed import Testbed, WorkerProcess, can_make_namespaces
 from hotdist.execution import InlineRunner
 
-OPTIMA = CHECKOUT / "tests" / "fixtures" / "optima"
-OPTIMUM_ERROR = 2e-5  # relative
-TOLERANCES = {"dual": 1e-4, "rda": 0.05}
-WORKERS = 3
-FAULTS_A_RUN = 6
+FAULTS_A_RUN = {"dual": 15, "rda": 15, "per-node": 6, "one-vs-rest": 6}
 SILENCE_SECONDS = 4
 ROUND_SECONDS = 0.03  # about as long as a round takes, so that a fault may land anywhere in it
 
 
 @dataclass
-class Problem:
-    name: str
-    optimum: float
-    dataset: Path
-    objective: dict[str, Any]
-    tolerances: dict[str, float] = field(default_factory=TOLERANCES.copy)
-
-    def options(self, solver: str) -> dict[str, Any]:
-        """Return the arguments of `train`."""
-        solving = {"solver": solver, "tol": self.tolerances[solver], "calibrate": False}
-        return {"source": self.dataset, **self.objective, "bias": False, **solving}
-
-    def bounds_violated(self, bounds: Mapping[str, Any]) -> int:
-        slack = OPTIMUM_ERROR * self.optimum
-        held = [bounds["lower"] <= self.optimum + slack, bounds["upper"] >= self.optimum - slack]
-        return held.count(False)
-
-
-@dataclass
 class Result:
     problem: str
-    solver: str
-    undisturbed_rounds: int
+    kind: str
+    undisturbed_rounds: int = 0  # or tasks, here and below
     rounds: int = 0  # as played, with those that were played again after a resume
     rounds_replayed: int = 0
+    attempts_lost: int = 0  # with a worker, and made again
     bounds_violated: int = 0
     finished: bool = False
     faults: list[tuple[str, str]] = field(default_factory=list)  # what, and when
 
 
-def read_problems(folder: Path) -> list[Problem]:
-    problems = []
-    for tree in sorted(OPTIMA.iterdir()):
-        dataset = folder / tree.name
-        rows, taxonomy = tree / "rows.libsvm", str(tree / "taxonomy.txt")
-        hotdist.ingest(rows, dataset, taxonomy=taxonomy, shards=2 * WORKERS, cluster=InlineRunner())
-        for case in json.loads((tree / "optima.json").read_text())["cases"]:
-            if case["method"] == "orthogonal":
-                name, optimum = f"{tree.name} {case['diagonal']} C={case['C']:g}", case["optimum"]
-                objective = {key: case[key] for key in ("C", "diagonal", "alpha")}
-                problems.append(Problem(name, optimum, dataset, objective))
-    return problems
-
-
 class Trial:
     """One run to its tolerance, through whatever is done to it."""
 
-    def __init__(self, bed: Testbed, problem: Problem, solver: str, out: Path) -> None:
+    def __init__(self, bed: Testbed, problem: Problem, kind: str, out: Path) -> None:
         self.bed, self.problem, self.log = bed, problem, out.with_suffix(".log")
-        options = problem.options(solver)
-        undisturbed = hotdist.train(cluster=InlineRunner(), blocks=WORKERS, **options)
-        self.result = Result(problem.name, solver, undisturbed.training["rounds"])
+        options, self.result = problem.options(kind), Result(problem.name, kind)
+        self.has_tasks = "method" in options
+        if not self.has_tasks:
+            undisturbed = hotdist.train(cluster=InlineRunner(), **options | {"blocks": WORKERS})
+            self.result.undisturbed_rounds = undisturbed.training["rounds"]
         self.options = options | {"out": out, "checkpoint_seconds": 1}
         self.round = 0
         bed.have_workers(WORKERS)
@@ -104,6 +70,9 @@ class Trial:
         if "upper" in report:
             self.result.bounds_violated += self.problem.bounds_violated(report)
         if report["stage"] == "round":
+            if self.has_tasks:  # a resumed run counts only those that are left
+                self.result.undisturbed_rounds = self.result.undisturbed_rounds or report["tasks"]
+                report["round"] += self.result.undisturbed_rounds - report["tasks"]
             self.result.rounds += 1
             self.result.rounds_replayed += max(0, self.round + 1 - report["round"])
             self.round = report["round"]
@@ -111,6 +80,8 @@ class Trial:
 
     @property
     def is_before_save(self) -> bool:
+        if self.has_tasks:
+            return self.round == self.result.undisturbed_rounds > 0
         return self.run.report.get("gap", 1) <= self.options["tol"]
 
     def play(self, rounds: float) -> None:
@@ -123,6 +94,12 @@ class Trial:
         """Get through the step that the fault struck, and one that began after it."""
         self.step()
         self.play(1)
+
+    def outlast_silence(self) -> None:
+        """A round waits for a silent worker, but other tasks go on, and would hide the fault."""
+        if self.has_tasks:
+            time.sleep(SILENCE_SECONDS + 1)
+        self.endure()
 
     def resume(self) -> None:
         while not self.run.has_ended:
@@ -150,7 +127,7 @@ def retire_worker(trial: Trial, worker: WorkerProcess) -> None:
 
 def freeze_worker(trial: Trial, worker: WorkerProcess) -> None:
     trial.bed.freeze(worker)
-    trial.endure()
+    trial.outlast_silence()
     trial.bed.thaw(worker)
 
 
@@ -162,7 +139,7 @@ def kill_every_worker(trial: Trial, _: WorkerProcess) -> None:
 
 def cut_link_of_worker(trial: Trial, worker: WorkerProcess) -> None:
     trial.bed.plug(worker, connected=False)
-    trial.endure()
+    trial.outlast_silence()
     trial.bed.plug(worker, connected=True)
 
 
@@ -213,13 +190,14 @@ class Deck:
 
 def disturb(trial: Trial, deck: Deck, count: int, random: Random) -> Result:
     """Strike once in the loading, then in rounds all along the run, and once before the save."""
-    spacing = max(1, trial.result.undisturbed_rounds // count)
+    spacing = max(1, trial.result.undisturbed_rounds // count - 4)
+    least = WORKERS + 1 if trial.has_tasks else 2  # for every worker to be at work again
     for number in range(count):
         draws = random.random(), random.randrange(WORKERS), random.random()
         workers = trial.bed.have_workers(WORKERS)
         if number:
             time.sleep(0.5)  # the run notices new workers, and uses them from its next round
-            trial.play(float("inf") if number == count - 1 else 2 + int(draws[0] * spacing))
+            trial.play(float("inf") if number == count - 1 else least + int(draws[0] * spacing))
         if trial.run.has_ended:
             break
         moment = "save" if trial.is_before_save else "round" if number else "loading"
@@ -232,24 +210,29 @@ def disturb(trial: Trial, deck: Deck, count: int, random: Random) -> Result:
     while not trial.run.has_ended:
         trial.step()
     trial.run.process.kill()
+    trial.result.attempts_lost = trial.log.read_text().count("Lost an attempt")
     return trial.result
 
 
 def soak(bed: Testbed, faults: int, seed: int) -> Iterator[Result]:
-    random, problems = Random(seed), read_problems(bed.folder)
-    kinds = WORKER_FAULTS + RUN_FAULTS + (LINK_FAULTS if bed.namespaces else [])
-    decks = {solver: Deck(kinds, random) for solver in TOLERANCES}
-    a_run, injected = min(FAULTS_A_RUN, -(-faults // len(decks))), 0
-    for number, solver in enumerate(itertools.cycle(decks)):
-        problem = random.choice(problems)
-        print(f"Run {number + 1}: {solver}, {problem.name}", file=sys.stderr)
-        trial = Trial(bed, problem, solver, bed.folder / f"run-{number + 1}.model")
-        yield (result := disturb(trial, decks[solver], a_run, random))
-        if not result.finished:
-            print(trial.log.read_text(), file=sys.stderr)
-            return
-        if (injected := injected + len(result.faults)) >= faults:
-            return
+    random, orthogonal, generated = (
+        Random(seed),
+        read_problems(bed.folder),
+        generate_problems(bed.folder),
+    )
+    harms = WORKER_FAULTS + RUN_FAULTS + (LINK_FAULTS if bed.namespaces else [])
+    number = 0
+    for kind, most in FAULTS_A_RUN.items():
+        deck, left = Deck(harms, random), -(-faults // len(FAULTS_A_RUN))
+        while left > 0:
+            problem, number = generated.get(kind) or random.choice(orthogonal), number + 1
+            print(f"Run {number}: {kind}, {problem.name}", file=sys.stderr)
+            trial = Trial(bed, problem, kind, bed.folder / f"run-{number}.model")
+            yield (result := disturb(trial, deck, min(most, left), random))
+            if not result.finished:
+                print(trial.log.read_text(), file=sys.stderr)
+                return
+            left -= len(result.faults)
 
 
 def summarise(results: list[Result]) -> dict[str, int]:
@@ -260,16 +243,17 @@ def summarise(results: list[Result]) -> dict[str, int]:
         "undisturbed_rounds": sum(result.undisturbed_rounds for result in results),
         "extra_rounds": sum(result.rounds - result.undisturbed_rounds for result in results),
         "rounds_replayed": sum(result.rounds_replayed for result in results),
+        "attempts_lost": sum(result.attempts_lost for result in results),
         "bounds_violated": sum(result.bounds_violated for result in results),
     }
 
 
 def print_tables(results: list[Result]) -> None:
-    by_solver = [summarise([r for r in results if r.solver == name]) for name in TOLERANCES]
-    print(f"{'':32}", *(f"{name:>8}" for name in [*TOLERANCES, "all"]))
+    by_kind = [summarise([r for r in results if r.kind == name]) for name in TOLERANCES]
+    print(f"{'':32}", *(f"{name:>12}" for name in [*TOLERANCES, "all"]))
     for key, total in summarise(results).items():
-        counts = [*(each[key] for each in by_solver), total]
-        print(f"{key.replace('_', ' '):32}", *(f"{count:8,}" for count in counts))
+        counts = [*(each[key] for each in by_kind), total]
+        print(f"{key.replace('_', ' '):32}", *(f"{count:12,}" for count in counts))
     struck = Counter(fault for result in results for fault in result.faults)
     moments = ["loading", "round", "save"]
     print(f"\n{'':32}", *(f"{moment:>8}" for moment in moments))

@@ -3,10 +3,17 @@
 They listen on loopback. With `namespaces=True` each worker is instead a host of its own, in a
 network namespace, joined by a bridge to a hub where the scheduler and coordinators run. Those
 namespaces have no route to anything else.
+
+Most processes are forked from a server that has Dask and the kernels loaded, which saves each of
+them seconds of CPU. One that needs an environment of its own starts afresh.
 """
 
+import ctypes
+import ipaddress
 import itertools
+import multiprocessing
 import os
+import pkgutil
 import shutil
 import signal
 import socket
@@ -22,11 +29,9 @@ from typing import Any, Self
 
 CHECKOUT = Path(__file__).resolve().parents[1]
 DASK = [sys.executable, "-m", "dask"]
-SUBNET = "10.99.0"
-RETIRE = (
-    "import sys, distributed\n"
-    "with distributed.Client(sys.argv[1]) as client: client.retire_workers([sys.argv[2]])"
-)
+SUBNET = ipaddress.ip_network("10.99.0.0/16")  # a long soak starts hundreds of hosts
+FORKS = multiprocessing.get_context("forkserver")
+FORKS.set_forkserver_preload(["benchmarks.preloaded"])
 
 
 def can_make_namespaces() -> bool:
@@ -48,6 +53,49 @@ def _ip(namespace: str, words: str) -> None:
     subprocess.run(["ip", "-n", namespace, *words.split()], check=True)
 
 
+class Forked(FORKS.Process):
+    """With those methods of `subprocess.Popen` that the testbed uses."""
+
+    def poll(self) -> int | None:
+        return self.exitcode
+
+    def wait(self, seconds: float | None = None) -> None:
+        self.join(seconds)
+        if self.is_alive():
+            raise TimeoutError(f"Waited {seconds} s for process {self.pid} to end.")
+
+    def send_signal(self, number: int) -> None:
+        if self.is_alive():
+            os.kill(self.pid, number)
+
+
+def _begin(namespace: str | None, variables: dict[str, str], log: Path, *call: Any) -> None:
+    import dask.config
+
+    with log.open("ab") as file:
+        os.dup2(file.fileno(), 1)
+        os.dup2(file.fileno(), 2)
+    if namespace:
+        with open(f"/run/netns/{namespace}") as file:
+            if ctypes.CDLL(None).setns(file.fileno(), 0):
+                raise OSError(f"cannot enter {namespace}")
+    os.environ.clear()
+    os.environ.update(variables)
+    dask.config.refresh()
+    call[0](*call[1:])
+
+
+def _dask(command: str, *words: str) -> None:
+    pkgutil.resolve_name(f"distributed.cli.dask_{command}:main")(words)
+
+
+def _retire(scheduler: str, worker: str) -> None:
+    from distributed import Client
+
+    with Client(scheduler) as client:
+        client.retire_workers([worker])
+
+
 @dataclass(eq=False)
 class Host:
     ip: str
@@ -57,7 +105,7 @@ class Host:
 
 @dataclass(eq=False)
 class WorkerProcess:
-    process: subprocess.Popen
+    process: subprocess.Popen | Forked
     host: Host
     address: str
     log: Path
@@ -82,7 +130,7 @@ class Testbed:
         self.environment = environment or {}
         self.workers: list[WorkerProcess] = []
         self._numbers = itertools.count(1)
-        self._hosts = itertools.count(1)
+        self._hosts = SUBNET.hosts()
         self._cleanup = ExitStack()
 
     def __enter__(self) -> Self:
@@ -103,14 +151,14 @@ class Testbed:
         subprocess.run(["ip", "netns", "add", name], check=True)
         self._cleanup.callback(subprocess.run, ["ip", "netns", "delete", name])
         _ip(name, "link set lo up")
-        return Host(f"{SUBNET}.{next(self._hosts)}", name)
+        return Host(str(next(self._hosts)), name)
 
     def _add_hub(self) -> Host:
         if not self.namespaces:
             return Host("127.0.0.1")
         hub = self._add_namespace()
         _ip(hub.namespace, "link add switch type bridge")
-        _ip(hub.namespace, f"address add {hub.ip}/24 dev switch")
+        _ip(hub.namespace, f"address add {hub.ip}/{SUBNET.prefixlen} dev switch")
         _ip(hub.namespace, "link set switch up")
         return hub
 
@@ -122,7 +170,7 @@ class Testbed:
         hub = self.hub.namespace
         _ip(hub, f"link add {host.cable} type veth peer name eth0 netns {host.namespace}")
         _ip(hub, f"link set {host.cable} master switch up")
-        _ip(host.namespace, f"address add {host.ip}/24 dev eth0")
+        _ip(host.namespace, f"address add {host.ip}/{SUBNET.prefixlen} dev eth0")
         _ip(host.namespace, "link set eth0 up")
         return host
 
@@ -136,25 +184,35 @@ class Testbed:
         """Start a command, on the hub unless told otherwise. It is killed with the testbed."""
         namespace = (host or self.hub).namespace
         prefix = ["ip", "netns", "exec", namespace] if namespace else []
-        variables = {
-            **os.environ,
-            "PYTHONPATH": str(CHECKOUT),
-            "DASK_TEMPORARY_DIRECTORY": str(self.folder),
-            **self.environment,
-            **(environment or {}),
-        }
-        process = subprocess.Popen([*prefix, *map(str, command)], env=variables, **options)
+        variables = self._variables() | (environment or {})
+        return self._own(subprocess.Popen([*prefix, *map(str, command)], env=variables, **options))
+
+    def fork(self, *call: Any, log: Path, host: Host | None = None) -> Forked:
+        """As `launch`, for a function and its arguments."""
+        log.touch()
+        place = (host or self.hub).namespace, self._variables(), log
+        process = Forked(target=_begin, args=(*place, *call))
+        process.start()
+        return self._own(process)
+
+    def _variables(self) -> dict[str, str]:
+        own = {"PYTHONPATH": str(CHECKOUT), "DASK_TEMPORARY_DIRECTORY": str(self.folder)}
+        return {**os.environ, **own, **self.environment}
+
+    def _own(self, process: Any) -> Any:
         self._cleanup.callback(process.wait)
         self._cleanup.callback(process.kill)
         return process
 
     def _serve(
         self, words: Sequence[Any], host: Host, port: int, **options: Any
-    ) -> tuple[subprocess.Popen, Path]:
+    ) -> tuple[subprocess.Popen | Forked, Path]:
         log = self.folder / f"{words[0]}-{next(self._numbers)}.log"
         quiet = ["--no-dashboard", "--dashboard-address", f"{host.ip}:0"]
         place = ["--protocol", self.protocol, "--host", host.ip]
         place += ["--port" if words[0] == "scheduler" else "--worker-port", port]
+        if not (options or self.environment):
+            return self.fork(_dask, *map(str, [*words, *place, *quiet]), log=log, host=host), log
         with log.open("wb") as file:
             command = [*DASK, *words, *place, *quiet]
             return self.launch(command, host, stdout=file, stderr=file, **options), log
@@ -201,7 +259,7 @@ class Testbed:
         self.workers.remove(worker)
 
     def retire(self, worker: WorkerProcess) -> None:
-        self.launch([sys.executable, "-c", RETIRE, self.address, worker.address]).wait(60)
+        self.fork(_retire, self.address, worker.address, log=self.folder / "retire.log").wait(60)
         worker.process.wait(60)
         self.workers.remove(worker)
 

@@ -1,5 +1,5 @@
 # A scheduler, two workers and a runner that share the folder $DATA_FOLDER as /data.
-#   DATA_FOLDER=/srv/tickets docker compose --file deploy/compose.yaml up --build --exit-code-from runner
+#   DATA_FOLDER=/srv/tickets deploy/compose.sh
 # No port is published: whoever reaches a Dask scheduler can run code on it.
 name: hotdist
 
@@ -38,7 +38,7 @@ services:
       dask worker --nworkers 1 --nthreads ${WORKER_THREADS:-2}
       --memory-limit ${WORKER_MEMORY:-4GiB} --no-dashboard --dashboard-address 127.0.0.1:0
     depends_on: [scheduler]
-    restart: on-failure
+    restart: unless-stopped
     deploy:
       replicas: ${WORKER_COUNT:-2}
 

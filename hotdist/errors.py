@@ -1,13 +1,25 @@
 """The errors that users are meant to read."""
 
+import re
 from collections.abc import Iterable
 from difflib import get_close_matches
 
+_FLAG = re.compile(r"(?<![^\s(])--[a-z][a-z0-9-]*")
+
 
 class HotdistError(Exception):
-    """A failure whose message names its cause and remedy, shown without a traceback."""
+    """A failure whose message names its cause and remedy, shown without a traceback.
+
+    It carries the settings that it is about: `setting` is the dotted key of a value at fault, and
+    `flags` are those that its remedy names. A pipeline adds the keys that stand for them.
+    """
 
     exit_code = 1
+
+    def __init__(self, *args: object, setting: str = "") -> None:
+        super().__init__(*args)
+        self.setting = setting
+        self.flags: list[str] = list(dict.fromkeys(_FLAG.findall(str(self))))
 
 
 class InputError(HotdistError, ValueError):

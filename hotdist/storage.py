@@ -1,27 +1,34 @@
 """Files on any fsspec store: whole or not at all, retried, and with no secret in a message."""
 
 import glob
+import logging
 import os
 import re
 import shutil
 import tempfile
+import threading
 import time
 import uuid
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from contextvars import ContextVar
 from pathlib import Path
-from typing import BinaryIO, TypeVar
+from typing import Any, BinaryIO, TypeVar
+from weakref import WeakKeyDictionary
 
 import fsspec
-from fsspec.implementations.local import LocalFileSystem
+from fsspec.implementations.local import LocalFileSystem, make_path_posix
 
 from hotdist.errors import HotdistError, InputError, StorageError
+
+logger = logging.getLogger(__name__)
 
 Location = str | os.PathLike[str]
 Result = TypeVar("Result")
 
 RETRY_PAUSES = (0.2, 1.0, 3.0, 8.0)
+STALL_SECONDS = 30.0  # of silence from a web server; a shorter wait would give up on slow exports
+_LOCAL = LocalFileSystem()
 _DRAFT_PREFIX = ".hotdist-draft-"
 _EXTRAS = {
     **dict.fromkeys(["s3", "s3a"], "s3"),
@@ -35,20 +42,31 @@ _LOGIN = re.compile(
     r"(?<=://)(?<!abfs://)(?<!abfss://)(?:[^/\s]*|[^/\s:]*:(?!\d+/)(?:(?!://)[^\s@])*)@"
 )
 _QUERY = re.compile(r"(?<=\S)\?[^\s'\"?=]*=[^\s'\"]*?(?=[.,:;]?(?:[\s'\"]|$))")
+# On the web a query may be a bare token. Only in `part-?.csv` is the mark a wildcard.
+_WEB_QUERY = re.compile(
+    r"(https?://[^\s'\"?]*)\?(?![?*]*(?:\.[a-zA-Z]\w{1,7}){1,2}(?![\w=&%-]))"
+    r"[^\s'\"]*?(?=[.,:;]?(?:[\s'\"]|$))",
+    re.IGNORECASE,
+)
+# So that a task which blocks can be named with its file.
+last_used: WeakKeyDictionary[threading.Thread, str] = WeakKeyDictionary()
 _local_writes: ContextVar[list[str] | None] = ContextVar("local_writes", default=None)
 
 
 def redact(text: Location) -> str:
     """Remove passwords and signed queries from every URL in `text`."""
-    return re.sub(r"://\S*", lambda url: _QUERY.sub("", url[0]), _LOGIN.sub("", os.fspath(text)))
+    shown = _WEB_QUERY.sub(r"\1", _LOGIN.sub("", os.fspath(text)))
+    return re.sub(r"://\S*", lambda url: _QUERY.sub("", url[0]), shown)
 
 
 def resolve(url: Location) -> tuple[fsspec.AbstractFileSystem, str]:
-    address = os.fspath(url)
+    address = last_used[threading.current_thread()] = os.fspath(url)
     if not address:
         raise InputError("A path is empty. Is a variable unset?")
+    if address.startswith("/") and "::" not in address:  # far quicker, which many small files feel
+        return _LOCAL, make_path_posix(address).rstrip("/") or "/"
     try:
-        return fsspec.core.url_to_fs(address)
+        return fsspec.core.url_to_fs(address, **_web_options(address))
     except ImportError as error:
         extra = next((_EXTRAS[x] for x in re.findall(r"(\w+)://", address) if x in _EXTRAS), None)
         remedy = f"Install hotdist with its '{extra}' extra: hotdist[{extra}]." if extra else error
@@ -57,6 +75,21 @@ def resolve(url: Location) -> tuple[fsspec.AbstractFileSystem, str]:
         raise InputError(str(_failure("open", url, error))) from None
     except Exception as error:  # some drivers connect at once
         raise _failure("open", url, error) from None
+
+
+def _web_options(address: str) -> dict[str, dict[str, object]]:
+    """Limit a silence. aiohttp would limit the whole transfer instead, however well it goes."""
+    schemes = re.findall(r"(?:^|::)(https?)://", address)
+    if not schemes:
+        return {}
+    from aiohttp import ClientTimeout
+
+    timeout = ClientTimeout(sock_connect=STALL_SECONDS, sock_read=STALL_SECONDS)
+    return {scheme: {"timeout": timeout} for scheme in schemes}
+
+
+def is_web(url: Location) -> bool:
+    return os.fspath(url).startswith(("http://", "https://"))
 
 
 def is_local(url: Location) -> bool:
@@ -77,19 +110,36 @@ def attempt(
 ) -> Result:
     """Return `action(filesystem, path)`, and try again while a remote store fails in passing."""
     filesystem, path = resolve(url)
-    pauses = iter(() if isinstance(filesystem, LocalFileSystem) else RETRY_PAUSES)
+    local = isinstance(filesystem, LocalFileSystem)
+    pauses = iter(() if local else RETRY_PAUSES)
     while True:
         try:
             filesystem.invalidate_cache()  # other machines write here too
-            return action(filesystem, path)
+            with nullcontext() if local else _naming_a_long_wait(verb, url):
+                return action(filesystem, path)
         except HotdistError:
             raise
         except Exception as raised:  # drivers raise their own types for a dropped connection
             error = _underlying(raised, filesystem)
+            if isinstance(error, TimeoutError):  # it has cost a long wait, so it counts twice
+                next(pauses, None)
             pause = next(pauses, None) if _may_pass(error) else None
             if pause is None:
                 raise _failure(verb, url, error) from None
             time.sleep(pause)
+
+
+@contextmanager
+def _naming_a_long_wait(verb: str, url: Location) -> Iterator[None]:
+    seconds = STALL_SECONDS / 2
+    message = "Still waiting to %s %s after %.0f seconds."
+    timer = threading.Timer(seconds, logger.warning, [message, verb, redact(url), seconds])
+    timer.daemon = True
+    timer.start()
+    try:
+        yield
+    finally:
+        timer.cancel()
 
 
 def _underlying(error: BaseException, filesystem: fsspec.AbstractFileSystem) -> BaseException:
@@ -110,6 +160,10 @@ def _may_pass(error: BaseException) -> bool:
 def _failure(verb: str, url: Location, error: BaseException) -> StorageError:
     if isinstance(error, FileNotFoundError):
         reason = "its folder or bucket does not exist" if verb == "write" else "it does not exist"
+    elif isinstance(error, TimeoutError):
+        reason = "the transfer stalled, and so did the next tries"
+    elif is_web(url) and getattr(error, "status", 0) >= 400:
+        reason = f"the server answered {error.status} {error.message}"  # type: ignore[attr-defined]
     else:
         reason = getattr(error, "strerror", None) or str(error) or type(error).__name__
     for login in _LOGIN.findall(os.fspath(url)):  # a driver may quote it without the scheme
@@ -118,14 +172,18 @@ def _failure(verb: str, url: Location, error: BaseException) -> StorageError:
     return StorageError(f"Cannot {verb} {redact(url)}: {redact(reason).rstrip('.')}.")
 
 
-def _kind(filesystem: fsspec.AbstractFileSystem, path: str) -> str | None:
-    """Ask with `info`, since fsspec's `exists` and `isdir` answer no to any failure."""
+def details(filesystem: fsspec.AbstractFileSystem, path: str) -> dict[str, Any] | None:
+    """Return fsspec's `info`, or None if nothing is there. Its `exists` says no to any failure."""
     try:
-        return str(filesystem.info(path)["type"])
+        return filesystem.info(path)
     except _MISSING as error:
         if _underlying(error, filesystem) is not error:
             raise
         return None
+
+
+def _kind(filesystem: fsspec.AbstractFileSystem, path: str) -> str | None:
+    return (details(filesystem, path) or {}).get("type")
 
 
 def exists(url: Location) -> bool:
@@ -178,6 +236,18 @@ def _remove_one_by_one(filesystem: fsspec.AbstractFileSystem, path: str) -> None
         filesystem.rm_file(path)
 
 
+def remove_own(folder: Location, pattern: str) -> None:
+    """Remove what has a name that hotdist gives, and then the folder if nothing else is in it."""
+    names = list_names(folder)
+    own = [name for name in names if re.fullmatch(pattern, name)]
+    is_folder = attempt("look for", folder, _kind) == "directory" and not os.path.islink(folder)
+    if is_folder and own == names:  # at once, since some stores list a folder that was emptied
+        remove(folder)
+        return
+    for name in own:
+        remove(join(folder, name))
+
+
 def remove_drafts(url: Location) -> None:
     """Remove what killed processes had begun to write in a folder that is the caller's alone."""
     if is_local(url):
@@ -214,13 +284,16 @@ def _writing_local(url: Location, durable: bool) -> Iterator[BinaryIO]:
         with draft.open("wb") as file:
             with suppress(OSError):
                 shutil.copymode(target, draft)
-            yield file
-        if durable:
-            _make_durable(draft)
+            # Windows syncs only a descriptor that can write, and the block may close its own.
+            with open(os.dup(file.fileno()), "wb") as same_file:
+                yield file
+                file.close()
+                if durable:
+                    os.fsync(same_file.fileno())
         draft.replace(target)
         if durable:
-            with suppress(OSError):  # not every file system can sync a folder
-                _make_durable(target.parent)
+            with suppress(OSError):  # Windows and some file systems cannot sync a folder
+                _sync_folder(target.parent)
     except OSError as error:
         raise _failure("write", url, error) from None
     finally:
@@ -230,8 +303,8 @@ def _writing_local(url: Location, durable: bool) -> Iterator[BinaryIO]:
         noted.append(path)
 
 
-def _make_durable(path: Path) -> None:
-    """Without this, a power cut can keep a rename and lose the content."""
+def _sync_folder(path: Path) -> None:
+    """Without this, a power cut can undo a rename."""
     descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)
@@ -252,13 +325,15 @@ def _writing_remote(url: Location) -> Iterator[BinaryIO]:
 
 
 def _upload(draft: Path, filesystem: fsspec.AbstractFileSystem, path: str) -> None:
-    try:
-        filesystem.put_file(str(draft), path)
-    except FileNotFoundError:
-        if filesystem.async_impl:  # an object store has no folders, and we make no buckets
-            raise
-        filesystem.makedirs(path.rpartition("/")[0], exist_ok=True)
-        filesystem.put_file(str(draft), path)
+    make_parent(filesystem, path)
+    filesystem.put_file(str(draft), path)
+
+
+def make_parent(filesystem: fsspec.AbstractFileSystem, path: str) -> None:
+    """Make a file's folder on a store that has real ones, such as SFTP. No bucket is made."""
+    folder = path.rpartition("/")[0]
+    if folder and not filesystem.async_impl and not _kind(filesystem, folder):
+        filesystem.makedirs(folder, exist_ok=True)
 
 
 def write_bytes(url: Location, content: bytes, durable: bool = True) -> None:

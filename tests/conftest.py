@@ -2,6 +2,8 @@ import gc
 import json
 import logging
 import os
+import signal
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -18,6 +20,9 @@ settings.load_profile("seeded")
 # No test may find a real cluster or real credentials.
 os.environ.pop("DASK_SCHEDULER_ADDRESS", None)
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
+
+# A shell starts background jobs with SIGINT ignored, which the commands under test would inherit.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_collection_finish():
@@ -36,9 +41,12 @@ def corpora():
 @pytest.fixture(scope="session")
 def two_workers():
     """A real cluster of two worker processes, shared by the tests that do not harm it."""
-    from hotdist.cluster import connect
+    from hotdist.execution.dask import connect
 
-    with connect(workers=2) as cluster:
+    with ExitStack() as stack:
+        with pytest.MonkeyPatch.context() as patch:  # the same rounding on any number of cores
+            patch.setenv("OPENBLAS_NUM_THREADS", "1")
+            cluster = stack.enter_context(connect(workers=2))
         yield cluster
 
 

@@ -1,4 +1,5 @@
 import os
+import shutil
 import subprocess
 import sys
 import threading
@@ -7,6 +8,8 @@ from urllib.parse import urlsplit
 
 import psutil
 import pytest
+from fsspec import AbstractFileSystem, register_implementation
+from fsspec.implementations.local import LocalFileSystem
 
 from hotdist import storage
 from hotdist.errors import InputError, StorageError
@@ -74,6 +77,35 @@ def test_an_overwrite_keeps_links_and_permissions(tmp_path):
     assert (tmp_path / "real").stat().st_mode & 0o777 == 0o600
 
 
+def test_only_a_descriptor_that_can_write_is_synced_as_windows_demands(tmp_path, monkeypatch):
+    synced = []
+
+    def fsync(descriptor):
+        os.write(descriptor, b"")  # fails on a read-only descriptor
+        synced.append(os.fstat(descriptor).st_size)
+
+    monkeypatch.setattr(os, "fsync", fsync)
+    storage.write_bytes(tmp_path / "left open", b"abc")
+    with storage.writing(tmp_path / "closed") as file, file:
+        file.write(b"abcd")
+    assert synced == [3, 4]
+
+
+def test_a_store_with_real_folders_gets_them_made(tmp_path):
+    class Folders(AbstractFileSystem):
+        protocol = "folders"
+        info, makedirs = staticmethod(LocalFileSystem().info), staticmethod(os.makedirs)
+
+        def put_file(self, source, path):
+            if not os.path.isdir(os.path.dirname(path)):
+                raise OSError("Failure")  # all that some SFTP servers say
+            shutil.copy(source, path)
+
+    register_implementation("folders", Folders, clobber=True)
+    storage.write_bytes(f"folders://{tmp_path}/promotions/new/1.json", b"{}")
+    assert (tmp_path / "promotions/new/1.json").read_bytes() == b"{}"
+
+
 def test_only_a_file_is_replaced(tmp_path):
     os.mkfifo(tmp_path / "pipe")
     (tmp_path / "file").touch()
@@ -98,6 +130,8 @@ def test_an_empty_path_is_not_the_working_directory():
         ("url='http://h/a?k=v' failed", "url='http://h/a' failed"),
         ("zip://a.csv::https://u:p@h/b.zip", "zip://a.csv::https://h/b.zip"),
         ("http://host:8080/ann@home/part-?.csv", None),
+        ("https://host/rows.csv?TOKEN", "https://host/rows.csv"),
+        ("Cannot read http://h/a?ey.J-x_1: gone.", "Cannot read http://h/a: gone."),
         ("abfs://container@account.example/a", None),
         ("/data/ann@home/a?b=c", None),
     ],

@@ -2,13 +2,12 @@
 
 import argparse
 import os
-import signal
 import sys
 from collections.abc import Sequence
 from importlib import import_module
 
-from hotdist import __version__
-from hotdist.cli.output import report_failure, start_logging
+from hotdist import __version__, interrupts
+from hotdist.cli.output import logger, report_failure, start_logging
 from hotdist.errors import HotdistError
 
 COMMAND_MODULES: tuple[str, ...] = (
@@ -17,12 +16,13 @@ COMMAND_MODULES: tuple[str, ...] = (
     "predict",
     "evaluate",
     "inspect",
+    "audit",
+    "rename",
     "run",
     "runs",
     "catalog",
     "reproduce",
 )
-INTERRUPTED = 130
 
 
 def build_parser() -> argparse.ArgumentParser:
@@ -37,20 +37,21 @@ def build_parser() -> argparse.ArgumentParser:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    args = build_parser().parse_args(argv)
-    start_logging(args.log_format)
-    # Schedulers stop jobs with SIGTERM; unwinding lets a command checkpoint and clean up.
-    previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    start_logging("text")
     try:
-        return args.run(args) or 0
+        with interrupts.unwinding():
+            args = build_parser().parse_args(argv)
+            start_logging(args.log_format)
+            code = args.run(args) or 0
+            sys.stdout.flush()
+            return code
     except HotdistError as error:
         report_failure(str(error))
         return error.exit_code
     except KeyboardInterrupt as interrupt:
-        report_failure(f"Interrupted. {interrupt}".strip())
-        return INTERRUPTED
+        # It may have left a module half imported, so nothing more can be imported.
+        logger.error(f"Interrupted. {interrupt}".strip())
+        return interrupts.EXIT_CODE
     except BrokenPipeError:  # as under `| head`; Python would fail again on flushing at exit
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 1
-    finally:
-        signal.signal(signal.SIGTERM, previous)

@@ -14,7 +14,7 @@ from hotdist.cli.run_text import as_yaml, columns
 from hotdist.settings.catalog import CatalogSettings
 
 if TYPE_CHECKING:
-    from hotdist.pipeline.catalog import Catalog, Entry
+    from hotdist.catalog.entries import Catalog, Entry
 
 
 def register(commands: Commands) -> None:
@@ -43,7 +43,7 @@ def register(commands: Commands) -> None:
 
 
 def _catalog(args: argparse.Namespace) -> "Catalog":
-    from hotdist.pipeline.catalog import Catalog
+    from hotdist.catalog.entries import Catalog
 
     return Catalog(**given(args, CatalogSettings))
 
@@ -55,7 +55,7 @@ def _entry(args: argparse.Namespace) -> "Entry":
 
 
 def _redacted(values: dict[str, Any]) -> dict[str, Any]:
-    from hotdist.pipeline.documents import map_texts
+    from hotdist.settings.documents import map_texts
     from hotdist.storage import redact
 
     return dict(map_texts(values, lambda text, _: redact(text)))

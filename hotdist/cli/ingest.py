@@ -4,15 +4,10 @@ import argparse
 
 from hotdist.cli.options import Commands, add_command, add_output, add_settings, given, open_cluster
 from hotdist.cli.output import show
-from hotdist.data.description import describe_dataset
-from hotdist.settings.ingest import (
-    BatchSettings,
-    FileSettings,
-    IngestSettings,
-    ReadSettings,
-    SplitSettings,
-    TextSettings,
-)
+from hotdist.dataset.description import describe_dataset
+from hotdist.settings.files import FileSettings
+from hotdist.settings.ingest import BatchSettings, IngestSettings, SplitSettings
+from hotdist.settings.text import FeatureSettings
 
 
 def register(commands: Commands) -> None:
@@ -24,17 +19,22 @@ def register(commands: Commands) -> None:
     parser.add_argument(
         "--reuse", metavar="DATASET", help="do not parse again the files that this dataset kept"
     )
-    shown = {*BatchSettings.model_fields, *TextSettings.model_fields}
+    shown = {*BatchSettings.model_fields, *FeatureSettings.model_fields}
     add_settings(parser, IngestSettings, "dataset", skip=shown)
     add_settings(parser, FileSettings, "files")
-    add_settings(parser, ReadSettings, "labels", skip=FileSettings.model_fields)
-    add_settings(parser, TextSettings, "text features")
+    add_settings(
+        parser,
+        BatchSettings,
+        "labels",
+        skip={*FileSettings.model_fields, *SplitSettings.model_fields},
+    )
+    add_settings(parser, FeatureSettings, "features")
     add_settings(parser, SplitSettings, "split")
 
 
 def run(args: argparse.Namespace) -> None:
     options = given(args, IngestSettings)
-    from hotdist.ingestion import ingest
+    from hotdist.dataset.ingestion import ingest
 
     with open_cluster(args) as cluster:
         dataset = ingest(

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from hotdist.cli.options import Commands, add_command, add_settings, given
 from hotdist.cli.output import show
 from hotdist.cli.tables import aligned
-from hotdist.data.description import describe_dataset
+from hotdist.dataset.description import describe_dataset
 from hotdist.model.description import describe_method, describe_outcome
 from hotdist.settings.prediction import InspectSettings
 
@@ -27,40 +27,61 @@ def register(commands: Commands) -> None:
 def _inspect(args: argparse.Namespace) -> None:
     import numpy as np
 
-    from hotdist.data.dataset import Dataset
+    from hotdist.dataset.dataset import Dataset
     from hotdist.model.model import for_answering
 
     levels = InspectSettings.parse(given(args, InspectSettings)).levels
     if Dataset.is_at(args.path):
         dataset = Dataset.open(args.path)
-        taxonomy, counts = dataset.taxonomy, dataset.label_counts
+        taxonomy, counts = dataset.taxonomy, dataset.node_counts
         facts = {"kind": "dataset", **dataset.summary()}
         text = describe_dataset(facts)
     else:
         model = for_answering(args.path)
-        taxonomy, counts = model.taxonomy, model.training["label_counts"]
+        taxonomy, labelled = model.taxonomy, np.array(model.training["label_counts"], np.int64)
+        counts = model.set_rule.counts if model.set_rule else taxonomy.subtree_sums(labelled)
         facts = {"kind": "model", **model.summary()}
         text = _describe_model(facts)
-    rows = taxonomy.subtree_sums(np.array(counts, np.int64)).tolist()
+    rows = counts.tolist()
     facts["tree"] = dict(zip(taxonomy.names[1:], rows[1:], strict=True))
+    if any(taxonomy.titles):
+        facts["names"] = dict(zip(taxonomy.names[1:], taxonomy.titles[1:], strict=True))
     show(args, facts, f"{text}\n\n{draw_tree(taxonomy, rows, levels)}")
 
 
 def _describe_model(facts: dict[str, Any]) -> str:
     settings, held_out = facts["settings"], facts["calibration_rows"]
+    if members := facts.get("members"):
+        method = f"an average of {len(members)} models, which has no bounds of its own"
+        solved = [
+            ["member", f"{each['name']}; share {each['share']:.3g}; {_bounds(each)}"]
+            for each in members
+        ]
+    else:
+        method = describe_method(facts)
+        solved = [
+            ["solver", f"{settings['solver']}, {describe_outcome(facts)}"],
+            ["bounds", _bounds(facts)],
+        ]
     lines = [
-        ["method", describe_method(facts)],
+        ["method", method],
         ["trained on", f"{facts['rows']:,} rows of {facts['features']:,} features"],
-        ["solver", f"{settings['solver']}, {describe_outcome(facts)}"],
-        ["bounds", f"{facts['lower']:,.6g} ≤ optimum ≤ {facts['upper']:,.6g}"],
-        ["weights", f"{facts['weight_bytes'] / 1e6:,.1f} MB"],
+        *solved,
+        ["weights", f"{facts['weights']:,}, in {max(facts['weight_bytes'] / 1e6, 0.1):,.1f} MB"],
+        ["answers", "a set of labels" if facts["label_sets"] else "one path"],
         ["calibrated", f"on {held_out:,} held-out rows" if held_out else "no"],
         ["tree", f"{facts['nodes']:,} nodes, {facts['leaves']:,} leaves, {facts['depth']} deep"],
     ]
+    if facts["tiers"] > 1:
+        lines.append(["search", f"in {facts['tiers']} tiers, with a beam of {facts['beam']}"])
     if board := facts.get("leaderboard"):
         scored = sum(entry["score"] is not None for entry in board)
         lines.append(["tuned", f"{board[0]['name']}, the best of {scored} candidates"])
     return aligned(lines, "<<")
+
+
+def _bounds(fit: dict[str, Any]) -> str:
+    return f"{fit['lower']:,.6g} ≤ optimum ≤ {fit['upper']:,.6g}"
 
 
 def draw_tree(taxonomy: "Taxonomy", rows: Sequence[int], levels: int | None) -> str:
@@ -74,15 +95,18 @@ def draw_tree(taxonomy: "Taxonomy", rows: Sequence[int], levels: int | None) -> 
 
     def branches(parent: int, stem: str) -> Iterator[list[str]]:
         for node in taxonomy.children[parent]:
-            path, last = taxonomy.paths[node], node == taxonomy.children[parent][-1]
-            notes = [taxonomy.descriptions.get(path, "")]
+            depth, last = taxonomy.depths[node], node == taxonomy.children[parent][-1]
+            notes = [taxonomy.titles[node] or taxonomy.ids[node]]
             if not rows[node]:
                 notes.append("(no rows: never predicted)")
-            if len(path) == levels and below[node]:
+            if depth == levels and below[node]:
                 notes.append(f"(+{below[node]:,} below)")
             twig = "└─ " if last else "├─ "
-            yield [f"{rows[node]:,}", " ".join(filter(None, [stem + twig + path[-1], *notes]))]
-            if len(path) < levels:
+            yield [
+                f"{rows[node]:,}",
+                " ".join(filter(None, [stem + twig + taxonomy.parts[node], *notes])),
+            ]
+            if depth < levels:
                 yield from branches(node, stem + ("   " if last else "│  "))
 
     drawing = aligned([[f"{rows[0]:,}", "rows"], *branches(0, "")], "><")

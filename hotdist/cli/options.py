@@ -41,12 +41,11 @@ def add_settings(
     title: str,
     skip: Collection[str] = (),
 ) -> None:
-    """Add `--field-name` for each field. A list repeats its flag, named in the singular."""
+    """Add a flag for each field."""
     group = parser.add_argument_group(title)
     for name, field in settings.model_fields.items():
         if name in skip:
             continue
-        flag = f"-{name}" if len(name) == 1 else f"--{name.replace('_', '-')}"
         kinds = _alternatives(field.annotation)
         text = (field.description or "").replace("%", "%%")
         if field.default not in (None, [], ()) or field.default is True:
@@ -57,7 +56,6 @@ def add_settings(
             only_on = field.default is False
             options["action"] = "store_true" if only_on else argparse.BooleanOptionalAction
         elif get_origin(kinds[0]) in (list, tuple):
-            flag = flag.removesuffix("s")
             options |= {"action": "append", "metavar": "NAME"}
         elif any(get_origin(kind) is dict for kind in kinds):
             options |= {"type": _object_or_word, "metavar": "VALUE"}
@@ -67,7 +65,7 @@ def add_settings(
             options["metavar"] = {int: "N", float: "X"}.get(
                 kinds[0], name.rpartition("_")[2].upper()
             )
-        group.add_argument(flag, **options)
+        group.add_argument(settings.flag(name), **options)
 
 
 def _alternatives(annotation: Any) -> list[Any]:
@@ -82,11 +80,16 @@ def _object_or_word(text: str) -> Any:
 def given(args: argparse.Namespace, settings: type[Settings]) -> dict[str, Any]:
     """Return the fields of `settings` that the user typed, checked and converted."""
     typed = {name: value for name, value in vars(args).items() if name in settings.model_fields}
-    parsed = settings.parse(typed)
+    parsed = settings.parse({name: _with_dashes(value) for name, value in typed.items()})
     return {name: getattr(parsed, name) for name in typed}
 
 
+def _with_dashes(value: object) -> object:
+    """Before Python 3.13, argparse turns the value of `--flag=--` into an empty list."""
+    return ([*map(_with_dashes, value)] or "--") if isinstance(value, list) else value
+
+
 def open_cluster(args: argparse.Namespace) -> AbstractContextManager[Any]:
-    from hotdist.cluster import connect
+    from hotdist.execution.dask import connect
 
     return connect(**given(args, ClusterSettings))

@@ -1,14 +1,18 @@
 """`hotdist predict` and `hotdist explain`."""
 
 import argparse
-from typing import Any
+from itertools import starmap, zip_longest
+from typing import TYPE_CHECKING, Any
 
 from hotdist.cli.options import Commands, add_command, add_output, add_settings, given, open_cluster
-from hotdist.cli.output import show
+from hotdist.cli.output import logger, show
 from hotdist.cli.tables import aligned, percent, printable
 from hotdist.errors import InputError
 from hotdist.settings.ingest import BatchSettings
 from hotdist.settings.prediction import AnswerSettings, ExplainSettings, PredictSettings
+
+if TYPE_CHECKING:
+    from hotdist.model.model import Model
 
 
 def register(commands: Commands) -> None:
@@ -54,7 +58,7 @@ def _predict(args: argparse.Namespace) -> None:
         return
     if not (args.sources and args.out):
         raise InputError('Give SOURCE and --out FILE, or one text with --text "…".')
-    from hotdist.evaluation.prediction import predict
+    from hotdist.inference.prediction import predict
 
     options = given(args, PredictSettings) | given(args, BatchSettings)
     with open_cluster(args) as cluster:
@@ -70,19 +74,37 @@ def _predict(args: argparse.Namespace) -> None:
 def _predict_text(args: argparse.Namespace) -> None:
     if args.out:
         raise InputError("--text prints its answer. Leave out --out, or give a SOURCE instead.")
-    from hotdist.evaluation.prediction import predict_texts
     from hotdist.model.model import for_answering
 
-    settings = AnswerSettings.parse(given(args, AnswerSettings))
-    [row] = predict_texts(for_answering(args.model), [args.text], settings)
-    lines = []
-    if settings.top_k is None or settings.confidence is not None:
-        chance = row.get("probability")
-        lines.append([row["prediction"] or "(abstains)", "" if chance is None else percent(chance)])
-    for place in range(1, (settings.top_k or 0) + 1):
-        if path := row.get(f"top_{place}"):
-            lines.append([f"{place}. {path}", percent(row[f"top_{place}_probability"])])
-    show(args, row, aligned(lines, "<>"))
+    model, options = for_answering(args.model), given(args, AnswerSettings)
+    [row] = model.answers([args.text], **options)
+    if "probability" in row:
+        from hotdist.inference.sources import warn_if_uncalibrated
+
+        warn_if_uncalibrated(model)
+    if row.get("no_known_feature"):
+        logger.warning("The model knows no word of this text, so its answer is a guess.")
+    lines = _ranked_lines(row)
+    if not lines or options.keys() & {"confidence", "precision"}:
+        lines = _answer_lines(row) + lines
+    show(args, row, aligned(lines, "<><"))
+
+
+def _ranked_lines(row: dict[str, Any]) -> list[list[str]]:
+    keys = [f"top_{place}" for place in range(1, len(row)) if row.get(f"top_{place}")]
+    return [
+        [f"{place}. {row[key]}", percent(row[f"{key}_probability"]), row.get(f"{key}_name", "")]
+        for place, key in enumerate(keys, start=1)
+    ]
+
+
+def _answer_lines(row: dict[str, Any]) -> list[list[str]]:
+    """Return a path, a probability and a name for each line."""
+    paths, chances, names = (row.get(x) for x in ("prediction", "probability", "prediction_name"))
+    if not isinstance(paths, list):
+        paths, chances, names = [paths or "(abstains)"], [chances], [names]
+    own = zip_longest(paths or ["(no label)"], chances or [], names or [])
+    return sorted([path, "" if x is None else percent(x), name or ""] for path, x, name in own)
 
 
 def _explain(args: argparse.Namespace) -> None:
@@ -95,14 +117,12 @@ def _explain(args: argparse.Namespace) -> None:
         raise InputError("--node shows a node's strongest features. Leave out SOURCE and --text.")
     model = for_answering(args.model)
     if not has_rows:
-        nodes = model.strongest_features(settings.features, node=settings.node)
-        lines = [[name, ", ".join(word for word, _ in words)] for name, words in nodes.items()]
-        show(args, {"nodes": nodes}, aligned(lines, "<<") if lines else "It has no rival.")
+        _explain_nodes(args, model, settings)
         return
     if args.text is not None:
         rows = model.explain([args.text], settings.features)
     else:
-        from hotdist.evaluation.first_rows import first_rows
+        from hotdist.inference.first_rows import first_rows
         from hotdist.model.explanation import explain_rows
 
         with open_cluster(args) as cluster:
@@ -110,16 +130,39 @@ def _explain(args: argparse.Namespace) -> None:
             ids, features = first_rows(model, args.sources, settings.rows, cluster, overrides)
         explained = explain_rows(model, features, settings.features)
         rows = [{"id": name, **row} for name, row in zip(ids, explained, strict=True)]
-    show(args, {"rows": rows}, "\n\n".join(map(_explained, rows)))
+    show(args, {"rows": rows}, "\n\n".join(_explained(x, model.taxonomy.separator) for x in rows))
 
 
-def _explained(row: dict[str, Any]) -> str:
-    lines = [f"{row['id']}: {row['prediction']}" if "id" in row else row["prediction"]]
+def _explain_nodes(args: argparse.Namespace, model: "Model", settings: ExplainSettings) -> None:
+    from hotdist.model.explanation import column_name, strongest_features
+
+    found = strongest_features(model, settings.features, settings.node)
+    nodes = {column_name(model, column): parts for column, parts in found.items()}
+    titles = [model.taxonomy.titles[model.scorer.tree.nodes[column]] for column in found]
+    names = dict(zip(nodes, titles, strict=True))
+    lines = [
+        [_with_name(path, names[path]), ", ".join(word for word, _ in parts)]
+        for path, parts in nodes.items()
+    ]
+    result = {"nodes": nodes, "names": names} if model.has_names else {"nodes": nodes}
+    show(args, result, aligned(lines, "<<") if lines else "It has no rival.")
+
+
+def _explained(row: dict[str, Any], separator: str) -> str:
+    paths, names = row["prediction"], row.get("prediction_name")
+    if not isinstance(paths, list):
+        paths, names = [paths], [names]
+    answer = ", ".join(starmap(_with_name, zip_longest(paths, names or []))) or "(no label)"
+    lines = [f"{row['id']}: {answer}" if "id" in row else answer]
     for choice in row["choices"]:
-        lines.append(
-            f"  {choice['node']} ({choice['probability']:.1%}) over {choice['runner_up']}, "
-            f"by {choice['margin']:.3g}"
-        )
+        node, rival, chance = choice["node"], choice["runner_up"], f"({choice['probability']:.1%})"
+        if rival is None:
+            outcome = f"{chance}, with a score of {choice['margin']:.3g}"
+        else:  # the first line has the whole path, which may be long
+            node, rival = (path.rpartition(separator)[2] for path in (node, rival))
+            rival = _with_name(rival, choice.get("runner_up_name"))
+            outcome = f"{chance} over {rival}, by {choice['margin']:.3g}"
+        lines.append(f"  {_with_name(node, choice.get('name'))} {outcome}")
         for side in ("for", "against"):
             if choice[side]:
                 parts = ", ".join(f"{name} {part:.2g}" for name, part in choice[side])
@@ -127,3 +170,7 @@ def _explained(row: dict[str, Any]) -> str:
     if not any(choice["for"] or choice["against"] for choice in row["choices"]):
         lines.append("  The model has weights for nothing in this row, so its answer is a guess.")
     return "\n".join(map(printable, lines))
+
+
+def _with_name(path: str, name: str | None) -> str:
+    return f"{path} {name}" if name and not path.endswith(name) else path

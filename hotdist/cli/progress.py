@@ -5,23 +5,16 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING
 
 from hotdist.cli.output import logger
-
-if TYPE_CHECKING:
-    from hotdist.solvers.rounds import Round
+from hotdist.solvers.rounds import Round, describe_gap
 
 _SECONDS_BETWEEN_LINES = 2.0
 
 
-def describe_gap(gap: float | None) -> str:
-    if gap is None or math.isinf(gap):
-        return "not yet known"
-    return f"{100 * gap:.3g}%" if gap < 1 else f"{gap:,.0%}"
-
-
-def _describe(played: "Round") -> str:
+def _describe(played: Round) -> str:
+    if hasattr(played, "tasks"):
+        return str(played)
     return (
         f"round {played.round:>4,}   upper {played.upper:<11,.7g} lower {played.lower:<11,.7g} "
         f"gap {describe_gap(played.gap):<8} {played.seconds:,.1f} s"
@@ -29,7 +22,7 @@ def _describe(played: "Round") -> str:
 
 
 @contextmanager
-def showing_rounds(log_format: str) -> Iterator[Callable[["Round"], None]]:
+def showing_rounds(log_format: str) -> Iterator[Callable[[Round], None]]:
     """A terminal gets one line that keeps changing. A log gets a line every few seconds."""
     if log_format == "text" and sys.stderr.isatty():
         from rich.console import Console
@@ -39,10 +32,11 @@ def showing_rounds(log_format: str) -> Iterator[Callable[["Round"], None]]:
         return
     logged = -math.inf
 
-    def log(played: "Round") -> None:
+    def log(played: Round) -> None:
         nonlocal logged
         if time.monotonic() - logged >= _SECONDS_BETWEEN_LINES:
-            fields = {name: x for name, x in played._asdict().items() if math.isfinite(x)}
+            figures = played._asdict() | getattr(played, "__dict__", {})
+            fields = {name: x for name, x in figures.items() if math.isfinite(x)}
             logger.info(_describe(played), extra={"fields": fields})
             logged = time.monotonic()
 

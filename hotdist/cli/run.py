@@ -20,6 +20,12 @@ def register(commands: Commands) -> None:
     add_assignments(parser, "change a key of the pipeline, such as train.C=10")
     parser.add_argument("--date", help="YYYY-MM-DD, for ${date} (default: today in UTC)")
     parser.add_argument("--dry-run", action="store_true", help="show the plan and do nothing")
+    parser.add_argument(
+        "--accept-change",
+        action="store_true",
+        help="the data has changed on purpose: promote whatever the comparison with the current "
+        "model shows, and record that",
+    )
     add_settings(parser, CatalogSettings, "catalog")
 
 
@@ -41,6 +47,7 @@ def run(args: argparse.Namespace) -> int:
         overrides=overrides,
         date=args.date,
         dry_run=args.dry_run,
+        accept_change=args.accept_change,
         **given(args, CatalogSettings),
     )
     if args.dry_run:

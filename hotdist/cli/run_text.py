@@ -10,7 +10,9 @@ if TYPE_CHECKING:
     from hotdist.pipeline.records import RunRecord
 
 METRICS = ("error", "tree_distance", "hierarchical_f1", "macro_f1")
-FORMATS = dict.fromkeys(METRICS, ".4f") | {"error": ".2%", "gap": ".2%", "seconds": ",.1f"}
+SET_METRICS = ("micro_f1", "macro_f1", "precision_at_1", "precision_at_3", "precision_at_5")
+FORMATS = dict.fromkeys(METRICS + SET_METRICS, ".4f")
+FORMATS |= {"error": ".2%", "gap": ".2%", "seconds": ",.1f"}
 
 
 def columns(rows: Iterable[Sequence[Any]], alignments: str = "") -> str:
@@ -42,6 +44,7 @@ def facts(record: "RunRecord") -> dict[str, Any]:
         **{name: fit.get(name) for name in ("upper", "lower", "gap", "rounds", "converged")},
         "test_rows": scores.get("rows"),
         **{name: scores.get(name) for name in METRICS},
+        **{name: scores[name] for name in SET_METRICS if name in scores},
     }
 
 
@@ -73,7 +76,7 @@ def run_as_json(record: "RunRecord") -> dict[str, Any]:
 def describe_run(record: "RunRecord") -> str:
     from hotdist.storage import redact
 
-    known, baseline = facts(record), record.result("baseline")
+    known = facts(record)
     heading = f"Run {record.id} of {record.pipeline}: {record.status}, in {record.seconds:.1f} s"
     parts = ["\n".join(_dropped(record))]
     if board := record.result("train").get("leaderboard"):
@@ -85,10 +88,7 @@ def describe_run(record: "RunRecord") -> str:
             f"Trained {method} on {known['train_rows']:,} rows: {ending} in {known['rounds']:,} "
             f"rounds, {known['lower']:.7g} <= optimum <= {known['upper']:.7g}."
         )
-        rival = "the model before" if record.status == "promoted" else "the current model"
-        rows = [(f"On {known['test_rows']:,} test rows", "this model", rival)]
-        rows += [(name, figure(name, known), figure(name, baseline)) for name in METRICS]
-        parts.append(columns(row if baseline else row[:2] for row in rows))
+        parts.append(_scores(record, known))
     if samples := record.result("samples"):
         answers = zip(samples["texts"], samples["predictions"], strict=True)
         parts.append(columns([("Sample", "prediction"), *answers]))
@@ -99,8 +99,20 @@ def describe_run(record: "RunRecord") -> str:
     return "\n\n".join(filter(None, parts))
 
 
+def _scores(record: "RunRecord", known: Mapping[str, Any]) -> str:
+    models = {"this model": known}
+    if baseline := record.result("baseline"):
+        rival = "the model before" if record.status == "promoted" else "the current model"
+        models[rival + ", through the label map" * ("candidate" in baseline)] = baseline
+    if record.published:
+        models[record.published["by"]] = record.published["metrics"]
+    names = SET_METRICS if "micro_f1" in known else METRICS
+    rows = ([name, *(figure(name, scores) for scores in models.values())] for name in names)
+    return columns([[f"On {known['test_rows']:,} test rows", *models], *rows])
+
+
 def _dropped(record: "RunRecord") -> list[str]:
-    from hotdist.data.labels import OTHER_SIDE
+    from hotdist.io.labels import OTHER_SIDE
 
     return [
         f"Left out {count:,} {side} rows: {printable(reason)}."

@@ -93,14 +93,16 @@ def list_runs(args: argparse.Namespace) -> None:
     head = current(store)
     runs = [facts(record) for record in islice(store.records(), max(args.limit, 0))]
     current_run = head.run if head else None
+    sets = any("micro_f1" in run for run in runs)
+    listed = ["micro_f1" if sets and name == "error" else name for name in LISTED]
     rows = [
-        ["*" * (run["id"] == current_run), *(figure(name, run) for name in LISTED)] for run in runs
+        ["*" * (run["id"] == current_run), *(figure(name, run) for name in listed)] for run in runs
     ]
     note = "No model is current."
     if head:
         how = "promoted" if head.action == "promote" else "restored by a rollback"
         note = f"* The model of run {head.run} is current, {how} at {head.time:%F %H:%M} UTC."
-    table = columns([["", *LISTED], *rows], "<<<".ljust(len(LISTED) + 1, ">"))
+    table = columns([["", *listed], *rows], "<<<".ljust(len(LISTED) + 1, ">"))
     show(args, {"current": current_run, "runs": runs}, f"{table}\n{note}")
 
 
@@ -169,7 +171,7 @@ def roll_back(args: argparse.Namespace) -> None:
 def prune_runs(args: argparse.Namespace) -> None:
     from hotdist.pipeline.pruning import prune
 
-    removed = prune(_store(args), args.keep, args.dry_run)
+    runs, paths = prune(_store(args), args.keep, args.dry_run)
     verb = "Would remove" if args.dry_run else "Removed"
-    text = "\n".join([*removed, f"{verb} {len(removed)} run(s)."])
-    show(args, {"removed": removed, "dry_run": args.dry_run}, text)
+    text = "\n".join([*paths, f"{verb} {len(runs)} run(s)."])
+    show(args, {"removed": runs, "paths": paths, "dry_run": args.dry_run}, text)

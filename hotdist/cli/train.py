@@ -5,11 +5,12 @@ from collections.abc import Mapping
 from typing import Any
 
 from hotdist.cli.options import Commands, add_command, add_output, add_settings, given, open_cluster
-from hotdist.cli.output import logger, show
-from hotdist.cli.progress import describe_gap, showing_rounds
+from hotdist.cli.output import show
+from hotdist.cli.progress import showing_rounds
 from hotdist.cli.tables import aligned
 from hotdist.settings.ingest import IngestSettings
 from hotdist.settings.training import TrainSettings, TuneSettings
+from hotdist.solvers.rounds import describe_gap
 
 _LEADERS_SHOWN = 10
 
@@ -25,6 +26,7 @@ def register(commands: Commands) -> None:
     summary = "Choose the method, C and features on held-out rows, then train."
     parser = add_command(commands, "tune", summary, run_tune)
     _add_sources(parser)
+    parser.add_argument("--resume", action="store_true", help="go on with a stopped search")
     add_settings(parser, TuneSettings, "tuning")
     add_settings(parser, IngestSettings, "raw files, as for ingest", skip=["keep_parsed"])
 
@@ -49,9 +51,7 @@ def run_train(args: argparse.Namespace) -> None:
             on_round=on_round,
             **options,
         )
-    summary = _summary(
-        args, model, "Raise --max-rounds, and go on from it with --warm-start; or lower -C."
-    )
+    summary = _summary(args, model)
     show(args, summary, _describe_fit(summary))
 
 
@@ -65,10 +65,11 @@ def run_tune(args: argparse.Namespace) -> None:
             args.out,
             cluster=cluster,
             overwrite=args.overwrite,
+            resume=args.resume,
             on_round=on_round,
             **options,
         )
-    summary = _summary(args, model, "Raise --budget-seconds or --tol.")
+    summary = _summary(args, model)
     show(args, summary, f"{_describe_leaders(summary['leaderboard'])}\n\n{_describe_fit(summary)}")
 
 
@@ -81,33 +82,43 @@ def _describe_leaders(board: list[dict[str, Any]]) -> str:
     lines = [aligned([["Candidate", board[0]["metric"], "Held-out rows", "Status"], *rows], "<>><")]
     if more := len(scored) - len(rows):
         lines.append(f"and {more} more, which --json and `hotdist report` list")
-    lines += [f"{entry['name']}: {entry['status']}" for entry in board if entry["score"] is None]
+    skipped = [entry for entry in board if entry["score"] is None]
+    for status in dict.fromkeys(entry["status"] for entry in skipped):
+        lines += ["", f"{status[0].upper()}{status[1:].rstrip('.')}"]
+        lines += [f"  {entry['name']}" for entry in skipped if entry["status"] == status]
     return "\n".join(lines)
 
 
-def _summary(args: argparse.Namespace, model: Any, advice: str) -> dict[str, Any]:
+def _summary(args: argparse.Namespace, model: Any) -> dict[str, Any]:
     from hotdist.storage import redact
 
-    summary: dict[str, Any] = {"model": redact(args.out), **model.summary()}
-    if not summary["converged"]:
-        logger.warning(
-            "Training did not converge: the gap is still %s. The best model so far was saved. %s",
-            describe_gap(summary["gap"]),
-            advice,
-        )
-    return summary
+    return {"model": redact(args.out), **model.summary()}
 
 
 def _describe_fit(summary: Mapping[str, Any]) -> str:
     from hotdist.model.description import describe_method, describe_outcome
 
-    solver = summary["settings"]["solver"]
-    lines = {
-        "Method": describe_method(summary),
-        "Data": "{rows:,} rows, {features:,} features, {nodes:,} nodes".format(**summary),
-        "Solver": f"{solver}, {describe_outcome(summary)}, {summary['solve_seconds']:,.1f} s",
-        "Optimum": f"between {summary['lower']:,.7g} and this model's {summary['upper']:,.7g}: "
-        f"a gap of {describe_gap(summary['gap'])}",
-        "Model": summary["model"],
-    }
-    return "\n".join(f"{title:<9} {text}" for title, text in lines.items())
+    data = ("Data", "{rows:,} rows, {features:,} features, {nodes:,} nodes".format(**summary))
+    if members := summary.get("members"):
+        lines = [("Method", f"an average of {len(members)} models, each with its own bounds"), data]
+        for member in members:
+            lines.append(
+                ("Member", "{share:g} × {name}, ".format(**member) + describe_outcome(member))
+            )
+            lines.append(("Optimum", _describe_bounds(member)))
+    else:
+        solver, seconds = summary["settings"]["solver"], summary["solve_seconds"]
+        lines = [
+            ("Method", describe_method(summary)),
+            data,
+            ("Solver", f"{solver}, {describe_outcome(summary)}, {seconds:,.1f} s"),
+            ("Optimum", _describe_bounds(summary)),
+        ]
+    return "\n".join(f"{title:<9} {text}" for title, text in [*lines, ("Model", summary["model"])])
+
+
+def _describe_bounds(fit: Mapping[str, Any]) -> str:
+    return (
+        f"between {fit['lower']:,.7g} and this model's {fit['upper']:,.7g}: "
+        f"a gap of {describe_gap(fit['gap'])}"
+    )

@@ -12,30 +12,47 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from hotdist.cluster.collections import current_client, is_collection, map_parts, no_rows_of
+from hotdist.errors import InputError
+from hotdist.estimator.label_sets import holds_sets, in_form
 from hotdist.estimator.outputs import Outputs
 from hotdist.estimator.partitions import fit_on_workers
 from hotdist.estimator.rows import MATRIX, part_features, training_rows
 from hotdist.estimator.scorers import score_estimator
-from hotdist.estimator.targets import Targets, read_targets
+from hotdist.estimator.targets import Targets, read_set_targets, read_targets
 from hotdist.execution import usable_cores
-from hotdist.model.matrices import as_csr
+from hotdist.execution.dask.collections import (
+    current_client,
+    gathered,
+    is_collection,
+    map_parts,
+    no_rows_of,
+)
+from hotdist.features.featurizer import MAX_FEATURES
+from hotdist.features.matrices import as_csr
 from hotdist.model.model import Model, for_answering
+from hotdist.objective.methods import ONE_VS_REST
 from hotdist.settings.prediction import AnswerSettings
 from hotdist.settings.training import TrainSettings
 from hotdist.training.in_memory import fit_rows
+
+Output = Callable[[Outputs, sp.csr_array], np.ndarray | sp.csr_array]
 
 
 class HierarchicalSVC(ClassifierMixin, BaseEstimator):
     """A support vector classifier whose labels form a tree.
 
     `X` is a sparse or dense matrix, a data frame, or a Dask array or data frame. `y` holds one
-    path a row, such as "comp/graphics", or one column a level. Predictions take the same form.
+    path a row, such as "comp/graphics", or one column a level. For sets of labels it is an
+    indicator matrix, or a list of paths a row. Predictions take the same form.
 
     Parameters
     ----------
-    method : {"orthogonal", "hierarchical", "multitask", "per-node", "flat", "path-01", "path-loss"}
-        The margin and the penalty.
+    method : str
+        "orthogonal", "hierarchical", "multitask", "per-node", "flat", "path-01", "path-loss" or
+        "one-vs-rest". Sets of labels get the last.
+    multi_path : {"keep", "error"}, optional
+        Whether a row of `y` is a set of labels, or the levels of one path. By default it is a set
+        if it can be nothing else, or if it looks like one and the method is "one-vs-rest".
     C : float
         The weight of each row's loss, as in LinearSVC.
     k : array of shape (n_nodes, n_nodes), optional
@@ -94,6 +111,11 @@ class HierarchicalSVC(ClassifierMixin, BaseEstimator):
         beam: int | None = None,
         threads: int | None = None,
         random_state: Any = 0,
+        multi_path: str | None = None,
+        set_metric: str = "mean_f1",
+        ancestor_share: float = 0.2,
+        group_size: int | None = None,
+        prune: float | None = None,
     ) -> None:
         self.method = method
         self.C = C
@@ -121,6 +143,11 @@ class HierarchicalSVC(ClassifierMixin, BaseEstimator):
         self.beam = beam
         self.threads = threads
         self.random_state = random_state
+        self.multi_path = multi_path
+        self.set_metric = set_metric
+        self.ancestor_share = ancestor_share
+        self.group_size = group_size
+        self.prune = prune
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -131,22 +158,31 @@ class HierarchicalSVC(ClassifierMixin, BaseEstimator):
         """Fit in this process; or, for a Dask collection under a `Client`, on its workers."""
         AnswerSettings.parse({"beam": self.beam})
         validate_data(self, no_rows_of(X), y, skip_check_array=True)
+        if (width := getattr(self, "n_features_in_", 0)) > MAX_FEATURES:
+            raise InputError(
+                f"X has {width:,} columns; the limit is {MAX_FEATURES:,}. Hash the features into "
+                "fewer, or leave out the columns that no row uses."
+            )
         client = current_client() if is_collection(X) else None
         features = None if client else self._features(X)
-        targets = read_targets(
-            y, sample_weight, self.taxonomy, self.label_separator, self.inner_labels
-        )
+        y = gathered(y)
+        labels = y, sample_weight, self.taxonomy, self.label_separator
+        if holds_sets(y, self.multi_path, self.method):
+            targets = read_set_targets(*labels)
+        else:
+            targets = read_targets(*labels, self.inner_labels)
         settings = self._settings(targets)
         if features is None:
             model = fit_on_workers(client, X, self.n_features_in_, targets, settings, self.k)
         else:
             targets.require_rows(features.shape[0])
-            rows = training_rows(features, targets.nodes, targets.weights)
+            rows = training_rows(features, targets.nodes, targets.weights, targets.sets)
             model = fit_rows(rows, targets.taxonomy, settings, targets.inner_labels, k=self.k)
         self.model_: Model = for_answering(model)
         self.classes_ = targets.classes
         self.n_iter_: int = model.training["rounds"]
         self._class_nodes, self._label_reader = targets.class_nodes, targets.reader
+        self._set_form = targets.sets and targets.sets.form
         if not model.training["converged"]:
             warnings.warn(
                 f"The solver stopped after {self.n_iter_:,} rounds, with the optimum between "
@@ -157,26 +193,30 @@ class HierarchicalSVC(ClassifierMixin, BaseEstimator):
             )
         return self
 
-    def predict(self, X: Any) -> np.ndarray:
+    def predict(self, X: Any) -> np.ndarray | sp.csr_array | list[list[str]]:
         """Return each row's label, by the method's own rule or by a search `beam` paths wide."""
+        check_is_fitted(self, "model_")
+        if self._set_form:
+            return in_form(self._apply(Outputs.sets, X), self._set_form, self.classes_)
         classes = self._apply(Outputs.predictions, X)
         return self.classes_[classes]
 
     def predict_proba(self, X: Any) -> np.ndarray:
-        """Return rows × `classes_` of calibrated probabilities. Each row sums to 1."""
+        """Return rows × `classes_` of calibrated probabilities. With one path, a row sums to 1."""
         return self._apply(Outputs.probabilities, X)
 
     def decision_function(self, X: Any) -> np.ndarray:
         """Return rows × `classes_` of margins; with two classes, the second one's alone.
 
         A class's margin is its lead over its best rival, at the fork of its path where that lead
-        is least. So only the class that the method's rule picks has a positive one.
+        is least. So only the class that the method's rule picks has a positive one. For sets
+        of labels, it is a class's probability less the cut at which it is chosen.
         """
         margins = self._apply(Outputs.margins, X)
-        return margins[:, 1] if len(self.classes_) == 2 else margins
+        return margins[:, 1] if len(self.classes_) == 2 and not self._set_form else margins
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """Return the share of rows whose whole path is right."""
+        """Return the share of rows whose whole path, or whole set, is right."""
         return 1 - float(score_estimator(self, X, y, sample_weight)["error"])
 
     def _settings(self, targets: Targets) -> TrainSettings:
@@ -185,6 +225,8 @@ class HierarchicalSVC(ClassifierMixin, BaseEstimator):
         seed = self.random_state
         if not isinstance(seed, numbers.Integral):
             seed = check_random_state(seed).randint(2**31 - 1)
+        if targets.sets and self.method == "orthogonal":
+            values["method"] = ONE_VS_REST
         class_weight = targets.by_node_name(self.class_weight)
         return TrainSettings.parse(values | {"seed": int(seed), "class_weight": class_weight})
 
@@ -193,7 +235,7 @@ class HierarchicalSVC(ClassifierMixin, BaseEstimator):
             return sp.vstack(map_parts(part_features, X), format="csr")
         return as_csr(validate_data(self, X, reset=False, **MATRIX), self.n_features_in_)
 
-    def _apply(self, output: Callable[[Outputs, sp.csr_array], np.ndarray], X: Any) -> np.ndarray:
+    def _apply(self, output: Output, X: Any) -> Any:
         check_is_fitted(self, "model_")
         settings = AnswerSettings.parse({"beam": self.beam})
         threads = 1 if is_collection(X) else self.threads or usable_cores()
@@ -201,10 +243,9 @@ class HierarchicalSVC(ClassifierMixin, BaseEstimator):
         if not is_collection(X):
             return output(outputs, self._features(X))
         validate_data(self, no_rows_of(X), reset=False, skip_check_array=True)
-        return np.concatenate(map_parts(_apply_to_part, X, output, outputs))
+        parts = map_parts(_apply_to_part, X, output, outputs)
+        return sp.vstack(parts, format="csr") if sp.issparse(parts[0]) else np.concatenate(parts)
 
 
-def _apply_to_part(
-    part: Any, output: Callable[[Outputs, sp.csr_array], np.ndarray], outputs: Outputs
-) -> np.ndarray:
+def _apply_to_part(part: Any, output: Output, outputs: Outputs) -> Any:
     return output(outputs, part_features(part))

@@ -9,10 +9,10 @@ from sklearn.utils import assert_all_finite
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import column_or_1d
 
-from hotdist.cluster.collections import gathered
-from hotdist.data.labels import LabelFault, LabelReader, infer_separator
-from hotdist.data.records import NEXT_LEVEL
 from hotdist.errors import InputError
+from hotdist.execution.dask.collections import gathered
+from hotdist.io.labels import LabelFault, LabelReader, infer_separator
+from hotdist.io.records import NEXT_LEVEL
 from hotdist.taxonomy import NodePath, Taxonomy
 
 
@@ -35,17 +35,25 @@ class Labels:
         return paths
 
 
+def listed_rows(y: Any) -> list[Any]:
+    """Return the rows of a list, pandas column or object array of lists, and otherwise none."""
+    is_column = getattr(y, "ndim", 0) == 1 and y.dtype.kind == "O"
+    is_listed = isinstance(y, list) or is_column
+    kinds = (list, tuple, set, frozenset, *[np.ndarray] * is_column)
+    return list(y) if is_listed and all(isinstance(row, kinds) for row in y) else []
+
+
 def encode(y: Any) -> Labels:
     """Read one label a row, or one column a level with "", None or NaN below a short path."""
     y = gathered(y)
-    if isinstance(y, list) and y and all(isinstance(row, list | tuple) for row in y):
-        levels = max(map(len, y))
-        if levels > 1:
-            y = np.array([[*row, *[""] * (levels - len(row))] for row in y], object)
+    if rows := listed_rows(y):
+        levels = max(map(len, rows))
+        y = [[*row, *[""] * (levels - len(row))] for row in rows]
+        y = np.array(y, object) if levels > 1 else y
     y = np.asarray(y)
     if y.ndim == 2 and y.shape[1] > 1:
-        rows = np.array([NEXT_LEVEL.join(map(_text, row)) for row in y.tolist()], object)
-        texts, first, codes = np.unique(rows, return_index=True, return_inverse=True)
+        joined = np.array([NEXT_LEVEL.join(map(_text, row)) for row in y.tolist()], object)
+        texts, first, codes = np.unique(joined, return_index=True, return_inverse=True)
         return Labels(y[first], codes, texts.tolist())
     y = column_or_1d(y, warn=True)
     if y.dtype == object and "" in (cells := list(map(_text, y))):
@@ -60,7 +68,7 @@ def label_reader(texts: list[str], taxonomy: Any, separator: str | None) -> Labe
     """`taxonomy` is None, a `Taxonomy`, the address of a taxonomy file, or a list of paths."""
     root_name = ""
     if isinstance(taxonomy, str | os.PathLike):
-        from hotdist.data.taxonomy_files import read_taxonomy
+        from hotdist.io.taxonomy_files import read_taxonomy
 
         named = read_taxonomy(taxonomy, separator=separator)
         taxonomy, root_name = named.taxonomy, named.root_name

@@ -1,15 +1,16 @@
 """A model's answers, scores and probabilities, arranged by the estimator's classes."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
 import scipy.sparse as sp
 
-from hotdist.model.answers import answer, log_probabilities, row_runs
+from hotdist.model.answers import answer, answer_sets
 from hotdist.model.model import Model
+from hotdist.model.scorer import NEVER
+from hotdist.model.search import leaf_probabilities
 from hotdist.settings.prediction import AnswerSettings
-
-NEVER = float(np.finfo(np.float32).min)  # finite, as scikit-learn's metrics require
 
 
 @dataclass(frozen=True)
@@ -22,21 +23,29 @@ class Outputs:
     def predictions(self, features: sp.csr_array) -> np.ndarray:
         return self._classes_of(answer(self.model, features, self.settings, self.threads).nodes)
 
+    def sets(self, features: sp.csr_array) -> sp.csr_array:
+        return answer_sets(self.model, features, self.settings)[0][:, self.class_nodes] > 0
+
     def probabilities(self, features: sp.csr_array) -> np.ndarray:
-        leaves = self.model.scorer.tree.leaves
-        runs = [np.exp(logs[:, leaves]) for logs in log_probabilities(self.model, features)]
-        return self._by_class(runs, 0.0)
+        if rule := self.model.set_rule:
+            return rule.probabilities(self.model.scorer, features)[:, self.class_nodes].toarray()
+        runs = leaf_probabilities(self.model.scorer, self.model.calibration, features)
+        return self._by_class(runs, features.shape[0], 0.0)
 
     def margins(self, features: sp.csr_array) -> np.ndarray:
-        runs = [self._leaf_margins(run) for run in row_runs(self.model, features)]
-        return self._by_class(runs, NEVER)
+        if rule := self.model.set_rule:
+            return self.probabilities(features) - rule.cuts[self.class_nodes]
+        n_rows, step = features.shape[0], self.model.scorer.run_length(len(self.model.scorer.tree))
+        spans = (slice(first, first + step) for first in range(0, n_rows, step))
+        runs = ((span, self._leaf_margins(features[span])) for span in spans)
+        return self._by_class(runs, n_rows, NEVER)  # finite, as scikit-learn's metrics require
 
     def _leaf_margins(self, features: sp.csr_array) -> np.ndarray:
         """Return each leaf's lead over its best rival, at the fork where that lead is least."""
         scorer, tree = self.model.scorer, self.model.scorer.tree
         scores = scorer.scores(features).astype(np.float64)
         if scorer.rule == "leaf":
-            return _leads(tree.path_sums(scores)[:, tree.leaves], np.array([0, len(tree.leaves)]))
+            return _leads(scores[:, tree.leaves], np.array([0, len(tree.leaves)]))
         leads = _leads(scores, tree.group_starts)
         for depth in range(2, tree.depths.max() + 1):
             level = np.flatnonzero(tree.depths == depth)
@@ -47,10 +56,14 @@ class Outputs:
         distinct, first = np.unique(self.class_nodes, return_index=True)
         return first[np.searchsorted(distinct, nodes)]
 
-    def _by_class(self, runs: list[np.ndarray], unreachable: float) -> np.ndarray:
-        tree, by_leaf = self.model.scorer.tree, np.concatenate(runs)
-        result = np.full((len(by_leaf), len(self.class_nodes)), unreachable)
-        result[:, self._classes_of(tree.nodes[tree.leaves])] = by_leaf
+    def _by_class(
+        self, runs: Iterable[tuple[slice, np.ndarray]], n_rows: int, unreachable: float
+    ) -> np.ndarray:
+        tree = self.model.scorer.tree
+        classes = self._classes_of(tree.nodes[tree.leaves])
+        result = np.full((n_rows, len(self.class_nodes)), unreachable)
+        for span, by_leaf in runs:
+            result[span, classes] = by_leaf
         return result
 
 

@@ -7,15 +7,16 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy.sparse as sp
 
-from hotdist.cluster.collections import HeldPart, holding
-from hotdist.data.reading import Reading
-from hotdist.data.rows import Rows
+from hotdist.dataset.rows import Rows
 from hotdist.estimator.rows import part_features, training_rows
 from hotdist.estimator.targets import Targets
+from hotdist.execution.dask.collections import HeldPart, holding
+from hotdist.features.union import FeatureUnion
 from hotdist.model.model import Model
 from hotdist.settings.training import TrainSettings
 from hotdist.taxonomy import Taxonomy
 from hotdist.training import train
+from hotdist.training.in_memory import RowsInMemory
 
 
 class _Shard(NamedTuple):
@@ -30,12 +31,15 @@ class _HeldRows:
 
     taxonomy: Taxonomy
     inner_labels: str
-    reading: Reading
+    featurizer: FeatureUnion
     shards: list[_Shard]
     label_counts: np.ndarray
     label_weights: np.ndarray
     feature_counts: np.ndarray
+    node_counts: np.ndarray
+    multi_label: bool
     fingerprint: str = ""
+    needs_task_thread = True  # only there does Dask let a task ask for a partition
 
     def read_shard(self, shard: int) -> Rows:
         return self.shards[shard].part.fetch()
@@ -55,24 +59,35 @@ def fit_on_workers(
         targets.require_rows(ends[-1])
         shares = (np.split(values, ends[:-1]) for values in (targets.nodes, targets.weights))
         held.advance(
-            [partial(training_rows, nodes=n, weights=w) for n, w in zip(*shares, strict=True)]
+            [
+                partial(training_rows, nodes=nodes, weights=weights, sets=targets.sets)
+                for nodes, weights in zip(*shares, strict=True)
+            ]
         )
         shards, feature_counts = [], np.zeros(width, np.int64)
         for part, census in zip(held.parts, held.map(_take_census), strict=True):
             feature_counts[census.features] += census.counts
             if census.rows:
                 shards.append(_Shard(part, census.rows, int(census.counts.sum())))
-        size = len(targets.taxonomy)
+        labels = _labels_alone(targets)
         data = _HeldRows(
             targets.taxonomy,
             targets.inner_labels,
-            Reading.for_vectors(width),
+            FeatureUnion.for_vectors(width),
             shards,
-            np.bincount(targets.nodes[targets.weights > 0], minlength=size),
-            np.bincount(targets.nodes, targets.weights, size),
+            labels.label_counts,
+            labels.label_weights,
             feature_counts,
+            labels.node_counts,
+            labels.multi_label,
         )
         return train(data, cluster=held.cluster, k=k, **dict(settings))
+
+
+def _labels_alone(targets: Targets) -> RowsInMemory:
+    nodes, weights = (each[targets.weights > 0] for each in (targets.nodes, targets.weights))
+    rows = Rows(sp.csr_array((len(nodes), 1)), nodes, weights, np.zeros(len(nodes), np.uint64))
+    return RowsInMemory([targets.sets.label(rows) if targets.sets else rows], targets.taxonomy)
 
 
 def _count_rows(features: sp.csr_array) -> int:

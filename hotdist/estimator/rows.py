@@ -6,9 +6,10 @@ import numpy as np
 import scipy.sparse as sp
 from sklearn.utils.validation import check_array
 
-from hotdist.data.rows import Rows
+from hotdist.dataset.rows import Rows
+from hotdist.estimator.label_sets import LabelSets
+from hotdist.features.matrices import as_csr
 from hotdist.kernels.sparse_rows import hash_rows
-from hotdist.model.matrices import as_csr
 
 MATRIX: dict[str, Any] = {"accept_sparse": "csr", "dtype": np.float32}
 
@@ -18,7 +19,9 @@ def part_features(part: Any) -> sp.csr_array:
     return as_csr(matrix, matrix.shape[1])
 
 
-def training_rows(features: sp.csr_array, nodes: np.ndarray, weights: np.ndarray) -> Rows:
+def training_rows(
+    features: sp.csr_array, nodes: np.ndarray, weights: np.ndarray, sets: LabelSets | None
+) -> Rows:
     """Shuffle rows by a hash of their content, and join equal ones by adding their weights.
 
     So neither the order of the rows matters, nor whether a row is repeated or weighted.
@@ -35,7 +38,8 @@ def training_rows(features: sp.csr_array, nodes: np.ndarray, weights: np.ndarray
     differences = features[later[alike]] != features[earlier[alike]]
     starts = np.delete(np.arange(len(order)), alike[np.diff(differences.indptr) == 0] + 1)
     kept, summed = order[starts], np.add.reduceat(weights[order], starts)
-    return Rows(features[kept], nodes[kept], summed.astype(np.float32), keys[kept])
+    rows = Rows(features[kept], nodes[kept], summed.astype(np.float32), keys[kept])
+    return sets.label(rows) if sets else rows
 
 
 def _content_keys(features: sp.csr_array) -> np.ndarray:

@@ -1,6 +1,5 @@
 """The hierarchical metrics, for labels in memory and for scikit-learn's model selection."""
 
-from collections import defaultdict
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -8,12 +7,16 @@ import numpy as np
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_consistent_length
 
-from hotdist.cluster.collections import gathered
-from hotdist.data.labels import LabelReader
 from hotdist.errors import InputError, did_you_mean
+from hotdist.estimator.label_sets import row_paths
 from hotdist.estimator.labels import Labels, encode, label_reader
-from hotdist.evaluation.metrics import judged_pair, score_confusion
-from hotdist.taxonomy import NodePath
+from hotdist.estimator.targets import row_weights
+from hotdist.evaluation.metrics import confusion_of, score_confusion
+from hotdist.evaluation.set_metrics import SetSums, score_sets
+from hotdist.evaluation.set_tally import true_sets
+from hotdist.execution.dask.collections import gathered
+from hotdist.io.labels import LabelReader
+from hotdist.taxonomy import Taxonomy
 
 SCORERS = (
     "accuracy",
@@ -22,6 +25,7 @@ SCORERS = (
     "hierarchical_recall",
     "hierarchical_f1",
     "macro_f1",
+    "micro_f1",
 )
 
 
@@ -42,13 +46,32 @@ def score_labels(
 
 def score_estimator(estimator: Any, X: Any, y: Any, sample_weight: Any) -> dict[str, Any]:
     """Read the labels as the estimator read its own, even at the end of a pipeline or a search."""
-    true, predicted = encode(y), encode(estimator.predict(X))
+    answers = estimator.predict(X)
     while isinstance(estimator, Pipeline) or hasattr(estimator, "best_estimator_"):
         estimator = estimator[-1] if isinstance(estimator, Pipeline) else estimator.best_estimator_
+    if getattr(estimator, "_set_form", None):
+        return _score_sets(estimator, y, answers, sample_weight)
+    true, predicted = encode(y), encode(answers)
     reader = getattr(estimator, "_label_reader", None)
     reader = reader or label_reader(true.texts + predicted.texts, None, None)
     partial = getattr(estimator, "inner_labels", None) == "partial"
     return _score(true, predicted, sample_weight, reader, partial)
+
+
+def _score_sets(estimator: Any, y: Any, answers: Any, sample_weight: Any) -> dict[str, Any]:
+    model = estimator.model_
+    reader = replace(estimator._label_reader, strict=False)
+    true, predicted = (row_paths(gathered(x), reader, estimator.classes_) for x in (y, answers))
+    check_consistent_length(true, predicted)
+    # A fold may have labels that the estimator never saw, which count as missed.
+    tree = model.taxonomy
+    if unseen := {path for paths in true for path in paths} - tree.index.keys():
+        tree = Taxonomy([*tree.paths, *unseen])
+    is_trained = np.zeros(len(tree), bool)
+    is_trained[[tree.index[path] for path in model.taxonomy.paths]] = model.set_rule.counts > 0
+    chosen, wanted = (true_sets(tree, each)[0] for each in (predicted, true))
+    sums = SetSums.of(None, chosen, wanted, row_weights(sample_weight, len(true)))
+    return score_sets(sums, is_trained)
 
 
 @dataclass(frozen=True)
@@ -58,6 +81,7 @@ class _Scorer:
     def __call__(self, estimator: Any, X: Any, y: Any, sample_weight: Any = None) -> float:
         scores = score_estimator(estimator, X, y, sample_weight)
         scores |= {"accuracy": 1 - scores["error"], "neg_tree_distance": -scores["tree_distance"]}
+        scores["micro_f1"] = scores["hierarchical_f1"]  # one name for paths, another for sets
         return float(scores[self.name])
 
     def _accept_sample_weight(self) -> bool:
@@ -79,10 +103,7 @@ def _score(
     weights = None if sample_weight is None else np.asarray(gathered(sample_weight), np.float64)
     check_consistent_length(true.codes, predicted.codes, weights)
     lenient = replace(reader, strict=False)
-    truths, answers = true.paths(lenient), predicted.paths(lenient)
-    pairs, places = np.unique(true.codes * len(answers) + predicted.codes, return_inverse=True)
-    confusion: dict[tuple[NodePath, NodePath], float] = defaultdict(float)
-    for pair, weight in zip(pairs.tolist(), np.bincount(places, weights).tolist(), strict=True):
-        truth, answer = divmod(pair, len(answers))
-        confusion[judged_pair((truths[truth],), answers[answer], partial)] += weight
-    return score_confusion(confusion)
+    truths, answers = [(path,) for path in true.paths(lenient)], predicted.paths(lenient)
+    return score_confusion(
+        confusion_of(truths, true.codes, answers, predicted.codes, weights, partial)
+    )

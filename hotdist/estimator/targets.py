@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 from sklearn.utils.validation import check_array
 
-from hotdist.cluster.collections import gathered
-from hotdist.data.labels import LabelReader
 from hotdist.errors import InputError
+from hotdist.estimator.label_sets import LabelSets, read_label_sets
 from hotdist.estimator.labels import encode, label_reader, raw_label
+from hotdist.execution.dask.collections import gathered
+from hotdist.io.labels import LabelReader
 from hotdist.settings.ingest import InnerLabels, ReadSettings
 from hotdist.taxonomy import Taxonomy
 
@@ -24,6 +25,7 @@ class Targets:
     class_nodes: np.ndarray
     nodes: np.ndarray  # of each row
     weights: np.ndarray  # 0 for a row that takes no part
+    sets: LabelSets | None = None  # with them, `nodes` numbers each row's set instead
 
     def require_rows(self, count: int) -> None:
         if count != len(self.nodes):
@@ -65,6 +67,13 @@ def read_targets(
             "A classifier needs two."
         )
     return Targets(tree, reader, settings.inner_labels, labels.classes, class_nodes, nodes, weights)
+
+
+def read_set_targets(y: Any, sample_weight: Any, taxonomy: Any, separator: str | None) -> Targets:
+    given = read_label_sets(y, taxonomy, separator)
+    weights, sets = row_weights(sample_weight, len(given.codes)), given.sets
+    nodes = given.class_nodes, given.codes
+    return Targets(sets.taxonomy, given.reader, "leaf", given.classes, *nodes, weights, sets)
 
 
 def row_weights(sample_weight: Any, count: int) -> np.ndarray:

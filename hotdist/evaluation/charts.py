@@ -35,7 +35,10 @@ def bounds_chart(history: Sequence[Mapping[str, float]]) -> str:
     return _as_address(figure)
 
 
-def calibration_chart(bins: np.ndarray, backoff: Sequence[Mapping[str, Any]]) -> str:
+def calibration_chart(
+    bins: np.ndarray, steps: Sequence[Mapping[str, Any]], keys: Sequence[str]
+) -> str:
+    """`keys` name the shares that each step has at its confidence."""
     weight, claimed, right = bins[:, bins[0] > 0]
     figure, (reliability, backing) = _two_panels()
     reliability.plot([0, 1], [0, 1], color=GREY, linewidth=1, linestyle="--", label="ideal")
@@ -43,9 +46,9 @@ def calibration_chart(bins: np.ndarray, backoff: Sequence[Mapping[str, Any]]) ->
     reliability.scatter(claimed / weight, right / weight, sizes, color=BLUE, alpha=0.8)
     reliability.set(xlabel="probability of the answer", ylabel="answers that are right")
     reliability.legend(frameon=False, title="larger dots hold more rows", alignment="left")
-    confidences = [step["confidence"] for step in backoff]
-    for key, colour in (("accuracy", BLUE), ("coverage", ORANGE), ("complete", GREY)):
-        shares = np.array([step[key] for step in backoff], np.float64)
+    confidences = [step["confidence"] for step in steps]
+    for key, colour in zip(keys, (BLUE, ORANGE, GREY), strict=False):
+        shares = np.array([step[key] for step in steps], np.float64)
         backing.plot(confidences, shares, color=colour, marker=".", label=key)
     backing.set(xlabel="confidence asked for")
     backing.legend(frameon=False)

@@ -1,7 +1,7 @@
 """Flat and hierarchical metrics, from a tally of which paths were predicted for which."""
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,27 @@ from hotdist.taxonomy import NodePath, Taxonomy
 # The summed weight of the rows with each (true path, predicted path). Paths, not node numbers,
 # because a true label may be outside the model's taxonomy.
 Confusion = Mapping[tuple[NodePath, NodePath], float]
+Truths = tuple[NodePath, ...]  # the paths of one row
+Metrics = dict[str, Any]  # what `evaluate --json` prints
+
+
+def loss_of(metrics: Metrics, name: str) -> float:
+    """Return a metric such that less is better."""
+    return float(metrics[name] if name in ("error", "tree_distance") else 1 - metrics[name])
+
+
+def number_truths(label_paths: Sequence[Sequence[NodePath]]) -> tuple[list[Truths], np.ndarray]:
+    """Return the distinct labellings, and which of them each row has."""
+    numbering: dict[Truths, int] = {}
+    numbers = [numbering.setdefault(tuple(paths), len(numbering)) for paths in label_paths]
+    return list(numbering), np.array(numbers, np.int64)
+
+
+def nearest_node(taxonomy: Taxonomy, path: NodePath) -> int:
+    """Return the path's node, or that of its deepest ancestor in the taxonomy."""
+    while path not in taxonomy.index:
+        path = path[:-1]
+    return taxonomy.index[path]
 
 
 def shared_depth(first: NodePath, second: NodePath) -> int:
@@ -27,9 +48,7 @@ def tree_distance(true: NodePath, predicted: NodePath) -> int:
     return len(true) + len(predicted) - 2 * shared_depth(true, predicted)
 
 
-def judged_pair(
-    truths: tuple[NodePath, ...], predicted: NodePath, partial: bool
-) -> tuple[NodePath, NodePath]:
+def judged_pair(truths: Truths, predicted: NodePath, partial: bool) -> tuple[NodePath, NodePath]:
     """Return the true path nearest to the prediction, and the prediction as it counts against it.
 
     Under `partial`, a prediction below the true node counts as that node.
@@ -41,8 +60,25 @@ def judged_pair(
     return min(pairs, key=lambda pair: (tree_distance(*pair), -shared_depth(*pair), pair))
 
 
-def score_confusion(confusion: Confusion) -> dict[str, Any]:
-    """Return the metrics that docs/answers.md defines."""
+def confusion_of(
+    truths: Sequence[Truths],
+    true: np.ndarray,
+    paths: Sequence[NodePath],
+    predicted: np.ndarray,
+    weights: np.ndarray | None,
+    partial: bool,
+) -> Confusion:
+    """Judge row i's answer `paths[predicted[i]]` against `truths[true[i]]`, once for each pair."""
+    codes, places = np.unique(true.astype(np.int64) * len(paths) + predicted, return_inverse=True)
+    confusion: dict[tuple[NodePath, NodePath], float] = defaultdict(float)
+    for code, weight in zip(codes.tolist(), np.bincount(places, weights).tolist(), strict=True):
+        truth, answer = divmod(code, len(paths))
+        confusion[judged_pair(truths[truth], paths[answer], partial)] += weight
+    return confusion
+
+
+def score_confusion(confusion: Confusion) -> Metrics:
+    """Return the metrics that docs/evaluation.md defines."""
     weights = np.array(list(confusion.values()), np.float64)
     total = weights.sum()
     if not total > 0:
@@ -51,18 +87,18 @@ def score_confusion(confusion: Confusion) -> dict[str, Any]:
         [(len(pair[0]), len(pair[1]), shared_depth(*pair)) for pair in confusion]
     ).T
     distances = true + predicted - 2 * shared
-    precision = _ratio(weights @ shared, weights @ predicted)
-    recall = _ratio(weights @ shared, weights @ true)
+    precision = ratio(weights @ shared, weights @ predicted)
+    recall = ratio(weights @ shared, weights @ true)
     return {
         "error": float(weights @ (distances > 0) / total),
         "error_by_level": [
-            _ratio(weights @ ((true >= level) & (shared < level)), weights @ (true >= level))
+            ratio(weights @ ((true >= level) & (shared < level)), weights @ (true >= level))
             for level in range(1, true.max() + 1)
         ],
         "tree_distance": float(weights @ distances / total),
         "hierarchical_precision": precision,
         "hierarchical_recall": recall,
-        "hierarchical_f1": _ratio(2 * precision * recall, precision + recall),
+        "hierarchical_f1": ratio(2 * precision * recall, precision + recall),
         "macro_f1": _macro_f1(confusion),
     }
 
@@ -74,16 +110,12 @@ def score_nodes(
     *,
     partial: bool = False,
     weights: np.ndarray | None = None,
-) -> dict[str, Any]:
+) -> Metrics:
     """Score node numbers. A true node of -1, outside the taxonomy, is wrong at the top level."""
-    paths = [*taxonomy.paths, ("",)]
-    codes = np.asarray(true_nodes, np.int64) * len(taxonomy) + predicted_nodes
-    distinct, places = np.unique(codes, return_inverse=True)
-    confusion: dict[tuple[NodePath, NodePath], float] = defaultdict(float)
-    for code, weight in zip(distinct.tolist(), np.bincount(places, weights).tolist(), strict=True):
-        true, predicted = divmod(code, len(taxonomy))
-        confusion[judged_pair((paths[true],), paths[predicted], partial)] += weight
-    return score_confusion(confusion)
+    truths = [(path,) for path in (*taxonomy.paths, ("",))]
+    return score_confusion(
+        confusion_of(truths, true_nodes, taxonomy.paths, predicted_nodes, weights, partial)
+    )
 
 
 def _macro_f1(confusion: Confusion) -> float:
@@ -96,5 +128,5 @@ def _macro_f1(confusion: Confusion) -> float:
     return float(np.mean(scores))
 
 
-def _ratio(part: float, whole: float) -> float:
+def ratio(part: float, whole: float) -> float:
     return float(part / whole) if whole > 0 else 0.0

@@ -2,31 +2,35 @@
 
 from collections import Counter
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+import scipy.sparse as sp
 
 from hotdist import storage
-from hotdist.cluster import session
-from hotdist.data.batches import BatchPiece, plan_batches, read_batches
-from hotdist.data.dataset import Dataset
+from hotdist.dataset.batches import Batch, BatchPiece, plan_batches, read_batches
+from hotdist.dataset.dataset import Dataset
+from hotdist.dataset.rows import node_sets
 from hotdist.errors import InputError
-from hotdist.evaluation import sources as inputs
+from hotdist.evaluation.set_tally import true_sets
 from hotdist.execution import Runner
-from hotdist.model.calibration import fit_calibration
+from hotdist.execution.dask import session
+from hotdist.inference import sources as inputs
+from hotdist.model.calibrating import fit_calibration
 from hotdist.model.model import Model, for_answering
-from hotdist.settings.base import Settings
+from hotdist.model.set_fitting import ScoredRows, fit_set_rule
+from hotdist.settings.prediction import CalibrateSettings
+from hotdist.taxonomy import ROOT
 
-# A few numbers are fitted, so a sample is as good as all rows.
-MOST_ROWS = 50_000
-MOST_SCORES = 20_000_000
+# Few numbers are fitted, so a sample is as good as all rows.
+_MOST_ROWS, _MOST_NONZEROS = 50_000, 20_000_000
 
 
 class _Sample(NamedTuple):
     keys: np.ndarray
-    scores: np.ndarray
-    columns: np.ndarray
     weights: np.ndarray
+    features: sp.csr_array
+    labels: sp.csr_array  # rows × nodes: a closed set, or else the one node that ends a path
 
 
 def calibrate(
@@ -36,34 +40,46 @@ def calibrate(
     *,
     cluster: Runner | None = None,
     overwrite: bool = False,
-    **options: Any,
+    **options: object,
 ) -> Model:
     """Return a copy of the model, calibrated on labelled rows that it was not trained on."""
-    _, overrides = inputs.split_options(options, Settings)
+    settings, reading = inputs.split_options(options, CalibrateSettings)
     urls = inputs.addresses(sources)
     if out is not None:
         inputs.require_free(out, overwrite, urls)
     model = model if isinstance(model, Model) else Model.load(model)
+    if settings.set_metric and not model.set_rule:
+        raise InputError("--set-metric is for a model of label sets. This one answers with a path.")
     _refuse_training_rows(model, urls)
     samples: list[_Sample] = []
     dropped: Counter[str] = Counter()
     with session(cluster) as runner:
         pieces = plan_batches(
-            urls, model.reading, model.taxonomy, labelled=True, runner=runner, **overrides
+            urls, model.featurizer, model.taxonomy, labelled=True, runner=runner, **reading
         )
         for more, left_out in runner.map(_sample_piece, pieces, for_answering(model)):
-            samples = _thinned(samples + more, model)
+            samples = _thinned(samples + more)
             dropped.update(left_out)
     inputs.log_dropped(dropped)
-    fitted = samples and fit_calibration(*samples[0][1:], model.scorer.tree, model.scorer.rule)
-    if not fitted or not fitted.rows:
+    fitted = _fitted(model, samples[0], settings) if samples else None
+    if fitted is None:
         raise InputError(
             f"{storage.redact(', '.join(urls))} has no rows with a label that the model predicts."
         )
-    model = replace(model, calibration=fitted)
     if out is not None:
-        model.save(out, overwrite)
-    return model
+        fitted.save(out, overwrite)
+    return fitted
+
+
+def _fitted(model: Model, sample: _Sample, settings: CalibrateSettings) -> Model | None:
+    _, weights, features, labels = sample
+    if rule := model.set_rule:
+        rule = replace(rule, metric=settings.set_metric or rule.metric)
+        scored = ScoredRows.of(rule, model.scorer, features, labels, weights, counted=False)
+        rule = fit_set_rule(rule, scored)
+        return replace(model, set_rule=rule) if rule.rows else None
+    calibration = fit_calibration(model.scorer, features, labels.indices, weights)
+    return replace(model, calibration=calibration) if calibration.rows else None
 
 
 def _refuse_training_rows(model: Model, urls: list[str]) -> None:
@@ -76,36 +92,42 @@ def _refuse_training_rows(model: Model, urls: list[str]) -> None:
 
 
 def _sample_piece(piece: BatchPiece, model: Model) -> tuple[list[_Sample], Counter[str]]:
-    label_columns = model.scorer.tree.label_columns(len(model.taxonomy)).tolist()
-    column_of = dict(zip(model.taxonomy.paths, label_columns, strict=True))
     samples: list[_Sample] = []
     dropped: Counter[str] = Counter()
-    for batch in read_batches(piece, model.reading, model.taxonomy):
+    for batch in read_batches(piece, model.featurizer, model.taxonomy):
         assert batch.label_paths is not None
         dropped.update(batch.dropped)
-        # A row on several branches shares its weight among them, as in training.
-        branches = np.array([len(paths) for paths in batch.label_paths], int)
-        rows = np.repeat(np.arange(len(branches)), branches)
-        columns = np.array([column_of.get(p, -1) for each in batch.label_paths for p in each], int)
-        dropped["a label that the model cannot predict"] += int((columns < 0).sum())
-        kept = np.flatnonzero(columns >= 0)
-        kept = kept[_lowest(batch.keys[rows[kept]], model)]
-        rows = rows[kept]
-        scores = model.scorer.scores(batch.features[rows])
-        sample = _Sample(batch.keys[rows], scores, columns[kept], (batch.weights / branches)[rows])
-        samples = _thinned([*samples, sample], model)
+        if model.set_rule:
+            sets = true_sets(model.taxonomy, batch.label_paths)[0]
+            sample = _Sample(batch.keys, batch.weights, batch.features, sets)
+        else:
+            sample = _one_row_per_path(model, batch)
+            n_paths = sum(map(len, batch.label_paths))
+            dropped["a label that the model cannot predict"] += n_paths - len(sample.keys)
+        samples = _thinned([*samples, sample])
     return samples, +dropped
 
 
-def _lowest(keys: np.ndarray, model: Model) -> np.ndarray:
+def _one_row_per_path(model: Model, batch: Batch) -> _Sample:
+    """A row on several branches shares its weight among them, as in training."""
+    taxonomy, label_paths = model.taxonomy, batch.label_paths or []
+    branches = np.array([len(paths) for paths in label_paths], int)
+    nodes = np.array([taxonomy.index.get(path, ROOT) for each in label_paths for path in each], int)
+    known = model.scorer.tree.label_columns(len(taxonomy))[nodes] >= 0
+    rows = np.repeat(np.arange(len(branches)), branches)[known]
+    labels = node_sets(nodes[known, None].tolist(), len(taxonomy))
+    weights = batch.weights[rows] / branches[rows]
+    return _Sample(batch.keys[rows], weights, batch.features[rows], labels)
+
+
+def _thinned(samples: list[_Sample]) -> list[_Sample]:
     """Keys are hashes, so the lowest are a fair sample, however the rows were cut into pieces."""
-    most = min(MOST_ROWS, max(1, MOST_SCORES // len(model.scorer.tree)))
-    return np.argsort(keys, kind="stable")[:most]
-
-
-def _thinned(samples: list[_Sample], model: Model) -> list[_Sample]:
     if not samples:
         return []
-    joined = _Sample(*map(np.concatenate, zip(*samples, strict=True)))
-    kept = _lowest(joined.keys, model)
-    return [_Sample(*(part[kept] for part in joined))]
+    keys, weights, features, labels = (
+        sp.vstack(parts, format="csr") if sp.issparse(parts[0]) else np.concatenate(parts)
+        for parts in zip(*samples, strict=True)
+    )
+    kept = np.argsort(keys, kind="stable")[:_MOST_ROWS]
+    kept = kept[np.cumsum(np.diff(sp.csr_array(features).indptr)[kept]) <= _MOST_NONZEROS]
+    return [_Sample(keys[kept], weights[kept], features[kept], labels[kept])] * (len(kept) > 0)

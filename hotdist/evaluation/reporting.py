@@ -1,24 +1,29 @@
-"""One self-contained HTML page on a model: no scripts, and nothing fetched from elsewhere."""
+"""One self-contained HTML page on a model. It fetches nothing, and runs only its own script."""
 
+import base64
+import hashlib
 import math
+from importlib.resources import files
+from itertools import groupby
 from pathlib import PurePosixPath
-from typing import Any
 
+import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from hotdist import __version__, storage
-from hotdist.evaluation import sources as inputs
 from hotdist.evaluation.charts import bounds_chart, calibration_chart
-from hotdist.evaluation.nodes import NodeView, confused_siblings, view_tree
+from hotdist.evaluation.cosines import ancestor_cosines
+from hotdist.evaluation.metrics import Metrics
 from hotdist.evaluation.scoring import tally_sources
-from hotdist.evaluation.tally import Tally
+from hotdist.evaluation.tally import LISTED, Tally
 from hotdist.execution import Runner
+from hotdist.inference import sources as inputs
 from hotdist.model.description import describe_method, describe_outcome
 from hotdist.model.model import Model, for_answering
-from hotdist.settings.prediction import SearchSettings
+from hotdist.settings.prediction import ReportSettings
+from hotdist.taxonomy import ROOT
 
-LISTED = 15  # rows in each ranking
-OPEN_NODES = 60  # the tree starts with as many levels open as show at most this many nodes
+_MOST_ALIGNED = 5
 
 
 def report(
@@ -28,32 +33,79 @@ def report(
     *,
     cluster: Runner | None = None,
     overwrite: bool = False,
-    **options: Any,
-) -> dict[str, Any]:
+    **options: object,
+) -> Metrics:
     """Write the page, and return what `evaluate` would. With no sources it shows no errors."""
     urls = inputs.addresses(sources or [])
-    inputs.split_options(options, SearchSettings)
+    settings, reading = inputs.split_options(options, ReportSettings)
     inputs.require_free(out, overwrite, [model, *urls])
     title = "" if isinstance(model, Model) else _last_name(model)
     model = for_answering(model)
-    tally = tally_sources(model, urls, cluster, options) if urls else None
-    storage.write_bytes(out, render(model, tally, title, list(map(_last_name, urls))).encode())
-    return (tally.metrics() if tally else {}) | {"out": storage.redact(out)}
+    tally = tally_sources(model, urls, cluster, settings, reading, examples=True) if urls else None
+    metrics = tally.metrics(model.taxonomy) if tally else {}
+    facts = _model_facts(model) | (_error_facts(model, tally, metrics) if tally else {})
+    page = _render(
+        title=title,
+        source_names=list(map(_last_name, urls)),
+        texts=settings.texts,
+        metrics=metrics,
+        **facts,
+    )
+    storage.write_bytes(out, page.encode())
+    return metrics | {"out": storage.redact(out)}
 
 
-def render(model: Model, tally: Tally | None, title: str, source_names: list[str]) -> str:
-    metrics = tally.metrics() if tally else None
-    confusion = tally.confusion if tally else {}
-    root = view_tree(model, confusion)
-    nodes = root.family()[1:]
-    history = model.training["history"]
-    pairs = [
-        (node.path, ancestor, cosine)
-        for node in nodes
-        for ancestor, cosine in node.cosines
-        if math.isfinite(cosine)
-    ]
-    weakest = [node for node in nodes if node.errors and not node.children]
+def _model_facts(model: Model) -> dict[str, object]:
+    taxonomy, training, rule = model.taxonomy, model.training, model.set_rule
+    trained = rule.counts if rule else taxonomy.subtree_sums(np.array(training["label_counts"]))
+    angles = ancestor_cosines(model.scorer, trained)
+    angles.sort(key=lambda each: taxonomy.paths[each.node])
+    pairs = [(each.node, *pair) for each in angles for pair in each.cosines]
+    pairs = sorted((x for x in pairs if math.isfinite(x[2])), key=lambda pair: -abs(pair[2]))
+    branches = groupby(angles, lambda each: each.cosines[0][0])
+    tree = {name: column for name, column in taxonomy.to_json().items() if name != "notes"}
+    is_single = "members" not in training and len(training["history"]) > 0
+    return {
+        "model": model,
+        "taxonomy": taxonomy,
+        "training": training,
+        "method": describe_method(training),
+        "outcome": describe_outcome(training),
+        "bounds_chart": is_single and bounds_chart(training["history"]),
+        "tree": tree | {"trained": _compact(trained), "sets": bool(rule)},
+        "sums": None,
+        "branches": [(top, list(members)) for top, members in branches],
+        "mean_cosine": np.mean([abs(pair[2]) for pair in pairs]) if pairs else None,
+        "most_aligned": pairs[:_MOST_ALIGNED],
+    }
+
+
+def _error_facts(model: Model, tally: Tally, metrics: Metrics) -> dict[str, object]:
+    assert tally.examples
+    taxonomy, sums = model.taxonomy, tally.node_sums(model.taxonomy)
+    if model.set_rule:
+        chart = calibration_chart(tally.bins, metrics["by_confidence"], ["precision", "recall"])
+        errors = sums[0] + sums[1] - 2 * sums[2]
+    else:
+        shares = ["accuracy", "coverage", "complete"]
+        chart, errors = calibration_chart(tally.bins, metrics["backoff"], shares), sums[2]
+    errors = np.where(taxonomy.is_leaf, errors, 0)
+    errors[ROOT] = 0
+    weakest = np.argsort(-errors, kind="stable")[:LISTED]
+    return {
+        "sums": [_compact(each) for each in sums],
+        "calibration_chart": chart,
+        "mistakes": [
+            (*mistake, rows, tally.examples.rows.get(mistake, []))
+            for mistake, rows in tally.mistakes(taxonomy)
+        ],
+        "weakest": [(node, errors[node]) for node in weakest.tolist() if errors[node] > 0],
+    }
+
+
+def _render(**facts: object) -> str:
+    script = files("hotdist.evaluation").joinpath("templates/tree.js").read_text("utf-8")
+    digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
     pages = Environment(
         loader=PackageLoader("hotdist.evaluation"),
         autoescape=True,
@@ -62,35 +114,14 @@ def render(model: Model, tally: Tally | None, title: str, source_names: list[str
         lstrip_blocks=True,
     )
     pages.filters |= {"number": "{:,.0f}".format, "percent": _percent, "shade": _shade}
-    return pages.get_template("report.html").render(
-        title=title,
-        source_names=source_names,
-        version=__version__,
-        model=model,
-        training=model.training,
-        method=describe_method(model.training),
-        outcome=describe_outcome(model.training),
-        metrics=metrics,
-        root=root,
-        shown_nodes=len(nodes),
-        open_levels=_open_levels(root),
-        bounds_chart=history and bounds_chart(history),
-        calibration_chart=tally and metrics and calibration_chart(tally.bins, metrics["backoff"]),
-        mistakes=confused_siblings(model.taxonomy, confusion, LISTED),
-        weakest=sorted(weakest, key=lambda node: -node.errors)[:LISTED],
-        mean_cosine=sum(abs(pair[2]) for pair in pairs) / len(pairs) if pairs else None,
-        most_aligned=sorted(pairs, key=lambda pair: -abs(pair[2]))[:5],
-    )
+    pages.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "ensure_ascii": False}
+    template = pages.get_template("report.html")
+    return template.render(script=script, script_digest=digest, version=__version__, **facts)
 
 
-def _open_levels(root: NodeView) -> int:
-    level, shown, levels = root.children, len(root.children), 0
-    while level := [child for node in level for child in node.children]:
-        shown += len(level)
-        if shown > OPEN_NODES:
-            break
-        levels += 1
-    return levels
+def _compact(values: np.ndarray) -> list[float]:
+    """Whole numbers take half the room in the page without their `.0`."""
+    return [int(x) if x.is_integer() else float(f"{x:.6g}") for x in values.astype(float).tolist()]
 
 
 def _last_name(url: storage.Location) -> str:

@@ -1,20 +1,27 @@
 """Evaluate a model on labelled files or datasets."""
 
 import logging
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
 from hotdist import storage
-from hotdist.cluster import session
-from hotdist.data.batches import BatchPiece, plan_batches, read_batches
+from hotdist.dataset.batches import BatchPiece, plan_batches, read_batches
 from hotdist.errors import InputError
-from hotdist.evaluation import sources as inputs
+from hotdist.evaluation.metrics import Metrics
+from hotdist.evaluation.path_tally import PathTally
+from hotdist.evaluation.set_tally import SetTally
 from hotdist.evaluation.tally import Tally
 from hotdist.execution import Runner
+from hotdist.execution.dask import session
+from hotdist.inference import sources as inputs
+from hotdist.model.answers import check_search
 from hotdist.model.model import Model, for_answering
 from hotdist.settings.prediction import SearchSettings
 
 logger = logging.getLogger(__name__)
+
+_UNKNOWN_LABELS_LOGGED = 10
 
 
 def evaluate(
@@ -22,42 +29,58 @@ def evaluate(
     sources: inputs.Sources,
     *,
     cluster: Runner | None = None,
-    **options: Any,
-) -> dict[str, Any]:
-    """Return the metrics that docs/answers.md defines."""
-    return tally_sources(for_answering(model), sources, cluster, options).metrics()
+    **options: object,
+) -> Metrics:
+    """Return the metrics that docs/evaluation.md defines."""
+    settings, reading = inputs.split_options(options, SearchSettings)
+    model = for_answering(model)
+    return tally_sources(model, sources, cluster, settings, reading).metrics(model.taxonomy)
+
+
+def new_tally(model: Model, settings: SearchSettings, examples: bool = False) -> Tally:
+    check_search(model, settings)
+    if model.set_rule:
+        return SetTally(model.set_rule, settings, examples)
+    return PathTally(settings, examples)
 
 
 def tally_sources(
-    model: Model, sources: inputs.Sources, cluster: Runner | None, options: dict[str, Any]
+    model: Model,
+    sources: inputs.Sources,
+    cluster: Runner | None,
+    settings: SearchSettings,
+    reading: Mapping[str, Any],
+    examples: bool = False,
 ) -> Tally:
-    settings, overrides = inputs.split_options(options, SearchSettings)
     urls = inputs.addresses(sources)
-    model = replace(model, inner_labels=overrides.get("inner_labels", model.inner_labels))
-    total = Tally(settings)
+    model = replace(model, inner_labels=reading.get("inner_labels", model.inner_labels))
+    total = new_tally(model, settings, examples)
     with session(cluster) as runner:
         pieces = plan_batches(
-            urls, model.reading, model.taxonomy, labelled=True, runner=runner, **overrides
+            urls, model.featurizer, model.taxonomy, labelled=True, runner=runner, **reading
         )
-        for tally in runner.map(_tally_piece, pieces, model, settings):
+        for tally in runner.map(_tally_piece, pieces, model, settings, examples):
             total.absorb(tally)
     inputs.log_dropped(total.dropped)
     if not total.rows:
         raise InputError(f"{storage.redact(', '.join(urls))} has no labelled rows to evaluate on.")
     if total.unknown:
+        commonest = total.unknown.most_common(_UNKNOWN_LABELS_LOGGED)
+        more = len(total.unknown) - len(commonest)
         logger.warning(
-            "%s rows have a label that is not in the model's taxonomy, such as %s. They count as "
-            "wrong.",
-            f"{total.unknown.total():,}",
-            ", ".join(repr("/".join(path)) for path, _ in total.unknown.most_common(3)),
+            "%s a label that is not in the model's taxonomy, which counts as wrong: %s%s. If the "
+            "taxonomy has changed, --label-map maps old labels to new ones.",
+            "1 row has" if total.unknown_rows == 1 else f"{total.unknown_rows:,} rows have",
+            ", ".join(f"{'/'.join(path)!r} ({rows:,})" for path, rows in commonest),
+            f" and {more:,} more" * (more > 0),
         )
     return total
 
 
-def _tally_piece(piece: BatchPiece, model: Model, settings: SearchSettings) -> Tally:
-    tally = Tally(settings)
-    for batch in read_batches(piece, model.reading, model.taxonomy):
-        assert batch.label_paths is not None
-        tally.dropped.update(batch.dropped)
-        tally.count(model, batch.features, batch.label_paths, batch.weights)
+def _tally_piece(
+    piece: BatchPiece, model: Model, settings: SearchSettings, examples: bool
+) -> Tally:
+    tally = new_tally(model, settings, examples)
+    for batch in read_batches(piece, model.featurizer, model.taxonomy):
+        tally.count(model, batch)
     return tally

@@ -4,8 +4,9 @@ With b_p constraint p as a signed vector over columns, and M the diagonal `steps
 
     max over δ of   Σ_p gain_p δ_p − ½ ‖x‖² ‖Σ_p δ_p b_p‖²_M,   a + δ ≥ 0,   Σ (a + δ) ≤ cost
 
-by moving mass between pairs of constraints, the unspent cost among them. Threads may race on the
-copy of W. That costs a little progress and no truth: V is always summed from the multipliers.
+by moving mass between pairs of constraints, the unspent cost among them. This is the sequential
+dual method of Keerthi et al. (KDD 2008), with shrinking. Threads update the copy of W without locks
+(Hogwild). The lower bound stays valid, because V is recomputed from the multipliers.
 """
 
 import numpy as np
@@ -16,45 +17,49 @@ from hotdist.kernels.layout import (
     Constraints,
     Examples,
     Multipliers,
-    PackedWeights,
     SparseRows,
     Steps,
     Worst,
 )
+from hotdist.kernels.panels import PackedWeights, row_places
 from hotdist.kernels.scoring import prefetch_row
 from hotdist.kernels.vectors import MAX_LANES, prefetch
 
-SPARE_SLOTS = 3
+SPARE_SLOTS = 3  # new rivals that an example can take on in a round; more cost memory
 _ALL = 1 - 1e-12  # of an example's cost, less rounding
 _UNFELT_SCORE = 1e-14  # what is left of changes that cancel
 
 
 @kernel
 def make_room(
-    multipliers: Multipliers, examples: Examples, worst: Worst, margin: float, leeway: np.ndarray
+    multipliers: Multipliers,
+    examples: Examples,
+    worst: Worst,
+    margin: float,
+    shrinking_margin: np.ndarray,
 ) -> tuple[np.ndarray, Multipliers]:
     """Copy the multipliers, with empty slots for new rivals; return each example's first slot too.
 
-    Set `leeway` to how far each example's scores could move before its multipliers should. With
-    `margin` of it or more an example is settled, and gets no empty slot.
+    Set `shrinking_margin` to how far each example's scores could move before its multipliers
+    should. With `margin` of it or more an example is settled, and gets no empty slot.
     """
-    n_examples, n_held = len(leeway), len(multipliers.examples)
+    n_examples, n_held = len(shrinking_margin), len(multipliers.examples)
     starts = np.zeros(n_examples + 1, np.int64)
     k = 0
     for example in range(n_examples):
         first = k
         while k < n_held and multipliers.examples[k] == example:
             k += 1
-        held, leeway[example] = k - first, 0.0
+        held, shrinking_margin[example] = k - first, 0.0
         if held == 0:
-            leeway[example] = max(-worst.gains[example], 0.0)
+            shrinking_margin[example] = max(-worst.gains[example], 0.0)
         elif (
             held == 1
             and multipliers.rivals[first] == worst.rivals[example]
             and multipliers.values[first] >= _ALL * examples.costs[example]
         ):
-            leeway[example] = worst.leads[example]
-        spare = held // 2 + SPARE_SLOTS if leeway[example] < margin else 0
+            shrinking_margin[example] = worst.leads[example]
+        spare = held // 2 + SPARE_SLOTS if shrinking_margin[example] < margin else 0
         starts[example + 1] = starts[example] + held + spare
     size = starts[-1]
     slots = Multipliers(np.empty(size, np.int32), np.zeros(size, np.int32), np.zeros(size))
@@ -145,18 +150,20 @@ def _move_weights(
     rows: SparseRows,
     row: int,
     weights: PackedWeights,
-    tree: Constraints,
+    scratch: np.ndarray,
     column: int,
     by: float,
     steps: Steps,
 ) -> None:
     feature_steps = steps.by_feature[steps.grades[column]]
-    first = np.int64(tree.panel_first[column])
-    base = np.uint64(first * weights.n_features + column - first)
-    stride, factor = np.uint64(tree.panel_stop[column] - first), np.float32(by)
-    for k in range(np.uint64(rows.starts[row]), np.uint64(rows.starts[row + 1])):
-        feature = rows.indices[k]
-        weights.data[base + feature * stride] += factor * rows.values[k] * feature_steps[feature]
+    panels, start = weights.panels, np.uint64(rows.starts[row])
+    panel = np.int64(panels.of_column[column])
+    places = row_places(rows, row, panels, panel, scratch)
+    base = np.uint64(panels.offsets[panel] + column - panels.starts[panel])
+    stride, factor = np.uint64(panels.starts[panel + 1] - panels.starts[panel]), np.float32(by)
+    for k in range(np.uint64(len(places))):
+        step = rows.values[start + k] * feature_steps[rows.indices[start + k]]
+        weights.data[base + places[k] * stride] += factor * step
 
 
 @kernel
@@ -169,9 +176,10 @@ def ascend(
     weights: PackedWeights,
     tree: Constraints,
     steps: Steps,
-    leeway: np.ndarray,
+    scratch: np.ndarray,
+    shrinking_margin: np.ndarray,
 ) -> None:
-    """Visit the examples in `order`, and update their `slots`, `leeway` and the `weights`."""
+    """Visit the examples in `order`, and update their slots, their margins and the weights."""
     n_columns = len(tree.parents)
     scores = np.empty(n_columns + MAX_LANES, np.float32)
     column_gains = np.empty(n_columns, np.float64)
@@ -192,7 +200,9 @@ def ascend(
 
         example = order[turn]
         row, truth = example // examples.per_row, np.int64(examples.columns[example])
-        n_rivals = list_gains(rows, row, truth, weights, tree, scores, column_gains, rivals)
+        n_rivals = list_gains(
+            rows, row, truth, weights, tree, scratch, scores, column_gains, rivals
+        )
         first, stop = slot_starts[example], slot_starts[example + 1]
 
         # The candidates are the rivals that hold mass, and the worst of those that could take some.
@@ -226,8 +236,8 @@ def ascend(
             column_gains[rivals[k]] = -np.inf
             count += 1
         alone = holders == 1 and count == (1 if spent == 0 else 2)
-        leeway[example] = max(least - challenger, 0.0) if alone else 0.0
-        if leeway[example] > 0 or count == 1:
+        shrinking_margin[example] = max(least - challenger, 0.0) if alone else 0.0
+        if shrinking_margin[example] > 0 or count == 1:
             continue
 
         for grade in range(len(norms)):
@@ -253,5 +263,5 @@ def ascend(
             while winner != rival:
                 column, _, winner, rival = climb(tree, winner, rival)
                 if abs(change[column]) * norms[steps.grades[column]] > _UNFELT_SCORE:
-                    _move_weights(rows, row, weights, tree, column, change[column], steps)
+                    _move_weights(rows, row, weights, scratch, column, change[column], steps)
                 change[column] = 0.0

@@ -9,10 +9,10 @@ from hotdist.kernels.layout import (
     Constraints,
     Examples,
     Multipliers,
-    PackedWeights,
     SparseRows,
     Worst,
 )
+from hotdist.kernels.panels import PackedWeights, Panels, row_places
 from hotdist.kernels.scoring import prefetch_row, score_panel
 from hotdist.kernels.vectors import MAX_LANES, prefetch
 
@@ -24,6 +24,7 @@ def list_gains(
     truth: int,
     weights: PackedWeights,
     tree: Constraints,
+    scratch: np.ndarray,
     scores: np.ndarray,
     gains: np.ndarray,
     rivals: np.ndarray,
@@ -32,7 +33,7 @@ def list_gains(
     count = 0
     if tree.among_leaves:
         n_columns = len(tree.parents)
-        score_panel(rows, row, weights, np.int64(0), n_columns, scores)
+        score_panel(rows, row, weights, np.int64(0), scratch, scores)
         # Half an edge for each node off the true path, minus half for each on it, sums to Δ.
         edge = 0.5 if tree.by_distance else 0.0
         for column in range(n_columns):
@@ -51,9 +52,10 @@ def list_gains(
             count += leaf != truth
         return count
     while truth >= 0:
-        first, stop = np.int64(tree.panel_first[truth]), np.int64(tree.panel_stop[truth])
+        panel = np.int64(weights.panels.of_column[truth])
+        first, stop = weights.panels.starts[panel], weights.panels.starts[panel + 1]
         if stop - first > 1:
-            score_panel(rows, row, weights, first, stop, scores)
+            score_panel(rows, row, weights, panel, scratch, scores)
             offset = 1.0 - np.float64(scores[truth])
             for sibling in range(np.uint64(first), np.uint64(stop)):
                 gains[sibling] = offset + scores[sibling]
@@ -90,11 +92,12 @@ def find_worst(
     order: np.ndarray,
     weights: PackedWeights,
     tree: Constraints,
+    scratch: np.ndarray,
     out: Worst,
 ) -> float:
     """Note the worst rival of the examples in `order`, and return their summed loss."""
     n_columns = len(tree.parents)
-    scores = np.empty(n_columns + MAX_LANES, np.float32)
+    scores = np.empty(n_columns + MAX_LANES, weights.data.dtype)
     gains = np.empty(n_columns, np.float64)
     rivals = np.empty(n_columns + 1, np.uint32)
     loss = 0.0
@@ -103,7 +106,7 @@ def find_worst(
         prefetch_row(rows, order[min(turn + 1, len(order) - 1)] // examples.per_row)
         example = order[turn]
         row, truth = example // examples.per_row, np.int64(examples.columns[example])
-        count = list_gains(rows, row, truth, weights, tree, scores, gains, rivals)
+        count = list_gains(rows, row, truth, weights, tree, scratch, scores, gains, rivals)
         worst, second = -np.inf, 0.0
         for k in range(count):
             second = max(second, min(worst, gains[rivals[k]]))
@@ -156,6 +159,21 @@ def sort_by_column(
     return starts, term_rows, coefficients, mass, linear
 
 
+@inner
+def _add_row(
+    rows: SparseRows,
+    row: int,
+    factor: float,
+    panels: Panels,
+    panel: int,
+    scratch: np.ndarray,
+    target: np.ndarray,
+) -> None:
+    places, start = row_places(rows, row, panels, panel, scratch), np.uint64(rows.starts[row])
+    for k in range(np.uint64(len(places))):
+        target[places[k]] += factor * rows.values[start + k]
+
+
 @kernel
 def add_rows(
     rows: SparseRows,
@@ -163,13 +181,16 @@ def add_rows(
     term_rows: np.ndarray,
     coefficients: np.ndarray,
     columns: np.ndarray,
+    panels: Panels,
+    scratch: np.ndarray,
     sums: np.ndarray,
 ) -> None:
-    """Add Σ coefficient · x to `sums[column]` for the given columns, which no other thread has."""
+    """Add Σ coefficient · x to the `sums` of the given columns, which no other thread has."""
     for column in columns:
-        target = sums[column]
+        panel = np.int64(panels.of_column[column])
+        before = (column - panels.starts[panel]) * panels.heights[panel]
+        target = sums[panels.offsets[panel] + before :]
         for term in range(starts[column], starts[column + 1]):
             prefetch_row(rows, np.int64(term_rows[min(term + 3, len(term_rows) - 1)]))
-            row, coefficient = term_rows[term], coefficients[term]
-            for k in range(np.uint64(rows.starts[row]), np.uint64(rows.starts[row + 1])):
-                target[rows.indices[k]] += coefficient * rows.values[k]
+            row, coefficient = np.int64(term_rows[term]), coefficients[term]
+            _add_row(rows, row, coefficient, panels, panel, scratch, target)

@@ -1,14 +1,9 @@
 """The arrays that kernels work on."""
 
-from itertools import pairwise
 from typing import NamedTuple, Self
 
 import numpy as np
 import scipy.sparse as sp
-
-from hotdist.kernels.vectors import MAX_LANES
-
-_CACHE_LINE = 64
 
 
 class SparseRows(NamedTuple):
@@ -20,6 +15,12 @@ class SparseRows(NamedTuple):
     def nbytes(self) -> int:
         return sum(array.nbytes for array in self)
 
+    def take(self, chosen: np.ndarray) -> "SparseRows":
+        sizes = self.starts[chosen + 1] - self.starts[chosen]
+        starts = np.append(0, np.cumsum(sizes))
+        entries = np.arange(starts[-1]) + np.repeat(self.starts[chosen] - starts[:-1], sizes)
+        return SparseRows(starts, self.indices[entries], self.values[entries])
+
     def to_csr(self, width: int) -> sp.csr_array:
         arrays = (self.values, self.indices.astype(np.int32), self.starts)
         return sp.csr_array(arrays, shape=(len(self.starts) - 1, width))
@@ -27,55 +28,6 @@ class SparseRows(NamedTuple):
 
 def index_type(width: int) -> np.dtype:
     return np.dtype(np.uint16 if width <= 2**16 else np.uint32)
-
-
-class PackedWeights(NamedTuple):
-    """W as one (features × columns) float32 panel for each group of columns scored together.
-
-    A row touches only the panels on its path, and a panel holds nothing else, so the weights of
-    frequent features stay in the cache. The panel of columns a:b starts at `a * n_features`.
-    """
-
-    data: np.ndarray  # with room at the end for the widest vector load
-    n_features: int
-    panel_starts: np.ndarray  # int32, one more than there are panels
-
-    @classmethod
-    def zeros(cls, n_features: int, panel_starts: np.ndarray) -> Self:
-        size = n_features * int(panel_starts[-1]) + MAX_LANES
-        spare = np.zeros(size + _CACHE_LINE // 4, np.float32)
-        return cls(spare[-spare.ctypes.data % _CACHE_LINE // 4 :][:size], n_features, panel_starts)
-
-    @classmethod
-    def pack(cls, matrix: np.ndarray, panel_starts: np.ndarray) -> Self:
-        """Pack a (features × columns) matrix."""
-        packed = cls.zeros(len(matrix), panel_starts)
-        for columns, panel in packed.panels():
-            panel[:] = matrix[:, columns]
-        return packed
-
-    def copy(self) -> Self:
-        return self.scaled(1)
-
-    def scaled(self, factor: float) -> Self:
-        twin = self.zeros(self.n_features, self.panel_starts)
-        np.multiply(self.data, np.float32(factor), twin.data)
-        return twin
-
-    def unpack(self) -> np.ndarray:
-        return np.concatenate([panel for _, panel in self.panels()], axis=1)
-
-    def write_columns(self, out: np.ndarray) -> None:
-        """Unpack into a (columns × features) matrix."""
-        for columns, panel in self.panels():
-            out[columns] = panel.T
-
-    def panels(self) -> list[tuple[slice, np.ndarray]]:
-        edges, height = self.panel_starts.tolist(), self.n_features
-        return [
-            (slice(a, b), self.data[a * height : b * height].reshape(height, b - a))
-            for a, b in pairwise(edges)
-        ]
 
 
 class Constraints(NamedTuple):
@@ -87,8 +39,6 @@ class Constraints(NamedTuple):
 
     parents: np.ndarray  # int32; −1 at the top
     depths: np.ndarray  # int32; 1 at the top, and a last entry 0, which the index −1 finds
-    panel_first: np.ndarray  # int32: the first column of each column's panel
-    panel_stop: np.ndarray  # int32
     leaves: np.ndarray  # int32
     among_leaves: bool  # rivals are all other leaves, instead of siblings
     whole_path: bool  # rivals include the siblings of the true column's ancestors

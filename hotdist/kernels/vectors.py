@@ -11,7 +11,7 @@ from hotdist.kernels.compiling import intrinsic
 
 MAX_LANES = 96  # twelve 256-bit registers; more would spill
 
-_I32, _I64, _FLOAT = ir.IntType(32), ir.IntType(64), ir.FloatType()
+_I32, _I64 = ir.IntType(32), ir.IntType(64)
 
 
 def row_product(lanes: int, chains: int) -> Any:
@@ -19,13 +19,16 @@ def row_product(lanes: int, chains: int) -> Any:
 
         out[at + l] = Σ_k values[k] · weights[base + indices[k] · stride + l]   for l < lanes
 
-    in registers. Narrow products use several `chains` of sums, to hide the latency of each add.
+    in registers, at the precision of `weights`, which `out` must share. Narrow products use several
+    `chains` of sums, to hide the latency of each add.
     """
     # LLVM turns a vector whose length is not a power of two into slow scalar code.
     width = min(lanes, 8)
-    vector, offsets = ir.VectorType(_FLOAT, width), range(0, lanes, width)
+    offsets = range(0, lanes, width)
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        vector = ir.VectorType(context.get_data_type(signature.args[4].dtype), width)
+
         def data(position: int) -> Any:
             return context.make_array(signature.args[position])(
                 context, builder, args[position]
@@ -48,6 +51,7 @@ def row_product(lanes: int, chains: int) -> Any:
         def add_term(chain: list[Any], k: Any) -> None:
             feature = builder.zext(builder.load(builder.gep(indices, [k])), _I64)
             value = builder.load(builder.gep(values, [k]))
+            value = context.cast(builder, value, signature.args[1].dtype, signature.args[4].dtype)
             first = builder.insert_element(vector(None), value, _I32(0))
             spread = builder.shuffle_vector(first, first, ir.VectorType(_I32, width)(None))
             row = builder.gep(weights, [builder.mul(feature, stride)])

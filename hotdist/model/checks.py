@@ -1,81 +1,71 @@
 """What a stored model's parts must have in common, beyond what each checks of itself."""
 
-from typing import Annotated, Any
+import sys
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
-from hotdist.data.reading import Reading
-from hotdist.model.scorer import Scorer
+from hotdist.model.parts import ModelParts
 from hotdist.objective.tree import TOP, ColumnTree
 from hotdist.taxonomy import ROOT, Taxonomy
 
-_Count = Annotated[int, Field(ge=0, lt=2**53)]
+# The keys of `training` that inspect and report rely on; others may be there too. A list stands for
+# a list of such items, and a tuple for any one of its items. Pydantic would double the start-up.
+_CANDIDATE = {
+    **{"name": str, "metric": str, "score": (float, None), "status": str},
+    **{"held_out_rows": int, "rounds": int, "seconds": float},
+}
+_TRAINING = {
+    "settings": {"method": str, "solver": str, "kernel": str, "C": float},
+    **{"alpha": (float, None), "upper": float, "lower": float},
+    **{"rounds": int, "converged": bool, "rows": int, "label_counts": [int]},
+    "history": [{"round": int, "upper": float, "lower": float}],
+    "members": ([{"name": str, "share": float, "upper": float, "lower": float}], None),
+    "leaderboard": ([_CANDIDATE], None),
+}
 
 
-class _Record(BaseModel):
-    """The keys that inspect and report rely on. Others may be there too."""
-
-    model_config = ConfigDict(strict=True, allow_inf_nan=False, defer_build=True)
-
-
-class _Settings(_Record):
-    method: str
-    solver: str
-    kernel: str
-    C: float
-
-
-class _Round(_Record):
-    round: _Count
-    upper: float
-    lower: float
-
-
-class _Candidate(_Record):
-    name: str
-    metric: str
-    score: float | None
-    held_out_rows: _Count
-    rounds: _Count
-    seconds: float
-    status: str
-
-
-class _Training(_Record):
-    settings: _Settings
-    alpha: float | None
-    upper: float
-    lower: float
-    rounds: _Count
-    converged: bool
-    rows: _Count
-    history: list[_Round]
-    label_counts: list[_Count]
-    leaderboard: list[_Candidate] | None = None
-
-
-def check_training(training: Any, taxonomy: Taxonomy) -> None:
-    try:
-        counts = _Training.model_validate(training).label_counts
-    except ValidationError as error:
-        key = ".".join(map(str, ("training", *error.errors()[0]["loc"])))
-        raise ValueError(f"{key} is missing or wrong") from None
-    if len(counts) != len(taxonomy):
+def check_parts(model: ModelParts) -> None:
+    for key, form in _TRAINING.items():
+        if not _fits(model.training.get(key), form):
+            raise ValueError(f"training.{key} is missing or wrong")
+    if len(model.training["label_counts"]) != len(model.taxonomy):
         raise ValueError("its counts of rows do not fit its taxonomy")
+    if model.inner_labels not in ("leaf", "partial", "drop"):
+        raise ValueError("its policy for inner labels is unknown")
+    if model.set_rule and model.scorer.rule != "leaf":
+        raise ValueError("its rule for label sets does not go with descent")
+    _check_columns(model.scorer.tree, model.taxonomy)
+    _check_weights(model)
 
 
-def check_scorer(scorer: Scorer, taxonomy: Taxonomy, reading: Reading) -> None:
-    _check_columns(scorer.tree, taxonomy)
-    kernel, numbers = scorer.input_map.kernel, [scorer.weights]
-    if scorer.input_map.features.max(initial=0) >= reading.n_features:
+def _fits(value: object, form: object) -> bool:
+    if form is int:
+        return type(value) is int and 0 <= value < 2**53
+    if form is float:
+        return isinstance(value, int | float) and abs(value) <= sys.float_info.max
+    if isinstance(form, dict):
+        return isinstance(value, dict) and all(_fits(value.get(k), form[k]) for k in form)
+    if isinstance(form, list):
+        return isinstance(value, list) and all(_fits(item, form[0]) for item in value)
+    if isinstance(form, tuple):
+        return any(_fits(value, each) for each in form)
+    return value is None if form is None else type(value) is form
+
+
+def _check_weights(model: ModelParts) -> None:
+    scorer, n_features = model.scorer, model.featurizer.n_features
+    weights, mixing = scorer.matrices
+    kernel, numbers = scorer.input_map.kernel, [weights.data]
+    if scorer.input_map.features.max(initial=0) >= n_features:
         raise ValueError("it has weights for features that it does not read")
     if kernel:
-        if not kernel.width or kernel.landmarks.shape[1] != reading.n_features:
+        if not kernel.width or kernel.landmarks.shape[1] != n_features:
             raise ValueError("its landmarks do not have its features")
         if not (0 < kernel.kernel.gamma < np.inf and 0 < kernel.kernel.degree <= 100):
             raise ValueError("its kernel is out of range")
         numbers += [kernel.whitening, kernel.landmarks.data]
+    if (links := scorer.tiers.shares if scorer.tiers else mixing) is not None:
+        numbers.append(links.data)
     if not all(np.isfinite([part.min(initial=0), part.max(initial=0)]).all() for part in numbers):
         raise ValueError("it holds NaN or infinity")
 

@@ -16,4 +16,7 @@ def describe_method(training: Mapping[str, Any]) -> str:
 
 def describe_outcome(training: Mapping[str, Any]) -> str:
     outcome = "converged" if training["converged"] else "did not converge"
-    return f"{outcome} in {training['rounds']:,} round{'s' * (training['rounds'] != 1)}"
+    rounds = f"{training['rounds']:,} round{'s' * (training['rounds'] != 1)}"
+    if isinstance(tasks := training.get("tasks"), int) and tasks > 1:
+        return f"{outcome} in {tasks:,} tasks of at most {rounds}"
+    return f"{outcome} in {rounds}"

@@ -1,150 +1,223 @@
 """The words or features behind a model's choices."""
 
-from typing import TYPE_CHECKING, Any
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from itertools import pairwise
+from typing import Any
 
 import numpy as np
-import scipy.sparse as sp
 
+import hotdist.lazy_sparse as sp
 from hotdist.errors import InputError, did_you_mean
-from hotdist.model.answers import log_probabilities, ranked_leaves
+from hotdist.model.choices import along_paths, paths_to
+from hotdist.model.parts import ModelParts
 from hotdist.model.scorer import Scorer
-from hotdist.objective.tree import TOP, ColumnTree
-
-if TYPE_CHECKING:
-    from hotdist.model.model import Model
+from hotdist.model.search import column_logs
+from hotdist.objective.tree import TOP
 
 KERNEL_FEATURES_TRIED = 500
 
+Parts = list[tuple[str, float]]
 
-def explain_rows(model: "Model", features: sp.csr_array, count: int) -> list[dict[str, Any]]:
+
+def explain_rows(model: ModelParts, features: sp.csr_array, count: int) -> list[dict[str, Any]]:
     """Explain each choice on a row's path by what the row's features add to its margin.
 
     A feature's part is how far the margin over the runner-up would fall without it.
     """
-    return [_explain_row(model, features[[row]], count) for row in range(features.shape[0])]
+    features = features.copy()
+    features.sum_duplicates()
+    features.eliminate_zeros()
+    explain = _explain_set if model.set_rule else _explain_path
+    return [explain(model, features[[row]], count) for row in range(features.shape[0])]
 
 
-def _explain_row(model: "Model", row: sp.csr_array, count: int) -> dict[str, Any]:
+def _explain_set(model: ModelParts, row: sp.csr_array, count: int) -> dict[str, Any]:
+    """Each label has a classifier of its own, whose rival is the label's absence.
+
+    A row with no label is explained by the one that came nearest.
+    """
+    scorer, rule = model.scorer, model.set_rule
+    assert rule
+    chances = rule.probabilities(scorer, row)
+    nodes, shown = rule.choose(chances).indices, rule.choose(chances, at_least_one=True)
+    columns, weigh = scorer.tree.label_columns(len(model.taxonomy)), _weigher(model, row, count)
+    choices = [
+        {
+            **_named(model, column, "node", "name"),
+            "probability": chance,
+            "runner_up": None,
+            **weigh(scorer.unmixing[[column]]),
+        }
+        for column, chance in zip(columns[shown.indices], shown.data.tolist(), strict=True)
+        if column >= 0 and scorer.unmixing[[column]].nnz  # in tiers, an inner node may have none
+    ]
+    named = {"prediction_name": [model.display_names[x] for x in nodes]} if model.has_names else {}
+    return {"prediction": [model.taxonomy.names[x] for x in nodes], **named, "choices": choices}
+
+
+def _explain_path(model: ModelParts, row: sp.csr_array, count: int) -> dict[str, Any]:
     scorer, tree = model.scorer, model.scorer.tree
-    row.sum_duplicates()
-    row.eliminate_zeros()
-    logs = next(log_probabilities(model, row))
-    leaf = int(ranked_leaves(model, logs, None)[0, 0])
-    scores = scorer.scores(row)[0].astype(np.float64)
-    features, parts = _parts_of_scores(scorer, row, scores)
-    if scorer.rule == "leaf":
-        scores, parts = tree.path_sums(scores), tree.path_sums(parts)
-    champions = _champions(scorer, scores)
-
+    leaf = scorer.predict_columns(row)
+    path = paths_to(tree, leaf)[0]
+    logs = column_logs(scorer, model.calibration, row[np.zeros(len(path), int)], path)
+    weigh = _weigher(model, row, count)
     choices = []
-    for column in _path_to(tree, leaf):
-        rivals = np.setdiff1d(np.flatnonzero(tree.parents == tree.parents[column]), column)
-        if not len(rivals):
-            continue
-        rival = rivals[scores[champions[rivals]].argmax()]
-        ours, theirs = champions[column], champions[rival]
-        gains = parts[:, ours] - parts[:, theirs]
+    for column, rival, ours, theirs in _contests(scorer, row, path):
         choices.append(
             {
-                "node": column_name(model, column),
-                "probability": float(np.exp(logs[0, column])),
-                "runner_up": column_name(model, rival),
-                "margin": float(scores[ours] - scores[theirs]),
-                "for": _strongest(model, features, gains, count),
-                "against": _strongest(model, features, -gains, count),
+                **_named(model, column, "node", "name"),
+                "probability": float(np.exp(logs[tree.depths[column] - 1])),
+                **_named(model, rival, "runner_up", "runner_up_name"),
+                **weigh(scorer.column_blend[[ours]] - scorer.column_blend[[theirs]]),
             }
         )
-    return {"prediction": model.taxonomy.names[tree.nodes[leaf]], "choices": choices}
+    node = tree.nodes[leaf[0]]
+    named = {"prediction_name": model.display_names[node]} if model.has_names else {}
+    return {"prediction": model.taxonomy.names[node], **named, "choices": choices}
 
 
-def strongest_features(
-    model: "Model", count: int, node: str | None = None
-) -> dict[str, list[tuple[str, float]]]:
-    """Return, for each node with siblings, the features that most favour it over their mean."""
-    scorer, tree = model.scorer, model.scorer.tree
-    if scorer.input_map.kernel:
+def _contests(
+    scorer: Scorer, row: sp.csr_array, path: np.ndarray
+) -> Iterator[tuple[int, int, int, int]]:
+    """Yield each column of the path that has a rival, the rival, and whose scores they go by.
+
+    Under descent those are their own. Under the leaf rule they are their best leaves'.
+    """
+    tree = scorer.tree
+    if scorer.rule == "descent":
+        choices = along_paths(scorer, row, path[-1:])
+        for column, gaps in zip(path, np.split(choices.gaps, choices.sizes.cumsum()), strict=False):
+            first = int(np.searchsorted(tree.parents, tree.parents[column]))
+            gaps[column - first] = -np.inf
+            if len(gaps) > 1:
+                yield column, first + int(gaps.argmax()), column, first + int(gaps.argmax())
+        return
+    [leaves], [scores] = scorer.search.leaf_scores(scorer.input_map.rows(row))
+    leaves = leaves[np.argsort(-scores, kind="stable")[: (leaves >= 0).sum()]]
+    paths = paths_to(tree, leaves)
+    shared = (paths[:, : len(path)] == path).sum(axis=1)
+    for level, best in zip(*np.unique(shared, return_index=True), strict=True):
+        if level < len(path):
+            yield path[level], paths[best, level], path[-1], leaves[best]
+
+
+def _weigher(
+    model: ModelParts, row: sp.csr_array, count: int
+) -> Callable[[sp.csr_array], dict[str, Any]]:
+    """Return a function from a sum of classifiers to its score, and the features behind that."""
+    input_map = model.scorer.input_map
+    mapped = input_map.apply(row)
+    weights = model.scorer.weights[:, mapped.indices]
+    if input_map.kernel:
+        tried = np.argsort(-np.abs(row.data), kind="stable")[:KERNEL_FEATURES_TRIED]
+        copies = row[np.zeros(len(tried), int)]
+        copies.data[copies.indptr[:-1] + tried] = 0
+        features, changes = row.indices[tried], mapped.data - input_map.apply(copies).toarray()
+    else:
+        real = len(mapped.indices) - input_map.bias
+        features = input_map.features[mapped.indices[:real]]
+        changes = sp.diags_array(mapped.data).tocsr()[:real]
+    is_dense = features >= model.featurizer.n_features - model.featurizer.n_dense
+    dense_names = model.featurizer.feature_names(features[is_dense])
+
+    def weigh(classifiers: sp.csr_array) -> dict[str, Any]:
+        direction = (classifiers @ weights).toarray()[0]
+        gains = changes @ direction
+        # The entries of an embedding mean nothing apart, and share one name.
+        blocks: dict[str, float] = defaultdict(float)
+        for name, gain in zip(dense_names, gains[is_dense].tolist(), strict=True):
+            blocks[name] += gain
+        sides = {}
+        for side, sign in (("for", 1), ("against", -1)):
+            parts = _strongest(model, features[~is_dense], sign * gains[~is_dense], count)
+            parts += [(name, sign * gain) for name, gain in blocks.items() if sign * gain > 0]
+            sides[side] = sorted(parts, key=lambda part: -part[1])
+        return {"margin": float(mapped.data @ direction), **sides}
+
+    return weigh
+
+
+def strongest_features(model: ModelParts, count: int, node: str | None = None) -> dict[int, Parts]:
+    """Return, for each column with siblings, the features that most favour it over their mean.
+
+    Among label sets, a column has no rivals, and its largest weights count.
+    """
+    scorer, tree, input_map = model.scorer, model.scorer.tree, model.scorer.input_map
+    if input_map.kernel:
         raise InputError(
             "A kernel model has no weight for each feature. Explain a row instead, with --text or "
             "a SOURCE."
         )
     wanted = np.ones(len(tree), bool) if node is None else _columns_below(model, node)
-    features = scorer.input_map.features
-    weights = scorer.weights[: len(features)]
-    if scorer.rule == "leaf":
-        weights = _with_mean_of_leaves_below(weights, tree)
-    found = {}
-    for first, stop in zip(tree.group_starts[:-1], tree.group_starts[1:], strict=True):
-        if stop - first > 1 and wanted[first:stop].any():
-            group = weights[:, first:stop].T.copy()
-            group -= group.mean(axis=0)
-            for column in first + np.flatnonzero(wanted[first:stop]):
-                found[column] = _strongest(model, features, group[column - first], count)
-    in_tree_order = sorted(found, key=lambda column: _path_to(tree, column))
-    return {column_name(model, column): found[column] for column in in_tree_order}
+    features = input_map.features[input_map.n_dense :]
+    weights = scorer.weights[:, input_map.n_dense : len(input_map.features)].tocsr()
+    merits: Iterator[tuple[int, np.ndarray, np.ndarray]]
+    if model.set_rule:
+        has_own = np.diff(scorer.unmixing.indptr) > 0
+        own = ((x, scorer.unmixing[[x]] @ weights) for x in np.flatnonzero(wanted & has_own))
+        merits = ((int(column), row.indices, row.data) for column, row in own)
+    else:
+        merits = _over_siblings(scorer, weights, wanted, count)
+    found = {x: _strongest(model, features[places], values, count) for x, places, values in merits}
+    columns = np.array(list(found), int)
+    in_tree_order = columns[np.lexsort(paths_to(tree, columns).T[::-1])]
+    return {column: found[column] for column in in_tree_order.tolist()}
 
 
-def column_name(model: "Model", column: int) -> str:
+def _over_siblings(
+    scorer: Scorer, weights: sp.csr_array, wanted: np.ndarray, count: int
+) -> Iterator[tuple[int, np.ndarray, np.ndarray]]:
+    """Yield a column, features among which are its best, and their lead over its siblings."""
+    tree, blend = scorer.tree, scorer.column_blend
+    if scorer.rule == "leaf":  # an inner node wins through its leaves, so it stands for their mean
+        below = scorer.paths[tree.leaves].T.tocsr()
+        blend = sp.diags_array(1 / below.sum(axis=1)) @ below @ blend[tree.leaves]
+    for first, stop in pairwise(tree.group_starts.tolist()):
+        if stop - first == 1 or not wanted[first:stop].any():
+            continue
+        group = blend[first:stop] @ weights
+        means = group.sum(axis=0) / (stop - first)
+        lowest = np.flatnonzero(means < 0)  # a column gains on these with no weight of its own
+        lowest = lowest[np.argsort(means[lowest], kind="stable")]
+        for place in np.flatnonzero(wanted[first:stop]).tolist():
+            span = slice(*group.indptr[place : place + 2])
+            own = group.indices[span]
+            others = np.setdiff1d(lowest[: count + len(own)], own, assume_unique=True)
+            excess = np.append(group.data[span] - means[own], -means[others])
+            yield first + place, np.append(own, others), excess
+
+
+def column_name(model: ModelParts, column: int) -> str:
     tree = model.scorer.tree
     node, parent = tree.nodes[column], tree.parents[column]
     itself = parent != TOP and tree.nodes[parent] == node
     return model.taxonomy.names[node] + (" (itself)" if itself else "")
 
 
-def _path_to(tree: ColumnTree, column: int) -> list[int]:
-    return [] if column == TOP else [*_path_to(tree, tree.parents[column]), int(column)]
+def _named(model: ModelParts, column: int, key: str, name_key: str) -> dict[str, str]:
+    node = model.scorer.tree.nodes[column]
+    named = {name_key: model.display_names[node]} if model.has_names else {}
+    return {key: column_name(model, column), **named}
 
 
-def _parts_of_scores(
-    scorer: Scorer, row: sp.csr_array, scores: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """Return features of the row, and how far each column's score falls without each of them."""
-    if not scorer.input_map.kernel:
-        mapped = scorer.input_map.apply(row)
-        real = mapped.indices < len(scorer.input_map.features)  # not the constant feature
-        places = mapped.indices[real]
-        return scorer.input_map.features[places], mapped.data[real, None] * scorer.weights[places]
-    tried = np.argsort(-np.abs(row.data), kind="stable")[:KERNEL_FEATURES_TRIED]
-    copies = row[np.zeros(len(tried), int)]
-    copies.data[copies.indptr[:-1] + tried] = 0
-    return row.indices[tried], scores - scorer.scores(copies)
-
-
-def _champions(scorer: Scorer, scores: np.ndarray) -> np.ndarray:
-    """Return the column whose score competes for each column: itself, or its best leaf."""
-    champions = np.arange(len(scorer.tree))
-    if scorer.rule == "leaf":
-        starts = scorer.tree.group_starts
-        for first, stop in zip(starts[-2:0:-1], starts[:1:-1], strict=True):
-            group = champions[first:stop]
-            champions[scorer.tree.parents[first]] = group[scores[group].argmax()]
-    return champions
-
-
-def _with_mean_of_leaves_below(weights: np.ndarray, tree: ColumnTree) -> np.ndarray:
-    """Under the best-leaf rule an inner node wins through its leaves; under `flat`, only so."""
-    weights, leaves, starts = weights.copy(), tree.is_leaf.astype(np.float32), tree.group_starts
-    for first, stop in zip(starts[-2:0:-1], starts[:1:-1], strict=True):
-        parent = tree.parents[first]
-        leaves[parent] = leaves[first:stop].sum()
-        weights[:, parent] += weights[:, first:stop] @ (leaves[first:stop] / leaves[parent])
-    return weights
-
-
-def _columns_below(model: "Model", name: str) -> np.ndarray:
+def _columns_below(model: ModelParts, name: str) -> np.ndarray:
     taxonomy, tree = model.taxonomy, model.scorer.tree
     nodes = [node for node, full in enumerate(taxonomy.names) if full == name]
-    nodes = nodes or [node for node, path in enumerate(taxonomy.paths) if path[-1:] == (name,)]
+    aliases = enumerate(zip(taxonomy.parts, taxonomy.titles, taxonomy.ids, strict=True))
+    nodes = nodes or [node for node, own in aliases if name in own]
     if not nodes:
-        raise InputError(f"The model has no node {name!r}.{did_you_mean(name, taxonomy.names)}")
-    return tree.path_sums(np.isin(tree.nodes, nodes).astype(int)) > 0
+        hint = did_you_mean(name, {*taxonomy.parts, *taxonomy.titles})
+        raise InputError(f"The model has no node {name!r}.{hint}")
+    return model.scorer.paths @ np.isin(tree.nodes, nodes) > 0
 
 
-def _strongest(
-    model: "Model", features: np.ndarray, values: np.ndarray, count: int
-) -> list[tuple[str, float]]:
+def _strongest(model: ModelParts, features: np.ndarray, values: np.ndarray, count: int) -> Parts:
     places = np.flatnonzero(values > 0)
     if len(places) > count:
         places = places[np.argpartition(-values[places], count)[:count]]
     places = places[np.argsort(-values[places], kind="stable")]
-    names = model.reading.feature_names(features[places])
+    names = model.featurizer.feature_names(features[places])
     return list(zip(names, values[places].tolist(), strict=True))

@@ -1,128 +1,100 @@
-"""The model file: an uncompressed zip of JSON and .npy members, described in docs/answers.md."""
+"""A model's parts as the members of its file, which docs/model-file.md describes."""
 
-import json
-import math
-import os
-import tempfile
-import zipfile
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
-from pathlib import Path
-from typing import Any
+from __future__ import annotations
 
-import numpy as np
-import psutil
+from collections.abc import Mapping
+from dataclasses import asdict
+from typing import TypeVar
 
-from hotdist import storage
-from hotdist.errors import InputError, StorageError
+import hotdist.lazy_sparse as sp
+from hotdist import __version__
+from hotdist.features.union import FeatureUnion
+from hotdist.model.archive import Archive, Location, open_archive, write_archive
+from hotdist.model.calibration import Calibration
+from hotdist.model.checks import check_parts
+from hotdist.model.compressed import Compressed, to_arrays
+from hotdist.model.input_map import InputMap
+from hotdist.model.parts import ModelParts
+from hotdist.model.scorer import Scorer
+from hotdist.model.tiers import Tiers
+from hotdist.objective.tree import ColumnTree
+from hotdist.taxonomy import Taxonomy
 
-FORMAT = "hotdist-model"
-VERSION = 1
-HEADER = "model.json"
-MAX_HEADER_BYTES = 1 << 30
+Parts = TypeVar("Parts", bound=ModelParts)
+Member = TypeVar("Member")
 
-
-def write_archive(
-    url: storage.Location,
-    header: Mapping[str, Any],
-    arrays: Mapping[str, np.ndarray],
-    members: Mapping[str, bytes],
-) -> None:
-    text = json.dumps({"format": FORMAT, "version": VERSION, **header}, allow_nan=False)
-    with storage.writing(url) as file, zipfile.ZipFile(file, "w") as archive:
-        # A bare ZipInfo has a fixed date, so that equal models are equal files.
-        for name, content in {HEADER: text.encode(), **members}.items():
-            archive.writestr(zipfile.ZipInfo(name), content)
-        for name, array in arrays.items():
-            with archive.open(zipfile.ZipInfo(f"{name}.npy"), "w", force_zip64=True) as member:
-                np.lib.format.write_array(member, array, version=(1, 0), allow_pickle=False)
+_TIERS = ("panel_starts", "child_panels", "columns")
 
 
-class Archive:
-    """An open model file. No member can claim more memory than it takes in the file."""
-
-    def __init__(self, file: zipfile.ZipFile, size: int) -> None:
-        self.file = file
-        members = file.infolist()
-        if any(member.compress_type != zipfile.ZIP_STORED for member in members):
-            raise ValueError("it has compressed members")
-        if sum(max(member.file_size, member.compress_size) for member in members) > size:
-            raise ValueError("its members are larger than the file")
-        if file.getinfo(HEADER).file_size > MAX_HEADER_BYTES:
-            raise ValueError(f"{HEADER} is larger than {MAX_HEADER_BYTES:,} bytes")
-        self.header: dict[str, Any] = json.loads(file.read(HEADER), parse_constant=_refuse)
-        if self.header["format"] != FORMAT:
-            raise ValueError(f"its format is {self.header['format']!r}")
-
-    def members(self, folder: str) -> dict[str, bytes]:
-        return {name: self.file.read(f"{folder}/{name}") for name in self._names(folder)}
-
-    def arrays(self, folder: str) -> dict[str, np.ndarray]:
-        stems = (name.removesuffix(".npy") for name in self._names(folder))
-        return {stem: self.array(f"{folder}/{stem}") for stem in stems}
-
-    def array(self, name: str) -> np.ndarray:
-        entry = self.file.getinfo(f"{name}.npy")
-        with self.file.open(entry) as member:
-            np.lib.format.read_magic(member)
-            shape, _, kind = np.lib.format.read_array_header_1_0(member)
-            claimed = math.prod(shape) * kind.itemsize
-            if kind.kind not in "biuf" or claimed != entry.file_size - member.tell():
-                raise ValueError(f"{entry.filename} does not hold the array that it announces")
-        with self.file.open(entry) as member:
-            return np.lib.format.read_array(member, allow_pickle=False)
-
-    def _names(self, folder: str) -> list[str]:
-        inside = (name for name in self.file.namelist() if name.startswith(f"{folder}/"))
-        return [name.removeprefix(f"{folder}/") for name in inside]
+def write_model(model: ModelParts, url: Location) -> None:
+    scorer, tiers, n_dense = model.scorer, model.scorer.tiers, model.scorer.input_map.n_dense
+    header = {
+        "hotdist": __version__,
+        "rule": scorer.rule,
+        "beam": tiers and int(tiers.beam),
+        "inner_labels": model.inner_labels,
+        "calibration": model.calibration and asdict(model.calibration),
+        "training": model.training,
+        "taxonomy": model.taxonomy.to_json(),
+    }
+    arrays = {
+        "columns/parents": scorer.tree.parents,
+        "columns/nodes": scorer.tree.nodes,
+        "weights/dense": scorer.weights[:, :n_dense].T.toarray(order="C"),
+        **_within("weights", to_arrays(scorer.weights.T, first=n_dense)),
+        **_within("input_map", scorer.input_map.to_arrays()),
+        **_within("extras", model.extras),
+    }
+    if scorer.mixing is not None:
+        arrays |= _within("mixing", to_arrays(scorer.mixing))
+    if tiers:
+        arrays |= _within("tiers", {name: getattr(tiers, name) for name in _TIERS})
+        arrays |= _within("shares", to_arrays(tiers.shares))
+    if model.set_rule:
+        arrays |= _within("set_rule", model.set_rule.to_arrays())
+    write_archive(url, header, arrays, _within("reading", model.featurizer.to_members()))
 
 
-def _refuse(constant: str) -> None:
-    raise ValueError(f"{HEADER} holds {constant}")
-
-
-@contextmanager
-def open_archive(url: storage.Location) -> Iterator[Archive]:
-    """Yield the archive. Whatever then goes wrong in making sense of it is reported as damage."""
-    shown = storage.redact(url)
-    facts = storage.attempt("read", url, lambda filesystem, path: filesystem.info(path))
-    if facts["type"] == "directory":
-        raise InputError(f"{shown} is a folder. A model is the one file that train or tune wrote.")
-    available = psutil.virtual_memory().available
-    if (facts["size"] or 0) > available:
-        raise InputError(
-            f"The model {shown} takes {facts['size'] / 1e9:,.1f} GB, and only "
-            f"{available / 1e9:,.1f} GB of memory is free. Use a larger machine."
+def read_model(kind: type[Parts], url: Location, with_extras: bool) -> Parts:
+    with open_archive(url) as archive:
+        header = archive.header
+        calibration = header["calibration"]
+        model = kind(
+            taxonomy=Taxonomy.from_json(header["taxonomy"]),
+            scorer=_read_scorer(archive),
+            featurizer=FeatureUnion.from_members(archive.members("reading")),
+            inner_labels=header["inner_labels"],
+            training=header["training"],
+            calibration=None if calibration is None else Calibration(**calibration),
+            extras=archive.arrays("extras") if with_extras else {},
         )
-    with _local_copy(url) as path:
-        try:
-            with zipfile.ZipFile(path) as file:
-                archive = Archive(file, os.path.getsize(path))
-                version = archive.header["version"]
-                if version <= VERSION:
-                    yield archive
-                    return
-        except PermissionError as error:
-            raise StorageError(f"Cannot read {shown}: {error.strerror}.") from None
-        except Exception as error:  # zipfile, json and NumPy each raise several types for damage
-            reason = str(error).partition("\n")[0].rstrip(".")[:200]
-            raise InputError(
-                f"{shown} is not a hotdist model, or is damaged ({type(error).__name__}: "
-                f"{reason}). Give a file that train or tune wrote, or copy it again."
-            ) from None
-    raise InputError(
-        f"{shown} is a model of format version {version}; this hotdist reads up to version "
-        f"{VERSION}. Upgrade hotdist."
-    )
+        if stored := archive.arrays("set_rule"):
+            from hotdist.model.set_rule import SetRule  # only these models need scipy.special
+
+            model.set_rule = SetRule.from_arrays(model.taxonomy, stored)
+        check_parts(model)
+        return model
 
 
-@contextmanager
-def _local_copy(url: storage.Location) -> Iterator[str]:
-    """Fetch a remote file first, so that a failing store is retried and not taken for damage."""
-    if storage.is_local(url):
-        yield storage.absolute(url)
-        return
-    with tempfile.TemporaryDirectory(prefix="hotdist-") as folder:
-        copy = str(Path(folder, "model"))
-        storage.attempt("read", url, lambda filesystem, path: filesystem.get_file(path, copy))
-        yield copy
+def _read_scorer(archive: Archive) -> Scorer:
+    tree = ColumnTree(archive.array("columns/parents"), archive.array("columns/nodes"))
+    rule, input_map = archive.header["rule"], InputMap.from_arrays(archive.arrays("input_map"))
+    if archive.version == 1:
+        return Scorer(tree, rule, input_map, sp.csr_array(archive.array("weights")).T)
+    stored = archive.arrays("weights")
+    n_classifiers = stored["dense"].shape[1]
+    weights = Compressed.from_arrays(stored, n_classifiers)
+    if len(stored["dense"]):
+        weights = sp.vstack([sp.csr_array(stored["dense"]), weights.to_scipy()], format="csr")
+    mixing = tiers = None
+    if stored := archive.arrays("mixing"):
+        mixing = Compressed.from_arrays(stored, n_classifiers)
+    if stored := archive.arrays("tiers"):
+        shares = Compressed.from_arrays(archive.arrays("shares"), n_classifiers).to_scipy()
+        starts, children, columns = (stored[name] for name in _TIERS)
+        tiers = Tiers(starts, children, columns, shares, int(archive.header["beam"]))
+    return Scorer(tree, rule, input_map, weights.transpose(), mixing, tiers)
+
+
+def _within(folder: str, members: Mapping[str, Member]) -> dict[str, Member]:
+    return {f"{folder}/{name}": member for name, member in members.items()}

@@ -37,12 +37,9 @@ class Margin:
 
     @cached_property
     def constraints(self) -> Constraints:
-        widths = np.diff(self.panel_starts)
         return Constraints(
             parents=self.tree.parents,
             depths=np.append(self.tree.depths, 0).astype(np.int32),
-            panel_first=np.repeat(self.panel_starts[:-1], widths),
-            panel_stop=np.repeat(self.panel_starts[1:], widths),
             leaves=self.tree.leaves,
             among_leaves=self.among_leaves,
             whole_path=self.kind == "siblings",

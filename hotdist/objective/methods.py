@@ -1,10 +1,11 @@
 """A method is a margin and a penalty."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 import numpy as np
+import scipy.sparse as sp
 
 from hotdist.errors import InputError
 from hotdist.objective.margins import Margin, MarginKind
@@ -39,17 +40,29 @@ class Method:
     rule: Literal["descent", "leaf"]
     options: tuple[str, ...] = ()  # those of METHOD_OPTIONS that have a part in it
     leaves_only: bool = False
+    # Values of its options for `tune` to try, beginning with the first of each.
+    trials: Mapping[str, tuple[float, ...]] = field(default_factory=dict)
 
 
-METHOD_OPTIONS = ("alpha", "diagonal", "beta", "sharing")
+ONE_VS_REST = "one-vs-rest"
+METHOD_OPTIONS = ("alpha", "diagonal", "beta", "sharing", "ancestor_share", "group_size")
+_PATH_OPTIONS, _PATH_TRIALS = ("alpha", "diagonal", "sharing"), {"sharing": (0.3, 0.1, 1.0)}
 METHODS = {
     "orthogonal": Method("siblings", _orthogonal, "descent", ("alpha", "diagonal")),
     "hierarchical": Method("siblings", _ridge, "descent"),
     "multitask": Method("siblings", _multitask, "descent", ("beta",)),
     "per-node": Method("siblings-by-level", _ridge, "descent"),
     "flat": Method("siblings", _ridge, "leaf", leaves_only=True),
-    "path-01": Method("path-01", _shared_paths, "leaf", ("alpha", "diagonal", "sharing")),
-    "path-loss": Method("path-loss", _shared_paths, "leaf", ("alpha", "diagonal", "sharing")),
+    "path-01": Method("path-01", _shared_paths, "leaf", _PATH_OPTIONS, trials=_PATH_TRIALS),
+    "path-loss": Method("path-loss", _shared_paths, "leaf", _PATH_OPTIONS, trials=_PATH_TRIALS),
+    # Its loss is in solvers/one_vs_rest, and has no use for the margin.
+    ONE_VS_REST: Method(
+        "siblings",
+        _ridge,
+        "leaf",
+        ("ancestor_share", "group_size"),
+        trials={"ancestor_share": (0.2, 0.0, 0.1, 0.4, 0.8)},
+    ),
 }
 
 
@@ -67,13 +80,12 @@ class Objective:
     def penalty(self) -> Penalty:
         return self.transfer.penalty
 
-    def model_weights(self, solved: np.ndarray) -> np.ndarray:
-        """Widen (features × solver columns) to the whole tree."""
-        if len(self.columns) == len(self.tree):
-            return solved
-        weights = np.zeros((len(solved), len(self.tree)), np.float32)
-        weights[:, self.columns] = solved
-        return weights
+    def model_weights(self, solved: sp.csr_array) -> sp.csr_array:
+        """Widen (solver columns × features) to the whole tree."""
+        sizes = np.zeros(len(self.tree) + 1, solved.indptr.dtype)
+        sizes[self.columns + 1] = np.diff(solved.indptr)
+        arrays = (solved.data, solved.indices, np.cumsum(sizes, dtype=sizes.dtype))
+        return sp.csr_array(arrays, shape=(len(self.tree), solved.shape[1]))
 
 
 def build_objective(

@@ -82,8 +82,10 @@ class Penalty:
         """The least eigenvalue of K with every pair against it."""
         return self.convex_share(np.ones(len(self.diagonal)))
 
-    def no_products(self) -> Products:
-        return Products(np.zeros(len(self.diagonal)), np.zeros(len(self.ancestors)))
+    def factors_at(self, signs: np.ndarray) -> TreeMatrix:
+        factors = self.factor(self.diagonal, self.couplings(signs))
+        assert factors is not None, "K(s) is positive definite wherever the penalty is convex"
+        return factors
 
     def products(self, weights: np.ndarray) -> Products:
         """Of a (columns × features) matrix."""
@@ -91,19 +93,21 @@ class Penalty:
         return Products(
             np.einsum("vj,vj->v", weights, weights),
             np.array([np.einsum("j,j", weights[v], weights[u]) for v, u in pairs]),
+            np.zeros(0),
         )
 
-    def value(self, products: Products) -> float:
-        couplings = self.couplings(np.sign(products.pairs))
+    def value(self, products: Products, signs: np.ndarray | None = None) -> float:
+        """Return Ψ, or with `signs` the ½⟨W, K(s) W⟩ that lies under it."""
+        couplings = self.couplings(np.sign(products.pairs) if signs is None else signs)
         return float(self.diagonal @ products.norms / 2 + couplings @ products.pairs)
 
-    def slope(self, products: Products, less: np.ndarray | float = 0.0) -> sp.csr_array:
-        """Return K(sign) − diag(less), which times W is a subgradient of Ψ − ½ Σ less ‖w‖²."""
+    def slope(self, products: Products) -> sp.csr_array:
+        """Return K(sign), which times W is a subgradient of Ψ."""
         couplings = self.couplings(np.sign(products.pairs))
         columns = np.arange(len(self.diagonal))
         rows = np.concatenate([columns, self.descendants, self.ancestors])
         others = np.concatenate([columns, self.ancestors, self.descendants])
-        entries = np.concatenate([self.diagonal - less, couplings, couplings])
+        entries = np.concatenate([self.diagonal, couplings, couplings])
         return sp.csr_array((entries, (rows, others)))
 
 

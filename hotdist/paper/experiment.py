@@ -10,22 +10,25 @@ import numpy as np
 import scipy.sparse as sp
 
 from hotdist import storage
-from hotdist.data.dataset import Dataset
-from hotdist.data.rows import Rows
+from hotdist.dataset.dataset import Dataset
+from hotdist.dataset.ingestion.progress import with_progress
+from hotdist.dataset.rows import Rows
 from hotdist.execution import InlineRunner, Runner
-from hotdist.ingestion.progress import with_progress
 from hotdist.model.input_map import InputMap
 from hotdist.paper.tasks import PUBLISHED, TASKS, ingest_task, train_share
 from hotdist.settings.paper import ReproduceSettings
-from hotdist.settings.training import TuneSettings
-from hotdist.solvers.rounds import run_rounds
-from hotdist.training.fitting import build_model
+from hotdist.settings.training import TrainSettings
+from hotdist.solvers.loss import HeldOut
+from hotdist.training.fit import fit
 from hotdist.training.in_memory import RowsInMemory
-from hotdist.training.loaded import load
-from hotdist.tuning.climbing import climb, on_grid
-from hotdist.tuning.spaces import as_ingested
-from hotdist.tuning.trials import Candidate, Trials
+from hotdist.training.plan import FitPlan
+from hotdist.training.result import Fit
+from hotdist.training.session import TrainingSession, load
+from hotdist.training.shards import TrainingData
+from hotdist.tuning.candidates import on_grid
+from hotdist.tuning.trials import LOOSE
 
+_HELD_OUT, _MOST_STEPS = HeldOut(0, 0.2, seed=0), 5
 _ORTHOGONAL = {"method": "orthogonal", "diagonal": "subtree"}
 METHODS: dict[str, dict[str, Any]] = {
     **{name: {"method": name} for name in PUBLISHED},
@@ -82,37 +85,49 @@ def _summary(task: str, method: str, splits: list[dict[str, float]]) -> dict[str
 def run_split(seed: tuple[int, int], dataset: Dataset, share: float) -> dict[str, dict[str, float]]:
     training, test = _split(dataset, share, np.random.default_rng(seed))
     data = RowsInMemory([training], dataset.taxonomy)
-    trials = Trials(data, TuneSettings.parse({"bias": False, "threads": 1}))
-    space, input_map = as_ingested(data), InputMap.linear(data.feature_counts, bias=False)
-    with load(data, input_map, trials.task(space, {}), InlineRunner()) as loaded:
-
-        def held_out(options: dict[str, Any]) -> Candidate:
-            candidate = trials.candidate(space, options)
-            trials.run_fold(candidate, loaded)
-            return candidate
-
-        def step(best: Candidate, direction: int) -> Candidate:
-            return held_out(best.options | {"C": on_grid(best.options["C"], direction)})
-
-        def test_error(options: dict[str, Any]) -> tuple[float, bool]:
-            task = trials.task(space, options)
-            solver = loaded.solver(task)
-            converged = run_rounds(solver.play_round, solver.bounds, task.rule)
-            scorer = build_model(loaded, task, solver.state(), 0, None).scorer
-            predicted = scorer.tree.nodes[scorer.predict_columns(test.features)]
-            return float(np.mean(predicted != test.labels)), converged
-
+    input_map = InputMap.linear(data.feature_counts, bias=False)
+    with load(data, input_map, _plan(data, {}), InlineRunner(threads=1)) as session:
         results = {}
         for name, options in METHODS.items():
-            tuned = climb(trials, held_out(options | {"C": 1.0}), step).options
-            fits = [test_error(options | {"average_loss": True}), test_error(tuned)]
+            c = _best_c(session, options)
+            plans = (_plan(data, options | each) for each in ({"average_loss": True}, {"C": c}))
+            paper, tuned = fits = [fit(session, plan) for plan in plans]
             results[name] = {
-                "paper_c": fits[0][0],
-                "tuned_c": fits[1][0],
-                "C": tuned["C"],
-                "unconverged": sum(not converged for _, converged in fits),
+                "paper_c": _error(paper, test),
+                "tuned_c": _error(tuned, test),
+                "C": c,
+                "unconverged": sum(not each.plan.rule.is_met(each.bounds) for each in fits),
             }
         return results
+
+
+def _plan(data: TrainingData, options: dict[str, Any]) -> FitPlan:
+    return FitPlan.of(data, TrainSettings.parse({"bias": False, "threads": 1} | options))
+
+
+def _error(fitted: Fit, rows: Rows) -> float:
+    scorer = fitted.scorer
+    return float(np.mean(scorer.tree.nodes[scorer.predict_columns(rows.features)] != rows.labels))
+
+
+def _best_c(session: TrainingSession, options: dict[str, Any]) -> float:
+    """Step up from C = 1 while that helps on held-out rows; if the first step does not, down."""
+    rows, last = session.held_out_rows(_HELD_OUT), None
+
+    def error(c: float) -> float:
+        nonlocal last
+        last = fit(session, _plan(session.data, options | LOOSE | {"C": c}), _HELD_OUT, last)
+        return _error(last, rows)
+
+    best, least = 1.0, error(1.0)
+    for direction in (1, -1):
+        for _ in range(_MOST_STEPS):
+            if (tried := error(on_grid(best, direction))) >= least:
+                break
+            best, least = on_grid(best, direction), tried
+        if best != 1:
+            break
+    return best
 
 
 def _split(dataset: Dataset, share: float, random: np.random.Generator) -> list[Rows]:

@@ -3,11 +3,11 @@
 from typing import Any
 
 from hotdist import storage
-from hotdist.data.dataset import Dataset
+from hotdist.catalog.entries import Catalog
+from hotdist.dataset.dataset import Dataset
+from hotdist.dataset.ingestion import ingest
 from hotdist.errors import InputError
 from hotdist.execution import Runner
-from hotdist.ingestion import ingest
-from hotdist.pipeline.catalog import Catalog
 from hotdist.settings.paper import ReproduceSettings
 
 # Mean and deviation of the test error, in percent.

@@ -10,7 +10,8 @@ from typing import Any
 
 from hotdist import storage
 from hotdist.errors import InputError, did_you_mean
-from hotdist.pipeline.documents import (
+from hotdist.pipeline.records import RunStore, now
+from hotdist.settings.documents import (
     SUFFIXES,
     Document,
     documents_in,
@@ -18,7 +19,6 @@ from hotdist.pipeline.documents import (
     shipped_folder,
     substitute,
 )
-from hotdist.pipeline.records import RunStore, now
 from hotdist.settings.pipeline import PipelineSettings
 
 DEFAULT_OUTPUTS = "hotdist-runs"
@@ -47,6 +47,8 @@ def load_pipeline(
     def anchor(text: str, key: str) -> str:
         from_environment = text.startswith("${") and not text.startswith(("${date}", "${date:"))
         relative = key in PipelineSettings.LOCATIONS and not from_environment
+        if key == "ingest.encoder" and not from_environment:  # a folder, or a name on the hub
+            relative = os.path.isdir(document.beside(text))
         return document.beside(text) if relative else text
 
     def fill(text: str, key: str) -> str:

@@ -5,16 +5,17 @@ from pathlib import Path
 from typing import Any
 
 from hotdist import storage
-from hotdist.data.sources import source_stamps
+from hotdist.catalog.cache import checksum
+from hotdist.catalog.entries import Catalog, Corpus
+from hotdist.catalog.keys import digest
 from hotdist.errors import InputError
-from hotdist.pipeline.catalog import Catalog, Corpus
-from hotdist.pipeline.keys import digest
-from hotdist.settings.ingest import IngestSettings, ReadSettings, SplitSettings
-from hotdist.settings.pipeline import PipelineSettings, PredictSection
+from hotdist.io.sources import source_stamps
+from hotdist.settings.ingest import BatchSettings, IngestSettings, SplitSettings
+from hotdist.settings.pipeline import PipelineSettings, PredictSection, Published
 
 DEFAULT_TEST_FRACTION = 0.2
 ROW_POLICY = {"multi_path", "inner_labels", "subtrees", "exclude_nodes", "reroot"}
-SIDE_FILES = ("taxonomy", "label_file")
+SIDE_FILES = ("taxonomy", "label_file", "label_map")
 
 
 @dataclass
@@ -47,6 +48,8 @@ class Inputs:
     unlabelled: Input | None
     to_fetch: list[str]  # only in a dry run
     stand_ins: list[str]
+    label_map: str | None  # its checksum
+    published: Published | None
 
     def sections(self) -> dict[str, dict[str, Any]]:
         """Return `data`, `split` and `ingest` as they hold with the catalog's part filled in."""
@@ -67,15 +70,20 @@ def gather_inputs(settings: PipelineSettings, catalog: Catalog, dry_run: bool) -
     unlabelled = _unlabelled(settings.predict) if settings.predict else None
     corpus = Corpus(data.sources, [], {"keep_parsed": True}, {}, [])
     to_fetch: list[str] = []
+    published = None
     if data.catalog:
         entry = catalog.entry(data.catalog).with_parameters(data.parameters)
         _labelled(settings, entry.corpus())  # no download for a pipeline that cannot run
         corpus, to_fetch = (entry.corpus(), entry.missing()) if dry_run else (entry.fetch(), [])
+        if not (data.test or settings.split.model_fields_set):
+            published = entry.settings.published
     train, test = _labelled(settings, corpus)
+    label_map = None
     if not to_fetch:
         train.look()
         test.look()
-    return Inputs(train, test, unlabelled, to_fetch, corpus.stand_ins)
+        label_map = train.options.get("label_map") and checksum(train.options["label_map"])
+    return Inputs(train, test, unlabelled, to_fetch, corpus.stand_ins, label_map, published)
 
 
 def _refuse_feedback(settings: PipelineSettings) -> None:
@@ -101,7 +109,8 @@ def _labelled(settings: PipelineSettings, corpus: Corpus) -> tuple[Input, Input]
     ingest = corpus.ingest | settings.ingest.model_dump(exclude_unset=True) | split
     policy = IngestSettings.parse(ingest, "ingest.").model_dump(include=ROW_POLICY)
     # The current model may remember other read settings, and must still see the same rows.
-    evaluate = {key: value for key, value in ingest.items() if key in ReadSettings.model_fields}
+    reading = BatchSettings.model_fields.keys() - SplitSettings.model_fields.keys()
+    evaluate = {key: value for key, value in ingest.items() if key in reading}
     evaluate |= policy | settings.evaluate.model_dump(exclude_unset=True)
     train = Input("data.sources", corpus.train, ingest)
     if test_sources:
@@ -118,7 +127,7 @@ def _split(given: dict[str, Any]) -> dict[str, Any]:
 
 def _unlabelled(predict: PredictSection) -> Input:
     if predict.out:
-        from hotdist.evaluation.writers import format_of
+        from hotdist.inference.writers import format_of
 
         format_of(predict.out, predict)
     options = predict.model_dump(exclude_unset=True, exclude={"sources", "out", "overwrite"})

@@ -7,11 +7,13 @@ from itertools import islice
 from typing import Any
 
 from hotdist import storage
+from hotdist.catalog.cache import checksum, state_of
+from hotdist.catalog.keys import digest
 from hotdist.errors import HotdistError
-from hotdist.pipeline.hints import for_pipeline
 from hotdist.pipeline.inputs import Input
-from hotdist.pipeline.keys import digest
-from hotdist.pipeline.records import RunRecord, RunStore, Stage
+from hotdist.pipeline.promotion import is_model
+from hotdist.pipeline.records import DATASET, MODEL, TEST_DATASET, RunRecord, RunStore, Stage
+from hotdist.settings.pipeline import key_of
 
 logger = logging.getLogger(__name__)
 
@@ -27,7 +29,9 @@ class Ledger:
     def __init__(self, store: RunStore, record: RunRecord, dry_run: bool) -> None:
         self.store, self.record, self.dry_run = store, record, dry_run
         self._read: list[RunRecord] = []
-        self._unread = islice((run for run in store.records() if run.id != record.id), LOOK_BACK)
+        others = (run for run in store.records(skip_damaged=True) if run.id != record.id)
+        self._unread = islice(others, LOOK_BACK)
+        self._damaged: set[str] = set()
 
     def save(self) -> None:
         if not self.dry_run:
@@ -42,6 +46,8 @@ class Ledger:
 
     def borrow(self, lender: RunRecord, output: str) -> bool:
         """Keep an earlier run's output from being pruned, and tell whether it is still there."""
+        if output in self._damaged:
+            return False
         self.record.uses.append(output)
         self.save()
         urls = self.store.record_url(lender.id), self.store.at(output)
@@ -53,13 +59,38 @@ class Ledger:
     def give_back(self, output: str) -> None:
         self.record.uses.remove(output)
 
-    def finished(self, key: str) -> Stage | None:
+    def reject(self, output: str) -> None:
+        """Give back a borrowed output that proved damaged, so that its stage is done again."""
+        logger.warning("%s is damaged, and is made again.", storage.redact(self.store.at(output)))
+        self.give_back(output)
+        self._damaged.add(output)
+        stages = self.record.stages.items()
+        self.record.stages = {name: stage for name, stage in stages if stage.output != output}
+
+    def finished(self, key: str, with_output: bool = False) -> Stage | None:
         for record in self.earlier():
             for stage in record.stages.values():
-                matches = stage.key == key and stage.result is not None
-                if matches and (stage.output is None or self.borrow(record, stage.output)):
+                if stage.key != key or stage.result is None:
+                    continue
+                if not with_output:
+                    return Stage(key=key, run=stage.run, result=stage.result)
+                if self._take(record, stage):
                     return stage.model_copy(update={"seconds": 0.0})
         return None
+
+    def _take(self, lender: RunRecord, stage: Stage) -> bool:
+        if stage.output is None:
+            return True
+        if not self.borrow(lender, stage.output):
+            return False
+        url = self.store.at(stage.output)
+        if stage.output.endswith(MODEL):
+            intact = is_model(url, stage.sha256)
+        else:
+            intact = state_of(url, stage.sha256) != "damaged"
+        if not intact:
+            self.reject(stage.output)
+        return intact
 
     def stage(
         self,
@@ -71,9 +102,10 @@ class Ledger:
     ) -> Stage:
         """Return the stage for these inputs. If it is new, `work(url)` makes its output there."""
         key = digest(*inputs, rows and rows.stamp)
-        if name in self.record.stages and self.record.stages[name].key == key:
-            return self.record.stages[name]
-        if stage := self.finished(key):
+        begun = self.record.stages.get(name)
+        if begun and begun.key == key and (begun.result is not None or self.dry_run):
+            return begun
+        if stage := self.finished(key, output is not None):
             self.record.stages[name] = stage
             self.announce(name, "reused", f"reused from run {stage.run}")
             return stage
@@ -81,17 +113,24 @@ class Ledger:
         stage = self.record.stages[name] = Stage(key=key, run=self.record.id, output=path)
         if self.dry_run:
             return stage
-        self.record.uses += [path] if path else []
+        self.record.uses += [path] if path and path not in self.record.uses else []
         self.save()
         self.announce(name, "started", "started")
         start = time.monotonic()
         try:
-            stage.result = work(self.store.at(path or ""))
-        except (HotdistError, KeyboardInterrupt) as error:
-            raise type(error)(for_pipeline(str(error), name)) from None
+            result = work(self.store.at(path or ""))
+        except HotdistError as error:
+            if keys := [f"{flag} is {own}" for flag in error.flags if (own := key_of(flag, name))]:
+                error.args = (f"{error} In a pipeline, {', '.join(keys)}.",)
+            raise
+        except KeyboardInterrupt as interrupt:  # a command would advise --resume
+            interrupt.args = ("The next run goes on from what this one finished.",)
+            raise
+        if path and output not in (DATASET, TEST_DATASET):  # a manifest holds their checksums
+            stage.sha256 = checksum(self.store.at(path))
         if rows and rows.look():  # the files changed meanwhile, so nobody knows which were read
             stage.key = digest(key, self.record.id)
-        stage.seconds = round(time.monotonic() - start, 3)
+        stage.result, stage.seconds = result, round(time.monotonic() - start, 3)
         self.save()
         self.announce(name, "finished", f"finished in {stage.seconds:.1f} s", seconds=stage.seconds)
         return stage

@@ -8,7 +8,9 @@ reads the winner's decision and judges its model again. Nothing is held between 
 that dies blocks nobody.
 """
 
+import logging
 import os
+import re
 import shutil
 import tempfile
 from collections.abc import Iterator
@@ -17,14 +19,27 @@ from pathlib import Path
 from typing import Literal
 
 import fsspec
-from pydantic import Field
+from pydantic import BaseModel, Field
 
-from hotdist import storage
+from hotdist import interrupts, storage
+from hotdist.catalog.cache import checksum, state_of
 from hotdist.errors import InputError
-from hotdist.pipeline.records import RunStore, Stored, new_id, now, read_stored
+from hotdist.pipeline.records import RunStore, Stage, Stored, new_id, now, read_stored
+
+logger = logging.getLogger(__name__)
 
 CURRENT = "current.hotdist"
-TAIL_BYTES = 65_536
+
+
+class Basis(BaseModel):
+    """What a model was promoted on. The gate holds later candidates against it."""
+
+    test_rows: int
+    loss: float  # on those rows: the error, or for label sets 1 − micro F1
+    kept_rows: str | None = None  # a file of test rows, within the pipeline's folder
+    kept_sha256: str | None = None
+    label_map: str | None = None  # checksum of the map that the model's labels went through
+    accepted: list[str] = []  # the gate's objections that --accept-change overruled
 
 
 class Promotion(Stored):
@@ -34,7 +49,9 @@ class Promotion(Stored):
     time: datetime = Field(default_factory=now)
     run: str  # whose gate the model passed
     model: str  # within the pipeline's folder
+    sha256: str | None = None  # of the model; this and `basis` are absent from release 0.1
     key: str  # of the model's train stage
+    basis: Basis | None = None
     previous: int | None  # the decision that a rollback returns to
     withdrawn: list[str]  # keys of models that were rolled back, which no run promotes again
 
@@ -49,32 +66,40 @@ def decision(store: RunStore, number: int) -> Promotion:
 
 def history(store: RunStore) -> Iterator[Promotion]:
     """Yield the decisions, newest first."""
-    stems = (name.removesuffix(".json") for name in storage.list_names(store.at("promotions")))
-    for number in sorted((int(stem) for stem in stems if stem.isdecimal()), reverse=True):
-        yield decision(store, number)
+    for name in reversed(storage.list_names(store.at("promotions"))):
+        if re.fullmatch(r"\d{6}\.json", name):
+            yield decision(store, int(name[:6]))
 
 
 def current(store: RunStore) -> Promotion | None:
     return next(history(store), None)
 
 
-def require_model(store: RunStore, head: Promotion) -> None:
-    if not storage.exists(store.at(head.model)):
+def require_own_address(store: RunStore) -> None:
+    # In this order, since another run's first promotion comes before its copy.
+    if storage.exists(store.at(CURRENT)) and current(store) is None:
         raise InputError(
-            f"The current model, {storage.redact(store.at(head.model))}, is missing. Restore it "
-            f"from {CURRENT}, or remove the folder promotions to start with no current model."
+            f"{storage.redact(store.at(CURRENT))} exists, but this pipeline has promoted no model "
+            "there, and would overwrite it. Move it away, or choose another output."
         )
 
 
-def promote(store: RunStore, after: Promotion | None, run: str, model: str, key: str) -> bool:
+def promote(
+    store: RunStore, after: Promotion | None, run: str, model: Stage, basis: Basis | None = None
+) -> bool:
     """Make a model current, unless there has been a decision since `after`."""
+    url = store.at(str(model.output))
+    if not is_model(url, model.sha256):
+        raise InputError(f"{storage.redact(url)} is damaged. The next run trains it again.")
     promotion = Promotion(
         number=after.number + 1 if after else 1,
         action="promote",
         by=run,
         run=run,
-        model=model,
-        key=key,
+        model=str(model.output),
+        sha256=model.sha256 or checksum(url),
+        key=model.key,
+        basis=basis,
         previous=after.number if after else None,
         withdrawn=after.withdrawn if after else [],
     )
@@ -89,6 +114,11 @@ def roll_back(store: RunStore, to_run: str | None = None) -> Promotion:
     target = _rollback_target(store, head, to_run)
     if not storage.exists(store.at(target.model)):
         raise InputError(f"The model of run {target.run} has been pruned.")
+    if not is_model(store.at(target.model), target.sha256):
+        raise InputError(
+            f"The model of run {target.run} is damaged. Restore "
+            f"{storage.redact(store.at(target.model))}, or name another run with --to."
+        )
     rollback = target.model_copy(
         update={
             "number": head.number + 1,
@@ -126,12 +156,15 @@ def _commit(store: RunStore, promotion: Promotion) -> bool:
             if storage.is_local(url):
                 _link_new(Path(path), content)
             else:
+                if not filesystem.async_impl:  # a store with real folders, such as SFTP
+                    filesystem.makedirs(path.rpartition("/")[0], exist_ok=True)
                 filesystem.pipe_file(path, content, mode="create")  # a conditional PUT
         except Exception:  # stores differ in how they say that the name is taken
             filesystem.invalidate_cache()
             if not filesystem.exists(path):
                 raise
 
+    interrupts.check()
     storage.attempt("write", url, create)
     # Reading back also recognises our own write when only its reply was lost.
     return storage.read_bytes(url) == content
@@ -149,23 +182,55 @@ def _link_new(path: Path, content: bytes) -> None:
         path.hardlink_to(draft)
 
 
-def publish(store: RunStore) -> Promotion | None:
-    """Bring the fixed address up to date, also after a run that died or was overtaken."""
+def publish(store: RunStore, dry_run: bool = False) -> Promotion | None:
+    """Make the current model's two copies whole and equal, and return its promotion.
+
+    This also finishes the work of a run that died or was overtaken after it had decided.
+    """
     while (head := current(store)) is not None:
         model, fixed = store.at(head.model), store.at(CURRENT)
-        if storage.exists(fixed) and _tail(fixed) == _tail(model):
+        if is_model(model, head.sha256):
+            source, target = model, fixed
+            if state_of(fixed, head.sha256 or checksum(model)) == "verified":
+                break
+        elif is_model(fixed, head.sha256) and (head.sha256 or _is_trained_by(store, head, fixed)):
+            source, target = fixed, model
+            logger.warning(
+                "%s is missing or damaged. %s takes its place.", storage.redact(model), CURRENT
+            )
+        else:
+            raise InputError(
+                f"The current model, {storage.redact(model)}, is missing or damaged, and {CURRENT} "
+                "is no copy of it. Restore either, go back with `hotdist runs rollback`, or remove "
+                f"the folder promotions and {CURRENT} to start with no current model."
+            )
+        if dry_run:
             break
-        copy_file(model, fixed)
+        copy_file(source, target)
     return head
 
 
-def _tail(url: str) -> bytes:
-    """A model is a zip file, whose end lists the checksum of each member."""
+def is_model(url: str, sha256: str | None) -> bool:
+    """Verify a model by its checksum or, where an earlier release took none, by loading it."""
+    if (state := state_of(url, sha256)) != "no checksum":
+        return state == "verified"
+    from hotdist.model.model import Model
 
-    def read(filesystem: fsspec.AbstractFileSystem, path: str) -> bytes:
-        return bytes(filesystem.cat_file(path, start=max(filesystem.size(path) - TAIL_BYTES, 0)))
+    try:
+        Model.load(url)
+    except InputError:
+        return False
+    return True
 
-    return storage.attempt("read", url, read)
+
+def _is_trained_by(store: RunStore, head: Promotion, url: str) -> bool:
+    """With no checksum, its bounds tell the current model from the one before."""
+    from hotdist.model.model import Model
+
+    if head.run not in store.ids():
+        return False
+    recorded, facts = store.find(head.run).result("train"), Model.load(url).training
+    return all(recorded.get(name) == facts.get(name) for name in ("upper", "lower", "rows"))
 
 
 def copy_file(source: str, target: str) -> None:

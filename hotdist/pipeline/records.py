@@ -8,7 +8,9 @@ finished, and lists that in `uses`, which keeps it from being pruned.
 """
 
 import json
+import logging
 import platform
+import re
 import secrets
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -20,10 +22,18 @@ from pydantic import BaseModel, Field, ValidationError
 
 from hotdist import __version__, storage
 from hotdist.errors import InputError, StorageError, did_you_mean
-from hotdist.pipeline.documents import map_texts
+from hotdist.settings.documents import map_texts
+
+logger = logging.getLogger(__name__)
 
 FORMAT_VERSION = 1
+RUN_ID = r"\d{8}-\d{6}-\d{6}[0-9a-f]{4}"
 GATE_REFUSED = 3
+# What a run writes in its folder. Pruning removes nothing else.
+DATASET, MODEL, TEST_ROWS, REPORT = "dataset", "model.hotdist", "test-rows.parquet", "report.html"
+TEST_DATASET = "test-dataset"  # the test rows with their embeddings
+CHECKPOINTS = ".checkpoints"  # after the model's name
+PREDICTIONS = "predictions"  # before the suffix of their format
 LIBRARIES = ("dask", "distributed", "numba", "numpy", "pyarrow", "scikit-learn", "scipy")
 
 Status = Literal["unfinished", "promoted", "unchanged", "refused", "failed"]
@@ -41,6 +51,10 @@ def new_id() -> str:
 def versions() -> dict[str, str]:
     own = {"hotdist": __version__, "python": platform.python_version()}
     return own | {library: version(library) for library in LIBRARIES}
+
+
+class DamagedFile(InputError):
+    """A record or promotion that cannot be understood."""
 
 
 class Stored(BaseModel):
@@ -64,7 +78,7 @@ def read_stored(kind: type[Kind], url: str) -> Kind:
             )
         return kind.model_validate_json(content)
     except ValidationError as error:
-        raise InputError(
+        raise DamagedFile(
             f"{storage.redact(url)} is damaged ({error.errors()[0]['msg']}). Restore or remove it."
         ) from None
 
@@ -73,6 +87,7 @@ class Stage(BaseModel):
     key: str
     run: str  # which did the work
     output: str | None = None  # within the pipeline's folder
+    sha256: str | None = None  # of an output that is one file
     result: dict[str, Any] | None = None  # None until the stage has finished
     seconds: float = 0.0  # spent by the record's own run
 
@@ -98,6 +113,8 @@ class RunRecord(Stored):
     settings: dict[str, Any] = {}
     versions: dict[str, str] = Field(default_factory=versions)
     stand_ins: list[str] = []
+    published: dict[str, Any] | None = None  # results of others on the same split
+    accept_change: bool = False
     stages: dict[str, Stage] = {}
     uses: list[str] = []
     delivery: Delivery | None = None
@@ -129,12 +146,16 @@ class RunStore:
     def ids(self) -> list[str]:
         """List the runs, newest first."""
         names = reversed(storage.list_names(self.at("runs")))
-        return [name.removesuffix(".json") for name in names if name.endswith(".json")]
+        return [match[1] for name in names if (match := re.fullmatch(rf"({RUN_ID})\.json", name))]
 
-    def records(self) -> Iterator[RunRecord]:
+    def records(self, skip_damaged: bool = False) -> Iterator[RunRecord]:
         for run in self.ids():
             try:
                 yield read_stored(RunRecord, self.record_url(run))
+            except DamagedFile as error:
+                if not skip_damaged:
+                    raise
+                logger.warning("Going on without a run's record. %s", error)
             except StorageError:
                 if storage.exists(self.record_url(run)):  # else it was pruned a moment ago
                     raise

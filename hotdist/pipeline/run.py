@@ -4,14 +4,14 @@ import datetime
 import logging
 from collections.abc import Mapping
 from contextlib import nullcontext, suppress
-from typing import Any
+from typing import Any, get_args
 
 from hotdist import storage
-from hotdist.cluster import connect
+from hotdist.catalog.entries import Catalog
 from hotdist.errors import HotdistError, InputError
 from hotdist.execution import Runner
+from hotdist.execution.dask import connect
 from hotdist.pipeline import promotion
-from hotdist.pipeline.catalog import Catalog
 from hotdist.pipeline.decision import decide
 from hotdist.pipeline.definition import load_pipeline
 from hotdist.pipeline.inputs import Inputs, gather_inputs
@@ -19,7 +19,7 @@ from hotdist.pipeline.ledger import Ledger
 from hotdist.pipeline.pruning import prune
 from hotdist.pipeline.records import Delivery, RunRecord, Stage, new_id
 from hotdist.pipeline.stages import Stages
-from hotdist.settings.pipeline import PipelineSettings
+from hotdist.settings.pipeline import PipelineSettings, SetMetricName
 
 logger = logging.getLogger(__name__)
 
@@ -28,15 +28,17 @@ def run_pipeline(
     pipeline: storage.Location,
     *,
     cluster: Runner | None = None,
-    overrides: Mapping[str, Any] | None = None,
+    overrides: Mapping[str, object] | None = None,
     date: datetime.date | str | None = None,
     dry_run: bool = False,
-    **catalog_settings: Any,
+    accept_change: bool = False,
+    **catalog_settings: str | None,
 ) -> RunRecord:
     """Run a pipeline file, or a shipped pipeline by name, and return the run's record.
 
     `overrides` maps dotted keys to values, as `--set` does. A refusal by the gate is the record's
     `status`; a failure is raised. A dry run returns the plan: stages without a result would run.
+    `accept_change` overrules whatever the gate finds in comparing with the current model.
     """
     definition = load_pipeline(pipeline, overrides, date)
     settings, store = definition.settings, definition.store
@@ -45,12 +47,16 @@ def run_pipeline(
         pipeline=definition.name,
         date=definition.date.isoformat(),
         output=store.url,
+        accept_change=accept_change,
     )
     ledger = Ledger(store, record, dry_run)
+    promotion.require_own_address(store)
     if settings.predict and settings.predict.out and not settings.predict.overwrite:
         _require_free_or_ours(ledger, storage.absolute(settings.predict.out))
     inputs = gather_inputs(settings, Catalog(**catalog_settings), dry_run)
+    settings = _fit_gate(settings, inputs.train.options.get("multi_path") == "keep")
     record.stand_ins, record.settings = inputs.stand_ins, _in_effect(settings, inputs)
+    record.published = inputs.published.model_dump() if inputs.published else None
     if inputs.to_fetch:
         logger.info("Would first fetch %s.", ", ".join(inputs.to_fetch))
 
@@ -68,9 +74,22 @@ def run_pipeline(
         raise
     ledger.save()
     ledger.announce("run", record.status, record.status, exit_code=record.exit_code)
-    if settings.keep_runs and not dry_run and (pruned := prune(store, settings.keep_runs)):
+    if settings.keep_runs and not dry_run and (pruned := prune(store, settings.keep_runs).runs):
         logger.info("Pruned %d old run(s).", len(pruned))
     return record
+
+
+def _fit_gate(settings: PipelineSettings, label_sets: bool) -> PipelineSettings:
+    gate = settings.gate
+    if label_sets and "compare_by" not in gate.model_fields_set:
+        gate = gate.model_copy(update={"compare_by": "micro_f1"})
+    limits = {key.removeprefix("min_") for key in gate.model_dump(exclude_none=True)}
+    for metric in [] if label_sets else {*limits, gate.compare_by} & {*get_args(SetMetricName)}:
+        raise InputError(
+            f"The gate asks for {metric}, which only a model of label sets has. Choose another "
+            "metric, or set ingest.multi_path to keep."
+        )
+    return settings.model_copy(update={"gate": gate})
 
 
 def _in_effect(settings: PipelineSettings, inputs: Inputs) -> dict[str, Any]:
@@ -85,15 +104,14 @@ def _in_effect(settings: PipelineSettings, inputs: Inputs) -> dict[str, Any]:
 
 def _run_stages(stages: Stages) -> None:
     settings, ledger = stages.settings, stages.ledger
-    at_start = promotion.current(ledger.store)
-    if at_start:
-        promotion.require_model(ledger.store, at_start)
-    model = stages.train(stages.ingest())
+    at_start = promotion.publish(ledger.store, ledger.dry_run)
+    model = stages.model()
     if settings.samples:
         stages.samples(model)
     status, message = decide(stages, model, at_start)
-    head = (promotion.current if ledger.dry_run else promotion.publish)(ledger.store)
-    ledger.record.current, ledger.record.message = head.run if head else None, message
+    ledger.record.message = message
+    head = promotion.publish(ledger.store, ledger.dry_run)
+    ledger.record.current = head.run if head else None
 
     if settings.report:
         stages.report(model)

@@ -4,29 +4,37 @@ import math
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from fsspec.utils import infer_compression
 
 from hotdist import storage
-from hotdist.errors import HotdistError, InputError, StorageError
+from hotdist.errors import InputError, StorageError
 from hotdist.execution import Runner
-from hotdist.pipeline.inputs import SIDE_FILES, Inputs
+from hotdist.pipeline.inputs import ROW_POLICY, SIDE_FILES, Input, Inputs
 from hotdist.pipeline.ledger import Ledger
 from hotdist.pipeline.promotion import copy_file
-from hotdist.pipeline.records import Stage
+from hotdist.pipeline.records import (
+    CHECKPOINTS,
+    DATASET,
+    MODEL,
+    PREDICTIONS,
+    REPORT,
+    TEST_DATASET,
+    Stage,
+)
 from hotdist.settings.base import Settings
-from hotdist.settings.ingest import IngestSettings
+from hotdist.settings.ingest import BatchSettings, IngestSettings
 from hotdist.settings.pipeline import PipelineSettings
+from hotdist.settings.prediction import SearchSettings
 from hotdist.settings.training import TrainSettings
 
 if TYPE_CHECKING:
     from hotdist.solvers.rounds import Round
 
-SCORING_ATTEMPTS = 3
 SECONDS_BETWEEN_ROUND_LOGS = 5.0
-CHECKPOINTS = ".checkpoints"
 # These change how the work is done, not which model is asked for.
 NOT_IN_KEYS = {"threads", "blocks", "checkpoint_seconds", "keep_parsed"}
 BULKY_TRAINING_FACTS = ("history", "label_counts")
@@ -39,35 +47,66 @@ class Stages:
     ledger: Ledger
     cluster: Runner
 
-    def _url(self, output: str | None) -> str:
+    def url(self, output: str | None) -> str:
         return self.ledger.store.at(str(output))
 
-    def _ingest_settings(self) -> dict[str, Any]:
-        return _for_key(IngestSettings.parse(self.inputs.train.options))
+    def model(self) -> Stage:
+        """Ingest and train. An earlier run's dataset is checked only if training fails on it."""
+        dataset = self.ingest()
+        try:
+            return self.train(dataset)
+        except InputError:
+            if dataset.run == self.ledger.record.id or _is_whole(self.url(dataset.output)):
+                raise
+        self.ledger.reject(str(dataset.output))
+        return self.train(self.ingest())
 
     def ingest(self) -> Stage:
-        rows = self.inputs.train
+        return self._ingest("ingest", DATASET, self.inputs.train, self.inputs.train.options)
 
+    def _ingest(self, name: str, output: str, rows: Input, options: dict[str, Any]) -> Stage:
         def work(out: str) -> dict[str, Any]:
-            from hotdist.ingestion import ingest
+            from hotdist.dataset.ingestion import ingest
 
-            reuse = self._last_dataset() if rows.options.get("keep_parsed") else None
-            url = reuse and self._url(reuse)
-            dataset = ingest(rows.sources, out, cluster=self.cluster, reuse=url, **rows.options)
+            reuse = self._last_dataset(name) if options.get("keep_parsed") else None
+            url = reuse and self.url(reuse)
+            dataset = ingest(rows.sources, out, cluster=self.cluster, reuse=url, **options)
             if reuse:
                 self.ledger.give_back(reuse)
             return dataset.summary()
 
         return self.ledger.stage(
-            "ingest", ["ingest", self._ingest_settings()], work, "dataset", rows
+            name, [name, _for_key(IngestSettings.parse(options))], work, output, rows
         )
 
-    def _last_dataset(self) -> str | None:
+    def _last_dataset(self, stage: str) -> str | None:
         for record in self.ledger.earlier():
-            output = record.stages["ingest"].output if record.result("ingest") else None
+            output = record.stages[stage].output if record.result(stage) else None
             if output and self.ledger.borrow(record, output):
-                return output
+                if _is_whole(self.url(output), shards=False):
+                    return output
+                self.ledger.reject(output)
         return None
+
+    def test_rows(self) -> tuple[list[str], dict[str, Any]]:
+        """Return the test sources and their options.
+
+        Rows that need embedding are ingested, or each model on each night would embed them again.
+        """
+        rows, given = self.inputs.test, self.inputs.train.options
+        if not given.get("encoder"):
+            return rows.sources, rows.options
+        options: dict[str, Any] = {
+            key: given[key] for key in ("encoder", "taxonomy", "keep_parsed") if key in given
+        }
+        options |= {k: v for k, v in rows.options.items() if k in BatchSettings.model_fields}
+        embed = partial(self._ingest, "embed", TEST_DATASET, rows, options | {"min_documents": 1})
+        stage = embed()
+        if stage.run != self.ledger.record.id and not _is_whole(self.url(stage.output)):
+            self.ledger.reject(str(stage.output))
+            stage = embed()
+        still_apply = ROW_POLICY | SearchSettings.model_fields.keys()
+        return [self.url(stage.output)], {k: v for k, v in rows.options.items() if k in still_apply}
 
     def train(self, dataset: Stage) -> Stage:
         """Train or tune. The key holds the rows' content, so a file saved again is not news."""
@@ -76,21 +115,21 @@ class Stages:
         def work(out: str) -> dict[str, Any]:
             from hotdist import training, tuning
 
-            source, options = self._url(dataset.output), fit.model_dump(exclude_unset=True)
-            if self.settings.tune:
-                model = tuning.tune(source, out, cluster=self.cluster, **options)
-            else:
-                options |= {
-                    "resume": self._inherit_checkpoints(out),
-                    "on_round": self._log_rounds(),
-                }
-                model = training.train(source, out, cluster=self.cluster, **options)
+            source, options = self.url(dataset.output), fit.model_dump(exclude_unset=True)
+            options |= {"resume": self._inherit_checkpoints(out), "on_round": self._log_rounds()}
+            job = tuning.tune if self.settings.tune else training.train
+            model = job(source, out, cluster=self.cluster, **options)
             return {k: v for k, v in model.training.items() if k not in BULKY_TRAINING_FACTS}
 
         content = (dataset.result or {}).get("fingerprint")
         job = "tune" if self.settings.tune else "train"
-        inputs = [job, content, self._ingest_settings(), _for_key(fit)]
-        return self.ledger.stage("train", inputs, work, "model.hotdist")
+        inputs = [
+            job,
+            content,
+            _for_key(IngestSettings.parse(self.inputs.train.options)),
+            _for_key(fit),
+        ]
+        return self.ledger.stage("train", inputs, work, MODEL)
 
     def _log_rounds(self) -> Callable[["Round"], None]:
         logged = -math.inf
@@ -100,9 +139,9 @@ class Stages:
             if time.monotonic() - logged >= SECONDS_BETWEEN_ROUND_LOGS:
                 logged = time.monotonic()
                 figures = {name: x for name, x in played._asdict().items() if math.isfinite(x)}
-                text = (
-                    f"round {played.round:,}: {played.lower:.7g} <= optimum <= {played.upper:.7g}"
-                )
+                bounds = f"{played.lower:.7g} <= optimum <= {played.upper:.7g}"
+                in_tasks = hasattr(played, "tasks")
+                text = str(played) if in_tasks else f"round {played.round:,}: {bounds}"
                 self.ledger.announce("train", "round", text, **figures)
 
         return log
@@ -113,7 +152,7 @@ class Stages:
         for record in self.ledger.earlier():
             stage = record.stages.get("train")
             if stage and stage.key == key and stage.result is None:
-                folder = self._url(stage.output) + CHECKPOINTS
+                folder = self.url(stage.output) + CHECKPOINTS
                 names = storage.list_names(folder)
                 copied = [_copy_if_there(folder, out + CHECKPOINTS, name) for name in names]
                 if any(copied):
@@ -121,49 +160,18 @@ class Stages:
                     return True
         return False
 
-    def evaluate(self, name: str, model: str | None) -> Stage:
-        rows = self.inputs.test
-
-        def work(_: str) -> dict[str, Any]:
-            from hotdist.evaluation import evaluate
-
-            return evaluate(self._url(model), rows.sources, cluster=self.cluster, **rows.options)
-
-        return self.ledger.stage(name, ["evaluate", model, rows.options], work, rows=rows)
-
-    def score(self, model: Stage, rival: str | None) -> tuple[Stage, Stage | None]:
-        """Evaluate a model and its rival on the same rows, even while new files arrive."""
-        for _ in range(SCORING_ATTEMPTS):
-            stamp = self.inputs.test.stamp
-            own = self.evaluate("evaluate", model.output)
-            other = self._baseline(rival) if rival else None
-            if self.inputs.test.stamp == stamp:
-                return own, other
-        raise HotdistError(
-            f"The files of {self.inputs.test.key} keep changing while the model is scored. Write "
-            "them under a hidden name, and rename them when they are complete."
-        )
-
-    def _baseline(self, model: str) -> Stage:
-        try:
-            return self.evaluate("baseline", model)
-        except InputError as error:
-            raise InputError(
-                f"The current model cannot be scored on these test rows. {error} To replace it "
-                "without a comparison, run once with --set gate.no_worse=false."
-            ) from None
-
     def report(self, model: Stage) -> None:
         rows = self.inputs.test
 
         def work(out: str) -> dict[str, Any]:
-            from hotdist.evaluation import report
+            from hotdist.evaluation.reporting import report
 
-            report(self._url(model.output), rows.sources, out, cluster=self.cluster, **rows.options)
+            sources, options = self.test_rows()
+            report(self.url(model.output), sources, out, cluster=self.cluster, **options)
             return {}
 
         inputs = ["report", model.output, rows.options]
-        self.ledger.stage("report", inputs, work, "report.html", rows)
+        self.ledger.stage("report", inputs, work, REPORT, rows)
 
     def samples(self, model: Stage) -> None:
         texts = self.settings.samples
@@ -171,7 +179,7 @@ class Stages:
         def work(_: str) -> dict[str, Any]:
             from hotdist.model.model import Model
 
-            labels = Model.load(self._url(model.output)).predict(texts)
+            labels = Model.load(self.url(model.output)).predict(texts)
             return {"texts": texts, "predictions": labels}
 
         self.ledger.stage("samples", ["samples", model.output, texts], work)
@@ -184,18 +192,31 @@ class Stages:
         suffix = "".join(name.suffixes[-2:]) if infer_compression(name.name) else name.suffix
 
         def work(out: str) -> dict[str, Any]:
-            from hotdist.evaluation import predict
+            from hotdist.inference.prediction import predict
 
-            model_url = self._url(model)
+            model_url = self.url(model)
             return predict(model_url, rows.sources, out, cluster=self.cluster, **rows.options)
 
         inputs = ["predict", model, rows.options, suffix]
-        return self.ledger.stage("predict", inputs, work, f"predictions{suffix}", rows)
+        return self.ledger.stage("predict", inputs, work, PREDICTIONS + suffix, rows)
 
 
 def _for_key(settings: Settings) -> dict[str, Any]:
     """Leave defaults out, so that a release with a new option does not retrain every model."""
     return settings.model_dump(exclude=NOT_IN_KEYS | set(SIDE_FILES), exclude_defaults=True)
+
+
+def _is_whole(url: str, shards: bool = True) -> bool:
+    from hotdist.dataset.dataset import Dataset
+
+    try:
+        dataset = Dataset.open(url)
+        dataset.manifest.features.read(dataset.folder)
+        for shard in range(len(dataset.shards) if shards else 0):
+            dataset.read_shard(shard)
+    except InputError:
+        return False
+    return True
 
 
 def _copy_if_there(source: str, target: str, name: str) -> bool:

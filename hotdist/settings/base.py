@@ -1,7 +1,7 @@
 """What all settings share: strict keys and readable errors."""
 
 from collections.abc import Mapping
-from typing import Any, Self
+from typing import Any, Self, get_origin
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
@@ -12,6 +12,13 @@ class Settings(BaseModel):
     """A frozen group of options. A field's description is its help text."""
 
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, defer_build=True)
+
+    @classmethod
+    def flag(cls, name: str) -> str:
+        """Return a field's flag. A list repeats its flag, which is named in the singular."""
+        if get_origin(cls.model_fields[name].annotation) in (list, tuple):
+            name = name.removesuffix("s")
+        return f"-{name}" if len(name) == 1 else f"--{name.replace('_', '-')}"
 
     @classmethod
     def parse(cls, values: Mapping[str, Any], where: str = "") -> Self:
@@ -28,7 +35,7 @@ class Settings(BaseModel):
             if not fault["loc"]:
                 raise InputError(reason) from None
             given = "" if fault["type"] == "missing" else f" (got {fault['input']!r})"
-            raise InputError(f"Setting '{key}': {reason}{given}.") from None
+            raise InputError(f"Setting '{key}': {reason}{given}.", setting=key) from None
 
     @classmethod
     def parse_apart(

@@ -27,7 +27,17 @@ class ClusterSettings(Settings):
     silence_seconds: float = Field(
         20.0, ge=2, description="how long a worker or the scheduler may be silent before it is lost"
     )
-    wait_seconds: float = Field(120.0, ge=0, description="how long to wait with no worker")
+    stall_seconds: float = Field(
+        300.0, ge=1, description="how long a worker's tasks may be blocked before it is left out"
+    )
+    wait_seconds: float = Field(
+        120.0, ge=0, description="how long to wait for a worker or scheduler"
+    )
+
+    @property
+    def is_embedded(self) -> bool:
+        """Whether the scheduler and its one worker are inside this process."""
+        return self.scheduler is None and self.workers is None
 
     @model_validator(mode="after")
     def _one_place(self) -> Self:

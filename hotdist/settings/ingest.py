@@ -1,85 +1,39 @@
-"""Options that say how files are read, labelled, split and turned into features."""
+"""Options that say how rows are labelled, split and stored."""
 
 import os
-from typing import Any, Literal, Self
+import re
+from typing import Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
 from hotdist.settings.base import Settings
+from hotdist.settings.files import FileSettings
+from hotdist.settings.text import FeatureSettings
 
-FormatName = Literal["libsvm", "lyrl", "parquet", "csv", "jsonl", "arff", "documents", "lines"]
 InnerLabels = Literal["leaf", "partial", "drop"]
+ListMeaning = Literal["path", "set"]
 
 MAX_SHARDS = 100_000
-
-
-class FileSettings(Settings):
-    """How files become rows. What is left out is inferred where it is unambiguous."""
-
-    format: FormatName | None = Field(None, description="of the files (default: by name or start)")
-    include: list[str] = Field(
-        [], description="read only the files of a folder or archive that match this glob"
-    )
-    encoding: str = Field("utf-8", description="of text files, such as latin-1 or utf-16")
-    delimiter: str | None = Field(None, description="between the cells of a table, or 'tab'")
-    decimal: Literal[".", ","] | None = Field(None, description="the decimal mark in a table")
-    quotes: bool = Field(True, description="a table's cells may be in double quotes")
-    text_columns: list[str] = Field([], description="a column of text; may be repeated")
-    number_columns: list[str] = Field(
-        [], description="a column of numbers, or a glob such as 'x*'; may be repeated"
-    )
-    label_columns: list[str] = Field(
-        [], description="the label's column; repeat it for one column a level, top first"
-    )
-    id_column: str | None = Field(None, description="a column that passes through to predictions")
-    weight_column: str | None = Field(None, description="a column of row weights")
-    label_delimiter: str | None = Field(
-        None, min_length=1, description="between several labels in one cell, such as '|'"
-    )
-    label_file: str | None = Field(None, description="LYRL2004 topics, joined on the story's id")
-    index_base: int | None = Field(
-        None, ge=0, le=1, description="LIBSVM's first feature id (default: 0 if it occurs, else 1)"
-    )
-
-    @field_validator(
-        "include", "text_columns", "number_columns", "label_columns", "subtrees", "exclude_nodes",
-        mode="before", check_fields=False,
-    )  # fmt: skip
-    @classmethod
-    def _one_is_a_list(cls, value: Any) -> Any:
-        return [value] if isinstance(value, str) else value
-
-    @field_validator("label_file", "taxonomy", mode="before", check_fields=False)
-    @classmethod
-    def _path_is_text(cls, value: Any) -> Any:
-        return os.fspath(value) if isinstance(value, os.PathLike) else value
-
-    @field_validator("encoding")
-    @classmethod
-    def _known_encoding(cls, value: str) -> str:
-        try:
-            "a".encode(value)
-        except LookupError:
-            raise ValueError("it should be an encoding such as utf-8, latin-1 or cp1252") from None
-        return value
-
-    @field_validator("delimiter")
-    @classmethod
-    def _one_character(cls, value: str | None) -> str | None:
-        value = "\t" if value in ("tab", "\\t") else value
-        if value is not None and (len(value) != 1 or value in '"\r\n'):
-            raise ValueError("it should be one character, or 'tab'")
-        return value
 
 
 class ReadSettings(FileSettings):
     """How files become labelled rows. A model remembers these."""
 
     label_separator: str | None = Field(
-        None, min_length=1, description="between the levels of a label (default: '>' or '/')"
+        None,
+        min_length=1,
+        description="between the levels of a label, or 'none' (default: an arrow or '/')",
     )
-    multi_path: Literal["error", "drop", "split"] = Field(
-        "error", description="rows on several branches; split shares a row's weight among them"
+    label_lists: ListMeaning | None = Field(
+        None, description="what a list of labels is (default: a path, if the lists form a tree)"
+    )
+    multi_path: Literal["error", "drop", "split", "keep"] = Field(
+        "error",
+        description="rows on several branches: split shares a row's weight among them; keep "
+        "trains a model that answers with sets of labels",
+    )
+    keep_unlabelled: bool = Field(
+        False, description="with --multi-path keep, rows with no label are negatives for all"
     )
     inner_labels: InnerLabels = Field(
         "leaf",
@@ -96,23 +50,11 @@ class ReadSettings(FileSettings):
     def _one_root(self) -> Self:
         if self.reroot and len(self.subtrees) != 1:
             raise ValueError("--reroot needs exactly one --subtree.")
+        if self.multi_path == "keep" and self.inner_labels == "partial":
+            raise ValueError(
+                "--multi-path keep takes sets as complete: drop --inner-labels partial."
+            )
         return self
-
-
-class TextSettings(Settings):
-    text_features: Literal["words", "chars", "both"] = Field(
-        "words", description="TF-IDF of word n-grams, of character n-grams, or of both"
-    )
-    word_ngrams: int = Field(1, ge=1, le=5, description="the longest run of words")
-    char_ngrams: int = Field(5, ge=2, le=8, description="the longest run of characters, from 2")
-    min_documents: int | None = Field(
-        None,
-        ge=1,
-        description="keep terms that are in this many rows (default: 2, or 1 below 1,000 rows)",
-    )
-    max_features: int = Field(
-        1_000_000, ge=1, le=50_000_000, description="keep this many terms, those in most rows"
-    )
 
 
 class SplitSettings(Settings):
@@ -132,11 +74,32 @@ class SplitSettings(Settings):
 class BatchSettings(SplitSettings, ReadSettings):
     """What `evaluate` and `predict` may set in place of what the model remembers."""
 
-
-class IngestSettings(TextSettings, BatchSettings):
-    taxonomy: str | None = Field(
-        None, description="file of edges, paths, or nested JSON or YAML (default: from the labels)"
+    label_map: str | None = Field(
+        None, description="file of two columns, an old label and its new one"
     )
+
+    @field_validator("label_map", mode="before")
+    @classmethod
+    def _map_is_text(cls, value: object) -> object:
+        return os.fspath(value) if isinstance(value, os.PathLike) else value
+
+
+class IngestSettings(FeatureSettings, BatchSettings):
+    taxonomy: str | None = Field(
+        None, description="file of edges, paths, a table, JSON or YAML (default: from the labels)"
+    )
+    taxonomy_columns: str | None = Field(
+        None,
+        description="the taxonomy's columns as ID,NAME,PARENT, of which some may be empty; or "
+        "'TOP>MIDDLE>BOTTOM' if each level has a column",
+    )
+    taxonomy_sheet: str | None = Field(None, description="of the taxonomy's workbook")
+    code_prefixes: str | None = Field(
+        None,
+        description="make a tree of flat codes from their prefixes: of lengths such as 2,3,4, "
+        "those before a mark such as '.', or those that are 'listed' as codes themselves",
+    )
+    checks: bool = Field(True, description="look for signs that the labels or tree were misread")
     scale_numbers: bool = Field(
         True, description="standardise number columns, and scale rows to about unit length"
     )
@@ -146,3 +109,24 @@ class IngestSettings(TextSettings, BatchSettings):
     keep_parsed: bool = Field(
         False, description="also store the parsed files, so that a later ingest can --reuse them"
     )
+
+    @field_validator("taxonomy_columns", "taxonomy_sheet", "code_prefixes", mode="before")
+    @classmethod
+    def _list_is_text(cls, value: object) -> object:
+        if isinstance(value, list | tuple):
+            return ",".join("" if item is None else str(item) for item in value)
+        return str(value) if isinstance(value, int) else value
+
+    @model_validator(mode="after")
+    def _labels_make_sense(self) -> Self:
+        if (self.taxonomy_columns or self.taxonomy_sheet) and not self.taxonomy:
+            raise ValueError("--taxonomy-columns and --taxonomy-sheet need --taxonomy.")
+        if not re.fullmatch(r"(?=,?[^,>])[^,]*(,[^,]*){0,2}", self.taxonomy_columns or "id"):
+            raise ValueError(
+                "--taxonomy-columns takes ID,NAME,PARENT, or 'TOP>MIDDLE>BOTTOM' for levels."
+            )
+        if not re.fullmatch(r"listed|[1-9]\d?(, ?[1-9]\d?)*|[\W_]", self.code_prefixes or "."):
+            raise ValueError("--code-prefixes takes lengths such as 2,3,4, a mark, or 'listed'.")
+        if self.keep_unlabelled and self.multi_path != "keep":
+            raise ValueError("--keep-unlabelled needs --multi-path keep.")
+        return self

@@ -6,11 +6,13 @@ from pydantic import Field, model_validator
 
 from hotdist.settings.base import Settings
 from hotdist.settings.cluster import ClusterSettings
-from hotdist.settings.ingest import FileSettings, IngestSettings, SplitSettings
+from hotdist.settings.files import FileSettings
+from hotdist.settings.ingest import IngestSettings, SplitSettings
 from hotdist.settings.prediction import PredictSettings, SearchSettings
 from hotdist.settings.training import TrainSettings, TuneSettings
 
 MetricName = Literal["error", "tree_distance", "macro_f1", "hierarchical_f1"]
+SetMetricName = Literal["micro_f1", "mean_f1", "precision_at_1", "precision_at_3", "precision_at_5"]
 EMPTY_SECTION: Any = Field({}, validate_default=True)
 
 
@@ -35,6 +37,8 @@ class SplitSection(SplitSettings):
 class EvaluateSection(SearchSettings, FileSettings):
     """File options given here apply to the test rows alone."""
 
+    label_map: str | None = Field(None, description="null, if the test rows have the new labels")
+
 
 class PredictSection(PredictSettings, FileSettings):
     sources: list[str] = Field(min_length=1, description="rows for the current model to label")
@@ -50,10 +54,18 @@ class GateSettings(Settings):
     max_tree_distance: float | None = Field(None, ge=0)
     min_macro_f1: float | None = Field(None, ge=0, le=1)
     min_hierarchical_f1: float | None = Field(None, ge=0, le=1)
+    min_micro_f1: float | None = Field(None, ge=0, le=1)
+    min_precision_at_1: float | None = Field(None, ge=0, le=1)
     min_rows: int | None = Field(None, ge=0, description="test rows")
     no_worse: bool = Field(True, description="than the current model, on the same test rows")
-    compare_by: MetricName = "error"
+    compare_by: Literal[MetricName, SetMetricName] = Field(
+        "error", description="for label sets, micro_f1 unless it is given"
+    )
     tolerance: float = Field(0.0, ge=0, description="how much worse still counts as no worse")
+    allowed_row_fall: float = Field(0.3, ge=0, le=1, description="a share of the current model's")
+    allowed_class_fall: float = Field(
+        0.05, ge=0, le=1, description="share of its classes that may be gone, and of its rows"
+    )
 
 
 class DataSection(Settings):
@@ -78,7 +90,10 @@ class Preparation(Settings):
     split: SplitSection = EMPTY_SECTION
 
 
-FILE_OPTIONS = ("ingest.taxonomy", "ingest.label_file", "evaluate.label_file")
+FILE_OPTIONS = (
+    *("ingest.taxonomy", "ingest.label_file", "ingest.label_map"),
+    *("evaluate.label_file", "evaluate.label_map"),
+)
 
 
 class PipelineSettings(Preparation):
@@ -107,12 +122,37 @@ class PipelineSettings(Preparation):
         return self
 
 
+_READING: dict[str, type[Settings]] = {"split": SplitSettings, "ingest": IngestSettings}
+_SECTIONS_OF_STAGE: dict[str, dict[str, type[Settings]]] = {
+    "train": {"train": TrainSettings, "tune": TuneSettings, **_READING},
+    "evaluate": {"evaluate": EvaluateSection, **_READING},
+    "predict": {"predict": PredictSection},
+}
+
+
+def key_of(flag: str, stage: str) -> str | None:
+    """Return the key by which a pipeline gives a stage what a command takes as `flag`."""
+    sections = _SECTIONS_OF_STAGE.get(stage, _READING) | {"cluster": ClusterSettings}
+    for section, settings in sections.items():
+        for name in settings.model_fields:
+            if settings.flag(name) in (flag, flag.replace("--no-", "--")):
+                return f"{section}.{name}"
+    return None
+
+
 class EntryFile(Settings):
     url: str = Field(description="a URL, or a path beside the entry")
     sha256: str | None = Field(None, pattern="^[0-9a-fA-F]{64}$")
     name: str | None = Field(
         None, pattern=r"^[^./\\][^/\\]*$", description="in the cache and on a mirror"
     )
+
+
+class Published(Settings):
+    """Results from the literature on an entry's own split, which a run shows beside its own."""
+
+    by: str
+    metrics: dict[str, float]
 
 
 class EntrySettings(Preparation):
@@ -125,6 +165,7 @@ class EntrySettings(Preparation):
     description: str = ""
     terms: str = ""
     citation: str = ""
+    published: Published | None = None
     files: dict[str, EntryFile] = Field({}, description="what to download, by key")
     generator: Literal["unicode-names", "topics"] | None = None
     parameters: dict[str, str] = Field({}, description="of the generator")

@@ -5,6 +5,7 @@ from typing import Literal
 from pydantic import Field
 
 from hotdist.settings.base import Settings
+from hotdist.settings.training import SetMetric
 
 
 class SearchSettings(Settings):
@@ -19,6 +20,20 @@ class SearchSettings(Settings):
         le=1,
         description="answer with the deepest node that has this probability, or abstain",
     )
+    precision: float | None = Field(
+        None, gt=0, lt=1, description="label sets: aim for this share of right labels"
+    )
+    at_least_one: bool = Field(False, description="label sets: never answer with an empty set")
+
+
+class ReportSettings(SearchSettings):
+    texts: bool = Field(True, description="show the texts of example rows")
+
+
+class CalibrateSettings(Settings):
+    set_metric: SetMetric | None = Field(
+        None, description="label sets: the metric to choose labels for (default: as trained)"
+    )
 
 
 class AnswerSettings(SearchSettings):
@@ -28,15 +43,36 @@ class AnswerSettings(SearchSettings):
         None, ge=1, le=1000, description="also give this many paths, the most probable first"
     )
     probability: bool = Field(False, description="also give each answer's probability")
+    annotate: bool = Field(
+        True, description="also give the nodes' names, and mark rows with no known feature"
+    )
 
 
-class PredictSettings(AnswerSettings):
+class OutputSettings(Settings):
+    """How a table of rows is written."""
+
     out_format: Literal["csv", "tsv", "jsonl", "parquet"] | None = Field(
         None, description="format of the output (default: from its name)"
     )
     escape_formulas: bool = Field(
         True, description="in CSV and TSV, put ' before a cell that a spreadsheet would run"
     )
+
+
+class PredictSettings(OutputSettings, AnswerSettings):
+    carry_columns: list[str] = Field(
+        [], description="copy this input column to the output; may be repeated"
+    )
+
+
+class AuditSettings(OutputSettings):
+    rows: int = Field(100_000, ge=1, description="how many of the most suspect rows to write")
+    folds: int = Field(
+        5, ge=2, le=100, description="models, each trained without a part of the rows"
+    )
+    C: float = Field(1.0, gt=0, description="the weight of each row's loss")
+    seed: int = Field(0, ge=0, description="seeds the parts")
+    threads: int | None = Field(None, ge=1, description="threads a worker (default: all it has)")
 
 
 class ExplainSettings(Settings):

@@ -7,19 +7,20 @@ from typing import Any
 import numpy as np
 
 from hotdist.execution import Block
-from hotdist.kernels.layout import Constraints, Examples, Multipliers, PackedWeights
-from hotdist.solvers.loss import Batch, Loss, ShardWork, Totals, open_batch
+from hotdist.kernels.layout import Constraints, Examples, Multipliers
+from hotdist.kernels.panels import PackedWeights
+from hotdist.solvers.loss import Loss, ShardGroup, ShardWork, Totals, open_shard_group
 
 States = Mapping[int, Multipliers]
 
 
 def sum_batches(
-    block: Block, loss: Loss, threads: int | None, set_multipliers: Callable[[Batch], Any]
+    block: Block, loss: Loss, threads: int | None, set_multipliers: Callable[[ShardGroup], Any]
 ) -> Totals:
     """Sum V over a block. `set_multipliers` returns its batch's loss, or 0 if it measures none."""
     totals = Totals.zero(loss)
     for shards in block.batches():
-        with open_batch(loss, shards, threads or block.threads) as batch:
+        with open_shard_group(loss, shards, threads or block.threads) as batch:
             totals.loss += set_multipliers(batch)
             batch.add_multipliers(totals)
         totals.multipliers |= {work.number: work.multipliers for work in batch.shards}
@@ -36,6 +37,10 @@ class Subgradient:
     weights: PackedWeights
 
     @property
+    def constants(self) -> tuple[object, ...]:
+        return self.loss, self.loss.panels
+
+    @property
     def nbytes(self) -> int:
         return self.weights.data.nbytes
 
@@ -44,7 +49,7 @@ class Subgradient:
         totals.multipliers.clear()
         return totals
 
-    def _set_multipliers(self, batch: Batch) -> float:
+    def _set_multipliers(self, batch: ShardGroup) -> float:
         loss = batch.scan(self.weights)
         for work in batch.shards:
             violated = np.flatnonzero(work.worst.rivals >= 0).astype(np.int32)
@@ -66,7 +71,7 @@ class Repair:
                 tree = self.loss.constraints
                 work.multipliers = feasible(states[work.number], work.examples, tree)
 
-        def repair_all(batch: Batch) -> float:
+        def repair_all(batch: ShardGroup) -> float:
             batch.each(repair, batch.shards)
             return 0.0
 

@@ -1,5 +1,6 @@
 """The loss side of a round: what every block computes from its rows, under either solver."""
 
+import math
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -7,33 +8,43 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+import scipy.sparse as sp
 
 from hotdist.kernels.hinge import add_rows, find_worst, sort_by_column
 from hotdist.kernels.layout import (
     Constraints,
     Examples,
     Multipliers,
-    PackedWeights,
     SparseRows,
     Worst,
 )
+from hotdist.kernels.panels import PackedWeights, Panels
 
 Each = Callable[[Callable[[Any], Any], Iterable[Any]], list[Any]]
 
-_NONZEROS_A_THREAD = 200_000  # with less, starting a thread costs more than it saves
-_EXAMPLES_A_SCAN = 25_000
+_NONZEROS_PER_THREAD = 200_000  # with less, starting a thread costs more than it saves
+_EXAMPLES_PER_SCAN = 25_000  # more are sorted into longer runs of a class; fewer balance threads
+# Keys from here up are never held out. A row's own hash falls among them once in 2³² rows.
+FIRST_TRAINING_ONLY_KEY = np.uint64(2**64 - 2**32)
 
 
 @dataclass(frozen=True)
-class Shard:
+class LoadedShard:
     rows: SparseRows
     labels: np.ndarray  # int32 taxonomy nodes
     weights: np.ndarray
     keys: np.ndarray
+    label_sets: sp.csr_array | None = None
 
     @property
     def nbytes(self) -> int:
         return self.rows.nbytes + self.labels.nbytes + self.weights.nbytes + self.keys.nbytes
+
+    def first(self, share: float) -> "LoadedShard":
+        count = int(np.ceil(share * len(self.labels)))
+        starts, indices, values = self.rows
+        rows = SparseRows(starts[: count + 1], indices[: starts[count]], values[: starts[count]])
+        return LoadedShard(rows, self.labels[:count], self.weights[:count], self.keys[:count])
 
 
 def seeded_places(keys: np.ndarray, seed: int) -> np.ndarray:
@@ -54,7 +65,7 @@ class HeldOut:
 
     def mask(self, keys: np.ndarray) -> np.ndarray:
         place = seeded_places(keys, self.seed)
-        return (self.start <= place) & (place < self.stop)
+        return (self.start <= place) & (place < self.stop) & (keys < FIRST_TRAINING_ONLY_KEY)
 
 
 @dataclass(frozen=True)
@@ -62,17 +73,12 @@ class Loss:
     """Σ cost · ξ over the examples of every row that is not held out."""
 
     constraints: Constraints
-    panel_starts: np.ndarray
-    n_features: int
+    panels: Panels
     example_columns: np.ndarray  # (taxonomy nodes × slacks a row)
     label_costs: np.ndarray  # C times the class weight, for each taxonomy node
     held_out: HeldOut | None = None
 
-    @property
-    def shape(self) -> tuple[int, int]:
-        return len(self.constraints.parents), self.n_features
-
-    def examples(self, shard: Shard) -> Examples:
+    def examples(self, shard: LoadedShard) -> Examples:
         costs = self.label_costs[shard.labels] * shard.weights
         if self.held_out:
             costs[self.held_out.mask(shard.keys)] = 0
@@ -85,19 +91,34 @@ class Loss:
 class Totals:
     """A block's result. `sums` and `linear` are always those of its feasible multipliers a:
 
-    for every W, the loss is at least `linear − ⟨sums, W⟩`.
+    for every W, the loss is at least `linear − ⟨V, W⟩`, and ‖sums − V‖ is at most `rounding`.
     """
 
     loss: Any  # at the weights that were sent; or an array, at multiples of them
     linear: float  # Σ a·Δ
-    sums: np.ndarray  # V = Σ a · b xᵀ, float64 (columns × features)
+    sums: np.ndarray  # V = Σ a · b xᵀ, float64, over the panels' entries
     mass: np.ndarray  # Σ a over the constraints that touch each column
     blocks: int = 1
     multipliers: dict[int, Multipliers] = field(default_factory=dict)
+    may_round: bool = False  # then `sums` travels between processes as float32
+    rounding: float = 0.0
+
+    def __getstate__(self) -> dict[str, Any]:
+        if not self.may_round:
+            return vars(self)
+        # An entry changes by at most 2⁻²⁴ of itself, or by 2⁻¹⁵⁰ where float32 underflows.
+        error = 2.0**-23 * math.sqrt(self.sums @ self.sums) + 2.0**-149 * math.sqrt(len(self.sums))
+        return vars(self) | {
+            "sums": self.sums.astype(np.float32),
+            "rounding": self.rounding + error,
+        }
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, sums=state["sums"].astype(np.float64, copy=False))
 
     @classmethod
     def zero(cls, loss: Loss) -> "Totals":
-        return cls(0.0, 0.0, np.zeros(loss.shape), np.zeros(loss.shape[0]))
+        return cls(0.0, 0.0, np.zeros(loss.panels.size), np.zeros(len(loss.panels.of_column)))
 
     def __add__(self, other: "Totals") -> "Totals":
         return Totals(
@@ -107,6 +128,8 @@ class Totals:
             self.mass + other.mass,
             self.blocks + other.blocks,
             self.multipliers | other.multipliers,
+            self.may_round,
+            self.rounding + other.rounding,
         )
 
     @property
@@ -123,20 +146,28 @@ class ShardWork:
     examples: Examples
     worst: Worst
     multipliers: Multipliers
+    longest_row: int
+
+    def scratch(self) -> np.ndarray:
+        """Room for a kernel to note where a row's features are in a panel."""
+        return np.empty(self.longest_row, self.rows.indices.dtype)
 
 
-class Batch:
+class ShardGroup:
     """The shards that a block has in memory together, and the threads that work on them."""
 
-    def __init__(self, loss: Loss, shards: dict[int, Shard], threads: int, each: Each) -> None:
+    def __init__(
+        self, loss: Loss, shards: dict[int, LoadedShard], threads: int, each: Each
+    ) -> None:
         self.loss, self.threads, self.each = loss, threads, each
         self.shards: list[ShardWork] = each(self._prepare, sorted(shards.items()))
 
-    def _prepare(self, numbered: tuple[int, Shard]) -> ShardWork:
+    def _prepare(self, numbered: tuple[int, LoadedShard]) -> ShardWork:
         number, shard = numbered
         examples = self.loss.examples(shard)
         worst = Worst.unknown(len(examples.costs))
-        return ShardWork(number, shard.rows, examples, worst, Multipliers.none())
+        longest = int(np.diff(shard.rows.starts).max(initial=0))
+        return ShardWork(number, shard.rows, examples, worst, Multipliers.none(), longest)
 
     def scan(self, weights: PackedWeights) -> float:
         """Find every example's worst rival at `weights`, and return the loss."""
@@ -147,10 +178,12 @@ class Batch:
             order = first + np.flatnonzero(work.examples.costs[first : first + step])
             # Examples of one class score the same panels, which then stay in the cache.
             order = order[np.argsort(work.examples.columns[order].astype(np.uint16), kind="stable")]
-            return find_worst(work.rows, work.examples, order, weights, tree, work.worst)
+            return find_worst(
+                work.rows, work.examples, order, weights, tree, work.scratch(), work.worst
+            )
 
         sizes = [len(work.examples.costs) for work in self.shards]
-        step = min(_EXAMPLES_A_SCAN, sum(sizes) // self.threads + 1)
+        step = min(_EXAMPLES_PER_SCAN, sum(sizes) // self.threads + 1)
         parts = [
             (work, first)
             for work, size in zip(self.shards, sizes, strict=True)
@@ -182,7 +215,9 @@ class Batch:
         def add_part(part: int) -> None:
             columns = np.ascontiguousarray(heaviest_first[part::n_parts])
             for work, (*by_column, _, _) in zip(self.shards, terms, strict=True):
-                add_rows(work.rows, *by_column, columns, totals.sums)
+                add_rows(
+                    work.rows, *by_column, columns, self.loss.panels, work.scratch(), totals.sums
+                )
 
         self.each(add_part, range(n_parts))
 
@@ -195,8 +230,10 @@ def thread_map(threads: int) -> Iterator[Each]:
 
 
 @contextmanager
-def open_batch(loss: Loss, shards: dict[int, Shard], threads: int) -> Iterator[Batch]:
+def open_shard_group(
+    loss: Loss, shards: dict[int, LoadedShard], threads: int
+) -> Iterator[ShardGroup]:
     nonzeros = sum(len(shard.rows.values) for shard in shards.values())
-    threads = max(1, min(threads, nonzeros // _NONZEROS_A_THREAD))
+    threads = max(1, min(threads, nonzeros // _NONZEROS_PER_THREAD))
     with thread_map(threads) as each:
-        yield Batch(loss, shards, threads, each)
+        yield ShardGroup(loss, shards, threads, each)

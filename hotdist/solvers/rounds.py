@@ -17,6 +17,12 @@ class Round(NamedTuple):
     seconds: float
 
 
+def describe_gap(gap: float | None) -> str:
+    if gap is None or math.isinf(gap):
+        return "not yet known"
+    return f"{100 * gap:.3g}%" if gap < 1 else f"{gap:,.0%}"
+
+
 @dataclass
 class Bounds:
     """lower ≤ min J ≤ upper, where upper is J at the best point seen."""
@@ -28,6 +34,11 @@ class Bounds:
 
     def copy(self) -> "Bounds":
         return replace(self, history=list(self.history))
+
+    @property
+    def rounds(self) -> int:
+        """Those that count towards a rule's `max_rounds`."""
+        return len(self.history)
 
     def offer_upper(self, value: float) -> bool:
         """Tell whether `value` is the best yet."""
@@ -67,6 +78,9 @@ class StoppingRule:
         if self.absolute_gap is None:
             return bounds.gap <= self.tol
         return bounds.gap == 0 or bounds.upper - bounds.lower <= self.absolute_gap
+
+    def ran_out(self, bounds: Bounds) -> bool:
+        return not self.is_met(bounds) and bounds.rounds >= self.max_rounds
 
     def sufficient_upper(self, bounds: Bounds) -> float:
         """An upper bound that would meet the rule."""

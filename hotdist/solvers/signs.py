@@ -7,50 +7,47 @@ import numpy as np
 from hotdist.kernels.penalty import Products, TreeMatrix
 from hotdist.objective.penalties import Penalty
 
-Measure = Callable[[TreeMatrix], tuple[float, Products]]
+Measure = Callable[[np.ndarray, TreeMatrix], tuple[float, Products]]
 
-_MAX_TRIALS = 8
+_MAX_TRIALS = 8  # in a round; each is a sweep over W
 
 
 class Signs:
-    """Keeps s near the minimum of ⟨V, K(s)⁻¹V⟩ over [−1, 1]. Any s gives a true lower bound."""
+    """Any s in [−1, 1] gives a true lower bound. This keeps s near the one that gives the best."""
 
     def __init__(self, penalty: Penalty, start: np.ndarray | None = None) -> None:
         self.penalty, self.step = penalty, 1.0
         self.values = np.zeros(len(penalty.ancestors)) if start is None else np.clip(start, -1, 1)
-        self.factors = self._factor(self.values)
+        self.factors = penalty.factors_at(self.values)
 
-    def _factor(self, signs: np.ndarray) -> TreeMatrix:
-        factors = self.penalty.factor(self.penalty.diagonal, self.penalty.couplings(signs))
-        assert factors is not None, "K(s) is positive definite wherever the penalty is convex"
-        return factors
+    def improve(
+        self,
+        measure: Measure,
+        curvatures: Callable[[Products], np.ndarray],
+        enough: Callable[[float], float],
+    ) -> tuple[float, Products]:
+        """Take projected, scaled gradient steps until the shortfall is within `enough(value)`.
 
-    def improve(self, measure: Measure, enough: Callable[[float], float]) -> float:
-        """Take projected steps until s costs less than `enough(quadratic)` of the gap.
-
-        `measure` gives the quadratic ⟨V, W⟩ and the products of W = K⁻¹V. Return the last one.
+        `measure` gives the value to lower, and the products of the weights that go with it.
+        Return its result at the signs that were kept.
         """
-        penalty = self.penalty
-        quadratic, products = measure(self.factors)
+        value, products = measure(self.values, self.factors)
         for _ in range(_MAX_TRIALS):
-            if self.shortfall(products) <= enough(quadratic):
+            if self.shortfall(products) <= enough(value):
                 break
-            slopes = penalty.absolute * products.pairs
-            lower, upper = penalty.descendants, penalty.ancestors
-            curvatures = penalty.absolute**2 * (
-                products.norms[lower] / penalty.diagonal[upper]
-                + products.norms[upper] / penalty.diagonal[lower]
-            )
-            moves = np.divide(slopes, curvatures, np.zeros_like(slopes), where=curvatures > 0)
+            slopes = self.penalty.absolute * products.pairs
+            # Where there is no curvature, the move is long enough to end on a bound.
+            least = np.maximum(1e-6 * np.abs(slopes), 1e-300)
+            moves = slopes / np.maximum(curvatures(products), least)
             signs = np.clip(self.values + self.step * moves, -1, 1)
-            factors = self._factor(signs)
-            tried = measure(factors)
-            if tried[0] < quadratic:
-                self.values, self.factors, (quadratic, products) = signs, factors, tried
+            factors = self.penalty.factors_at(signs)
+            tried = measure(signs, factors)
+            if tried[0] < value:
+                self.values, self.factors, (value, products) = signs, factors, tried
                 self.step = min(1.0, 1.2 * self.step)
             else:
                 self.step = max(self.step / 2, 1e-3)
-        return quadratic
+        return value, products
 
     def shortfall(self, products: Products) -> float:
         """How far Σ k·s·t falls short of Σ k·|t|, over the products t of some weights."""

@@ -1,45 +1,111 @@
 """Fit a model's probabilities, on rows that a twin of it was not trained on."""
 
+import logging
 import math
+from collections.abc import Iterator
 from dataclasses import replace
 
-from hotdist.model.calibration import Calibration, fit_calibration
-from hotdist.solvers.dual import DualSolver
+import numpy as np
+
+from hotdist.dataset.rows import Rows
+from hotdist.model.calibrating import fit_calibration
+from hotdist.model.calibration import Calibration
+from hotdist.model.scorer import Scorer
+from hotdist.model.set_fitting import ScoredRows, fit_set_rule
+from hotdist.model.set_rule import SetRule
+from hotdist.solvers.dual.solver import DualSolver
 from hotdist.solvers.loss import HeldOut
-from hotdist.solvers.problem import State
+from hotdist.solvers.pruning import trial_weights
 from hotdist.solvers.rounds import StoppingRule, run_rounds
-from hotdist.training.loaded import Loaded, Scored
-from hotdist.training.task import Task
+from hotdist.taxonomy import ROOT
+from hotdist.training.coupled import scorer_of
+from hotdist.training.fit import fit
+from hotdist.training.plan import FitPlan
+from hotdist.training.result import Fit
+from hotdist.training.session import TrainingSession
+from hotdist.training.shards import TrainingData
+
+logger = logging.getLogger(__name__)
 
 _FEWEST_ROWS, _MOST_ROWS, _MOST_SHARE = 50, 5_000, 0.2
 _WARM_SHARE = 0.02  # without more of its rows, the model is a worse start than none
-_FROM_NOTHING = StoppingRule(tol=0.05, max_rounds=100)
+_LOOSE = {"solver": "dual", "tol": 0.05, "max_rounds": 100, "absolute_gap": None}
+# Rare labels need more held-out rows than a few temperatures do, so a small dataset is held out
+# whole, fold by fold. Each fold costs one more loose fit.
+_MOST_ROWS_OF_SETS = 15_000
+_NONZEROS_WORTH_TELLING = 20_000_000
 
 
-def calibrate_by_twin(loaded: Loaded, task: Task, solved: State) -> Calibration | None:
-    if loaded.n_rows < _FEWEST_ROWS:
+def calibrate_by_twin(
+    session: TrainingSession, plan: FitPlan, fitted: Fit | None = None
+) -> Calibration | SetRule | None:
+    """Return what turns a fit's scores into answers. The fit itself may save the twin some work."""
+    can_hold_out = plan.settings.calibrate and session.n_rows >= _FEWEST_ROWS
+    if session.data.multi_label:
+        rule = _unfitted_rule(session.data, plan)
+        folds = list(_scored_folds(session, plan, rule)) if can_hold_out else []
+        return fit_set_rule(rule, ScoredRows.stack(folds)) if folds else rule
+    if not can_hold_out:
         return None
-    held_out = HeldOut(0, min(_MOST_SHARE, _MOST_ROWS / loaded.n_rows), task.settings.seed)
-    if not task.label_costs @ loaded.survey(held_out).label_weights > 0:
+    held_out = HeldOut(0, min(_MOST_SHARE, _MOST_ROWS / session.n_rows), plan.settings.seed)
+    rows = session.held_out_rows(held_out)
+    whole = plan.label_costs @ session.data.label_weights
+    if not plan.label_costs[rows.labels] @ rows.weights < whole * (1 - 1e-6):
         return None
-    problem = loaded.problem(task, held_out)
-    if held_out.stop <= _WARM_SHARE and solved.multipliers:
-        # The held-out rows' multipliers go at once. The weights follow by about 1 / √blocks of the
-        # way in each step, and two steps come before the first round.
-        rounds = math.ceil(3 * math.sqrt(problem.survey.blocks)) - 2
-        twin = DualSolver(replace(problem, most_passes=1), loaded.blocks, StoppingRule(0, rounds))
-        twin.start_near(solved.best, solved.multipliers)
-        run_rounds(twin.play_round, twin.bounds, twin.rule)
-        weights = twin.query
-    else:
-        twin = DualSolver(problem, loaded.blocks, _FROM_NOTHING)
-        run_rounds(twin.play_round, twin.bounds, twin.rule)
-        weights = twin.best
-    return calibration_of(task, loaded.score(task, weights, held_out))
+    if held_out.stop <= _WARM_SHARE and fitted and fitted.state and fitted.state.multipliers:
+        return calibrate(_warm_twin(session, fitted, held_out), rows)
+    return calibrate(_loose_twin(session, plan, held_out), rows)
 
 
-def calibration_of(task: Task, held: Scored) -> Calibration | None:
-    tree = task.objective.tree
-    columns = tree.label_columns(len(task.label_costs))[held.labels]
-    fitted = fit_calibration(held.scores, columns, held.weights, tree, task.objective.rule)
-    return fitted if fitted.rows else None
+def calibrate(scorer: Scorer, rows: Rows) -> Calibration | None:
+    """Fit on rows that the scorer was not trained on."""
+    found = fit_calibration(scorer, rows.features, rows.labels, rows.weights)
+    return found if found.rows else None
+
+
+def calibrate_sets(scorer: Scorer, rows: Rows, data: TrainingData, plan: FitPlan) -> SetRule:
+    """Fit the rule for label sets on rows of `data` that the scorer was not trained on."""
+    rule = _unfitted_rule(data, plan)
+    return fit_set_rule(rule, _scored(rule, scorer, rows))
+
+
+def _unfitted_rule(data: TrainingData, plan: FitPlan) -> SetRule:
+    counts = np.array(data.node_counts)
+    counts[ROOT] = sum(shard.rows for shard in data.shards)
+    return SetRule.unfitted(data.taxonomy, plan.settings.set_metric, counts, data.label_counts > 0)
+
+
+def _scored_folds(session: TrainingSession, plan: FitPlan, rule: SetRule) -> Iterator[ScoredRows]:
+    wanted = min(1, _MOST_ROWS_OF_SETS / session.n_rows)
+    share = min(_MOST_SHARE, wanted)
+    for fold in range(round(wanted / share)):
+        held_out = HeldOut(fold * share, (fold + 1) * share, plan.settings.seed)
+        rows = session.held_out_rows(held_out)
+        if 0 < len(rows) < session.n_rows:  # equal rows have one key, and so are in one fold
+            yield _scored(rule, _loose_twin(session, plan, held_out), rows)
+
+
+def _scored(rule: SetRule, scorer: Scorer, rows: Rows) -> ScoredRows:
+    assert rows.label_sets is not None
+    return ScoredRows.of(rule, scorer, rows.features, rows.label_sets, rows.weights, counted=True)
+
+
+def _loose_twin(session: TrainingSession, plan: FitPlan, held_out: HeldOut) -> Scorer:
+    if session.n_rows * session.row_size > _NONZEROS_WORTH_TELLING:
+        logger.info("Fitting a looser model without some rows, for the probabilities.")
+    loose = replace(plan, settings=plan.settings.model_copy(update=_LOOSE))
+    return fit(session, loose, held_out).scorer
+
+
+def _warm_twin(session: TrainingSession, fitted: Fit, held_out: HeldOut) -> Scorer:
+    """Make a large fit forget a few of its rows, which costs far less than fitting without them."""
+    assert fitted.state
+    problem = replace(session.problem(fitted.plan, held_out), most_passes=1)
+    # The held-out rows' multipliers go at once. The weights follow by about 1 / √blocks of the
+    # way in each step, and two steps come before the first round.
+    rounds = math.ceil(3 * math.sqrt(problem.statistics.blocks)) - 2
+    twin = DualSolver(problem, session.blocks, StoppingRule(0, rounds))
+    twin.start_near(fitted.state.best, fitted.state.multipliers)
+    run_rounds(twin.play_round, twin.bounds, twin.rule)
+    last = replace(twin.state(), best=twin.query, best_signs=twin.signs.values)
+    return scorer_of(trial_weights(problem, last), session, fitted.plan)

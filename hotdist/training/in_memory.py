@@ -6,12 +6,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from hotdist.data.reading import Reading
-from hotdist.data.rows import Rows
+from hotdist.dataset.rows import Rows
 from hotdist.execution import InlineRunner
+from hotdist.features.union import FeatureUnion
 from hotdist.model.model import Model
 from hotdist.settings.training import TrainSettings
-from hotdist.taxonomy import Taxonomy
+from hotdist.taxonomy import ROOT, Taxonomy
 from hotdist.training.job import train
 
 
@@ -30,22 +30,40 @@ class RowsInMemory:
     fingerprint: str = ""
 
     @property
-    def reading(self) -> Reading:
-        return Reading.for_vectors(self.parts[0].features.shape[1])
+    def featurizer(self) -> FeatureUnion:
+        return FeatureUnion.for_vectors(self.parts[0].features.shape[1])
 
     @property
     def shards(self) -> list[_Size]:
         return [_Size(len(part), part.features.nnz) for part in self.parts]
 
+    @property
+    def multi_label(self) -> bool:
+        return self.parts[0].label_sets is not None
+
     @cached_property
     def label_counts(self) -> np.ndarray:
-        size = len(self.taxonomy)
-        return np.sum([np.bincount(part.labels, minlength=size) for part in self.parts], axis=0)
+        counts = np.sum([self._by_label(part, np.ones(len(part))) for part in self.parts], axis=0)
+        return np.append(0, counts[1:]).astype(np.int64)
 
     @cached_property
     def label_weights(self) -> np.ndarray:
-        size = len(self.taxonomy)
-        return np.sum([np.bincount(part.labels, part.weights, size) for part in self.parts], axis=0)
+        return np.sum([self._by_label(part, part.weights) for part in self.parts], axis=0)
+
+    @cached_property
+    def node_counts(self) -> np.ndarray:
+        sets = [part.label_sets for part in self.parts if part.label_sets is not None]
+        if not sets:
+            return self.taxonomy.subtree_sums(self.label_counts)
+        return np.sum([each.sum(axis=0) for each in sets], axis=0)
+
+    def _by_label(self, part: Rows, values: np.ndarray) -> np.ndarray:
+        """Sum over the rows of each deepest label. The root has those with none."""
+        if part.label_sets is None:
+            return np.bincount(part.labels, values, len(self.taxonomy))
+        sums: np.ndarray = values.astype(np.float64) @ self.taxonomy.deepest(part.label_sets)
+        sums[ROOT] = values[np.diff(part.label_sets.indptr) == 0].sum(dtype=np.float64)
+        return sums
 
     @cached_property
     def feature_counts(self) -> np.ndarray:

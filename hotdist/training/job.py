@@ -1,41 +1,43 @@
 """`train`."""
 
 import logging
-import time
 from contextlib import suppress
-from typing import Any
+
+import scipy.sparse as sp
+from numpy.typing import ArrayLike
 
 from hotdist import storage
-from hotdist.cluster import session
+from hotdist.dataset.node_names import with_node_names
 from hotdist.errors import InputError, StorageError
+from hotdist.execution.dask import ClusterLike, session
 from hotdist.model.model import Model
-from hotdist.objective.methods import METHOD_OPTIONS, METHODS
+from hotdist.objective.methods import METHOD_OPTIONS, METHODS, ONE_VS_REST
 from hotdist.settings.ingest import IngestSettings
 from hotdist.settings.training import TrainSettings
-from hotdist.solvers.problem import Solver
+from hotdist.solvers.rounds import describe_gap
 from hotdist.training.calibrating import calibrate_by_twin
-from hotdist.training.checkpoints import Checkpoint, Checkpoints
-from hotdist.training.fitting import OnRound, Progress, build_model, solve, warn_of_scale
-from hotdist.training.loaded import Loaded, load
+from hotdist.training.checkpoints import SUFFIX, Checkpoints
+from hotdist.training.fit import fit
+from hotdist.training.plan import FitPlan
+from hotdist.training.result import Fit, OnRound, build_model
+from hotdist.training.session import TrainingSession, load
 from hotdist.training.shards import fit_input_map
-from hotdist.training.sources import open_data, require_free
-from hotdist.training.task import Task
-from hotdist.training.warm import carried_multipliers, carried_weights
+from hotdist.training.sources import Source, open_data, require_free
 
 logger = logging.getLogger(__name__)
 
 
 def train(
-    source: Any,
+    source: Source,
     out: storage.Location | None = None,
     *,
-    cluster: Any = None,
+    cluster: ClusterLike = None,
     overwrite: bool = False,
     resume: bool = False,
     warm_start: Model | storage.Location | None = None,
     on_round: OnRound | None = None,
-    k: Any = None,
-    **options: Any,
+    k: ArrayLike | sp.sparray | None = None,
+    **options: object,
 ) -> Model:
     """Train on a dataset or on raw files, and save the model at `out` if that is given.
 
@@ -52,62 +54,64 @@ def train(
     settings, reading = TrainSettings.parse_apart(options, IngestSettings)
     if resume and out is None:
         raise InputError("resume needs `out`, since checkpoints are kept beside the model.")
+    overwrite = overwrite or (resume and _ran_out(out))
     require_free(out, overwrite, source)
-    _warn_of_unused(settings)
     if warm_start is not None and not isinstance(warm_start, Model):
         warm_start = Model.load(warm_start)
-    with session(cluster) as runner, open_data(source, out, runner, reading) as data:
-        task = Task.of(data, settings, k)
-        checkpoints = None if out is None else Checkpoints(out, data, task)
-        stored = _find_checkpoint(checkpoints, resume, overwrite) if checkpoints else None
-        input_map = stored.input_map if stored else fit_input_map(data, settings, runner)
-        with (
-            load(data, input_map, task, runner) as loaded,
-            Progress(loaded, checkpoints, settings.checkpoint_seconds) as progress,
-        ):
-            started = time.perf_counter()
-            solved = solve(_start(loaded, task, stored, warm_start), task, progress, on_round)
-            seconds = time.perf_counter() - started
-            warn_of_scale(loaded, task, solved)
-            calibration = calibrate_by_twin(loaded, task, solved) if settings.calibrate else None
-            model = build_model(loaded, task, solved, seconds, calibration)
-            if out is not None:
-                model.save(out, overwrite)
-    if checkpoints:
+    with session(cluster) as runner, open_data(source, out, runner, reading) as given:
+        data = with_node_names(given, runner) if settings.node_names else given
+        plan = FitPlan.of(data, settings, k)
+        _warn_of_unused(plan.settings)
+        checkpoints = None if out is None else Checkpoints(out, data, plan)
+        if checkpoints:
+            checkpoints.begin(resume, overwrite)
+        stored = checkpoints.input_map if checkpoints else None
+        input_map = stored or fit_input_map(data, settings, runner)
+        with load(data, input_map, plan, runner) as loaded:
+            # A twin that gains nothing from the model goes first, and so is not in memory with it.
+            twin_first = plan.settings.method == ONE_VS_REST
+            calibration = calibrate_by_twin(loaded, plan) if twin_first else None
+            fitted = fit(loaded, plan, None, warm_start, on_round, checkpoints)
+            warn_of_scale(loaded, fitted)
+            if not twin_first:
+                calibration = calibrate_by_twin(loaded, plan, fitted)
+            model = build_model(loaded, fitted, calibration)
+        if out is not None:
+            model.save(out, overwrite)
+    unfinished = plan.rule.ran_out(fitted.bounds)
+    if unfinished:
+        logger.warning(
+            "Training did not converge in %s rounds: the gap is still %s. This is the best model "
+            "so far. Raise --max-rounds%s; or lower -C.",
+            f"{fitted.bounds.rounds:,}",
+            describe_gap(fitted.bounds.gap),
+            ", and go on from it with --resume" if checkpoints else "",
+        )
+    elif checkpoints:
         with suppress(StorageError):  # the model is safe, which is what counts
             checkpoints.clear()
     return model
 
 
-def _find_checkpoint(checkpoints: Checkpoints, resume: bool, overwrite: bool) -> Checkpoint | None:
-    if resume:
-        stored = checkpoints.latest()
-        if stored:
-            logger.info("Resuming from round %s.", f"{len(stored.state.bounds.history):,}")
-        else:
-            logger.info("There is no checkpoint in %s, so training starts.", checkpoints.shown)
-        return stored
-    if checkpoints.names():
-        if not overwrite:
-            raise InputError(
-                f"{checkpoints.shown} holds an unfinished run. Pass --resume to go on with it, or "
-                "--overwrite to start afresh."
-            )
-        checkpoints.clear()
-    return None
+def _ran_out(out: storage.Location | None) -> bool:
+    """Whether `out` is the model of a run that kept its checkpoint, and so may be replaced."""
+    if out is None or not storage.exists(out) or not storage.list_names(f"{out}{SUFFIX}"):
+        return False
+    return not Model.load(out).training["converged"]
 
 
-def _start(loaded: Loaded, task: Task, stored: Checkpoint | None, earlier: Model | None) -> Solver:
-    solver = loaded.solver(task)
-    if stored:
-        solver.restore(stored.state)
-    elif earlier:
-        multipliers = carried_multipliers(earlier, loaded, task)
-        if task.settings.solver == "dual" and not any(len(m.values) for m in multipliers.values()):
-            logger.warning("The earlier model has no multipliers of these rows: the start is cold.")
-        else:
-            solver.start_near(carried_weights(earlier, loaded, task), multipliers)
-    return solver
+def warn_of_scale(loaded: TrainingSession, fitted: Fit) -> None:
+    """Name the likely cause of a poor outcome."""
+    if fitted.bounds.upper == fitted.bounds.start:
+        logger.warning("No weights were better than zero, so this model predicts nothing useful.")
+    elif not fitted.plan.rule.ran_out(fitted.bounds):
+        return
+    if not 0.1 < loaded.row_length < 10:
+        logger.warning(
+            "The rows have a length of about %.2g. Training needs far fewer rounds on features "
+            "that are scaled alike, to a length of about 1.",
+            loaded.row_length,
+        )
 
 
 def _warn_of_unused(settings: TrainSettings) -> None:

@@ -8,18 +8,18 @@ import numpy as np
 import pyarrow as pa
 import scipy.sparse as sp
 
-from hotdist.data.reading import Reading
-from hotdist.data.rows import Rows
+from hotdist.dataset.rows import Rows
 from hotdist.execution import Runner
+from hotdist.features.nystroem import Kernel, NystroemMap
+from hotdist.features.union import FeatureUnion
 from hotdist.kernels.layout import index_type
 from hotdist.model.input_map import InputMap
-from hotdist.model.nystroem import Kernel, NystroemMap
 from hotdist.settings.training import TrainSettings
-from hotdist.solvers.loss import Shard, seeded_places
+from hotdist.solvers.loss import LoadedShard, seeded_places
 from hotdist.taxonomy import Taxonomy
 
-_BYTES_A_ROW = 24  # its start, label, weight and key
-_READING_BYTES_A_NONZERO = 40  # measured: the file, and Arrow's buffers as it decodes
+_BYTES_PER_ROW = 24  # its start, label, weight and key
+_READING_BYTES_PER_NONZERO = 40  # measured: the file, and Arrow's buffers as it decodes
 
 
 class ShardSize(Protocol):
@@ -37,7 +37,9 @@ class TrainingData(Protocol):
     @property
     def inner_labels(self) -> str: ...
     @property
-    def reading(self) -> Reading: ...
+    def multi_label(self) -> bool: ...
+    @property
+    def featurizer(self) -> FeatureUnion: ...
     @property
     def fingerprint(self) -> str: ...
     @property
@@ -46,6 +48,8 @@ class TrainingData(Protocol):
     def label_counts(self) -> np.ndarray: ...
     @property
     def label_weights(self) -> np.ndarray: ...
+    @property
+    def node_counts(self) -> np.ndarray: ...
     @property
     def feature_counts(self) -> np.ndarray: ...
     def read_shard(self, shard: int, /) -> Rows: ...
@@ -61,7 +65,7 @@ class MappedShards:
         width = self.input_map.width
         entry = 4 + index_type(width).itemsize
         return [
-            _BYTES_A_ROW * each.rows
+            _BYTES_PER_ROW * each.rows
             + entry * (each.rows * width if self.input_map.kernel else each.nonzeros + each.rows)
             for each in self.data.shards
         ]
@@ -69,11 +73,12 @@ class MappedShards:
     @property
     def loading_bytes(self) -> int:
         most_nonzeros = max(each.nonzeros for each in self.data.shards)
-        return max(self.shard_bytes) + _READING_BYTES_A_NONZERO * most_nonzeros
+        return max(self.shard_bytes) + _READING_BYTES_PER_NONZERO * most_nonzeros
 
-    def load(self, shard: int) -> Shard:
+    def load(self, shard: int) -> LoadedShard:
         rows = self.data.read_shard(shard)
-        mapped = Shard(self.input_map.rows(rows.features), rows.labels, rows.weights, rows.keys)
+        features = self.input_map.rows(rows.features)
+        mapped = LoadedShard(features, rows.labels, rows.weights, rows.keys, rows.label_sets)
         del rows
         # Arrow would keep several times the shard in each thread, and Dask counts that.
         pa.default_memory_pool().release_unused()
@@ -82,7 +87,7 @@ class MappedShards:
 
 def fit_input_map(data: TrainingData, settings: TrainSettings, runner: Runner) -> InputMap:
     if settings.kernel == "linear":
-        return InputMap.linear(data.feature_counts, settings.bias)
+        return InputMap.linear(data.feature_counts, settings.bias, data.featurizer.n_dense)
     landmarks = draw_landmarks(data, settings, runner)
     gamma = settings.gamma or default_gamma(landmarks, settings.kernel)
     kernel = NystroemMap.fit(Kernel(settings.kernel, gamma, settings.degree), landmarks)

@@ -2,20 +2,24 @@
 
 import logging
 import tempfile
-from collections.abc import Iterator, Mapping
+import uuid
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
 from hotdist import storage
-from hotdist.data.dataset import Dataset
+from hotdist.dataset.dataset import Dataset
+from hotdist.dataset.manifest import remove_dataset
 from hotdist.errors import InputError, StorageError
 from hotdist.execution import Runner
 from hotdist.training.shards import TrainingData
 
 logger = logging.getLogger(__name__)
 
+Source = TrainingData | storage.Location | Sequence[storage.Location]
 
-def require_free(out: storage.Location | None, overwrite: bool, source: Any) -> None:
+
+def require_free(out: storage.Location | None, overwrite: bool, source: Source) -> None:
     if out is None:
         return
     paths = [each for each in _listed(source) if not hasattr(each, "read_shard")]
@@ -24,11 +28,19 @@ def require_free(out: storage.Location | None, overwrite: bool, source: Any) -> 
     if storage.list_names(out):
         raise InputError(f"{storage.redact(out)} is a folder. A model is one file: name that.")
     storage.require_new(out, overwrite)
+    suffix = f".hotdist-{uuid.uuid4().hex[:8]}"
+    try:  # now, and not after hours of training
+        storage.write_bytes(storage.absolute(out) + suffix, b"", durable=False)
+    except StorageError as error:
+        raise StorageError(str(error).replace(suffix, "")) from None
+    finally:
+        with suppress(StorageError):
+            storage.remove(storage.absolute(out) + suffix)
 
 
 @contextmanager
 def open_data(
-    source: Any, out: storage.Location | None, runner: Runner, reading: Mapping[str, Any]
+    source: Source, out: storage.Location | None, runner: Runner, reading: Mapping[str, Any]
 ) -> Iterator[TrainingData]:
     sources = _listed(source)
     if len(sources) == 1 and (hasattr(sources[0], "read_shard") or Dataset.is_at(sources[0])):
@@ -40,8 +52,8 @@ def open_data(
         yield sources[0] if hasattr(sources[0], "read_shard") else Dataset.open(sources[0])
         return
 
-    from hotdist.data.description import describe_dataset
-    from hotdist.ingestion import ingest
+    from hotdist.dataset.description import describe_dataset
+    from hotdist.dataset.ingestion import ingest
 
     with ExitStack() as scratch:
         # Beside the model, since remote workers see no folder of ours.
@@ -54,8 +66,8 @@ def open_data(
             yield dataset
         finally:
             with suppress(StorageError):
-                storage.remove(url)
+                remove_dataset(url)
 
 
-def _listed(source: Any) -> list[Any]:
+def _listed(source: Source) -> list[Any]:
     return list(source) if isinstance(source, list | tuple) else [source]

@@ -2,93 +2,123 @@
 
 import logging
 import time
+from dataclasses import replace
 from typing import Any
 
 from hotdist import storage
-from hotdist.cluster import session
+from hotdist.dataset.node_names import names_to_train_on
 from hotdist.errors import InputError
+from hotdist.execution import Runner
+from hotdist.execution.dask import ClusterLike, session
 from hotdist.model.model import Model
 from hotdist.settings.ingest import IngestSettings
-from hotdist.settings.training import TuneSettings
-from hotdist.solvers.rounds import Round
-from hotdist.training.fitting import OnRound, Progress, build_model, solve, warn_of_scale
-from hotdist.training.sources import open_data, require_free
-from hotdist.tuning.search import Search
-from hotdist.tuning.trials import Trials
+from hotdist.settings.training import TrainSettings, TuneSettings
+from hotdist.training.result import OnRound
+from hotdist.training.shards import TrainingData
+from hotdist.training.sources import Source, open_data, require_free
+from hotdist.tuning.candidates import Candidate
+from hotdist.tuning.journal import Journal
+from hotdist.tuning.refit import refit
+from hotdist.tuning.sampling import Outline
+from hotdist.tuning.scoreboard import NO_TIME, Scoreboard
+from hotdist.tuning.search import FAST_METHOD, Search
+from hotdist.tuning.spaces import ResidentSpaces, as_ingested
+from hotdist.tuning.trials import plan_of
 
 logger = logging.getLogger(__name__)
 
 _FEWEST_ROWS = 50
-_LEAST_REFIT_SECONDS, _MOST_FITS_IN_A_REFIT = 30, 10  # allowed even when the budget is spent
+_METRICS = {
+    False: ("error", "tree_distance", "macro_f1"),
+    True: ("mean_f1", "micro_f1", "macro_f1"),
+}
 
 
 def tune(
-    source: Any,
+    source: Source,
     out: storage.Location | None = None,
     *,
-    cluster: Any = None,
+    cluster: ClusterLike = None,
     overwrite: bool = False,
+    resume: bool = False,
     on_round: OnRound | None = None,
-    **options: Any,
+    **options: object,
 ) -> Model:
-    """Choose the method, C, alpha and features on held-out rows of `source`, and train on all.
+    """Choose the features, the method and its settings on held-out rows, and train on all rows.
 
     The arguments are those of `train`, and `on_round` sees the last fit. `options` are the flags
     of `hotdist tune`. The candidates are in the model's `training["leaderboard"]`, best first.
     """
     settings, reading = TuneSettings.parse_apart(options, IngestSettings)
+    if resume and out is None:
+        raise InputError("resume needs `out`, since the search is kept beside the model.")
     require_free(out, overwrite, source)
     with session(cluster) as runner, open_data(source, out, runner, reading) as data:
-        if (rows := sum(shard.rows for shard in data.shards)) < _FEWEST_ROWS:
-            raise InputError(
-                f"Tuning needs {_FEWEST_ROWS} rows or more to hold some out, and there are {rows}. "
-                "Use train."
-            )
-        search = Search(Trials(data, settings), runner, time.monotonic())
-        try:
-            search.run()
-            model = _refit(search, on_round)
-        finally:
-            search.holding.close()
-    model.training["leaderboard"] = _leaderboard(search)
-    if out is not None:
-        model.save(out, overwrite)
+        settings = _with_metric(settings, data)
+        journal = Journal(out, data.fingerprint, settings)
+        journal.begin(resume, overwrite)
+        baseline = _baseline(data, settings)
+        outline = Outline.of(data, settings.seed, settings.threads, runner)
+        started = time.monotonic()
+        winner, leaderboard = _search(data, settings, baseline, outline, journal, runner)
+        found = {"leaderboard": leaderboard, "search_seconds": time.monotonic() - started}
+        logger.info("Training on all rows: %s", winner.name)
+        model = refit(winner, data, settings, outline.folds[0], runner, on_round)
+        model.training |= found
+        if out is not None:
+            model.save(out, overwrite)
+    journal.clear()
     return model
 
 
-def _refit(search: Search, on_round: OnRound | None) -> Model:
-    winner, loaded = search.leader, search.loaded
-    logger.info("Training on all rows: %s", winner.name)
-    search.trials.forget_last_fit()
-    task = search.trials.task(winner.space, winner.options)
-    started = time.perf_counter()
-    left = search.started + search.trials.settings.budget_seconds - time.monotonic()
-    allowed = max(left, _LEAST_REFIT_SECONDS, _MOST_FITS_IN_A_REFIT * winner.results[0].seconds)
-
-    def after_round(played: Round) -> bool:
-        return (on_round is not None and on_round(played) is True) or played.seconds > allowed
-
-    solved = solve(loaded.solver(task), task, Progress(loaded, None, 0), after_round)
-    seconds = time.perf_counter() - started
-    warn_of_scale(loaded, task, solved)
-    return build_model(loaded, task, solved, seconds, winner.results[0].calibration)
-
-
-def _leaderboard(search: Search) -> list[dict[str, Any]]:
-    trials, winner = search.trials, search.leader
-    ranked = sorted(
-        trials.candidates, key=lambda c: (c is not winner, -len(c.results), trials.loss(c))
-    )
-    board = []
-    for candidate in ranked:
-        folds = len(candidate.results)
-        status = (
-            "chosen" if candidate is winner else f"dropped after {folds} fold{'s' * (folds > 1)}"
+def _with_metric(settings: TuneSettings, data: TrainingData) -> TuneSettings:
+    metrics = _METRICS[data.multi_label]
+    if settings.metric not in (None, *metrics):
+        rows = "sets of labels" if data.multi_label else "one label each"
+        raise InputError(
+            f"These rows have {rows}, so --metric must be one of {', '.join(metrics)}."
         )
-        board.append(trials.entry(candidate) | {"status": status})
-    unscored = {"settings": None, "features": None, "score": None, "held_out_rows": 0}
-    untimed = {"metric": trials.settings.metric, "rounds": 0, "seconds": 0.0}
-    return board + [
-        {"name": name, **unscored, **untimed, "status": reason}
-        for name, reason in search.skipped.items()
-    ]
+    usual = settings.set_metric if data.multi_label else "error"
+    return settings.model_copy(update={"metric": settings.metric or usual})
+
+
+def _baseline(data: TrainingData, settings: TuneSettings) -> Candidate:
+    """What `train` would fit at its defaults, which the winner must match or beat."""
+    if (rows := sum(shard.rows for shard in data.shards)) < _FEWEST_ROWS:
+        raise InputError(
+            f"Tuning needs {_FEWEST_ROWS} rows or more to hold some out, and there are {rows}. "
+            "Use train."
+        )
+    defaults = TrainSettings.parse({})
+    method = FAST_METHOD if data.multi_label else defaults.method
+    if settings.node_names:
+        names_to_train_on(data)
+    space = replace(as_ingested(data), node_names=bool(settings.node_names))
+    baseline = Candidate.of(space, method=method, C=defaults.C)
+    plan_of(data, baseline.space, baseline.members[0], settings)  # refuses what train would
+    return baseline
+
+
+def _search(
+    data: TrainingData,
+    settings: TuneSettings,
+    baseline: Candidate,
+    outline: Outline,
+    journal: Journal,
+    runner: Runner,
+) -> tuple[Candidate, list[dict[str, Any]]]:
+    slots = sum(min(worker.threads, outline.threads) for worker in runner.workers)
+    with runner.pool(ResidentSpaces(data), settings, threads=outline.threads) as pool:
+        board = Scoreboard(data, settings, outline.folds, baseline, pool, slots, journal)
+        winner = Search(board, outline).run()
+    leaderboard = board.leaderboard(winner)
+    if board.shards < len(data.shards):
+        limit = "A worker's memory" if board.shards == outline.most_shards else "The time budget"
+        logger.info(
+            "%s allowed a search on %.0f%% of the rows.", limit, 100 * leaderboard[0]["sample"]
+        )
+    if skipped := sum(entry["status"] == NO_TIME for entry in leaderboard):
+        logger.info(
+            "There was no time for %d candidates. Raise --budget-seconds to try them.", skipped
+        )
+    return winner, leaderboard

@@ -1,218 +1,236 @@
-"""The order in which candidates are tried, and which of them go on.
+"""The order in which candidates are tried: what usually gains most comes first.
 
-Spaces are compared with one method. The best space stays loaded, and every method is tried on it.
-The best few then climb C and alpha, and the best of all those race over the remaining folds.
+Features are compared under one fast method, and then its settings climb, all at once. Meanwhile
+idle slots try every other method on the ingested features. The best of those move to the leader's
+features, alone and averaged with it, and the best few of all race over the remaining folds.
 """
 
-import logging
-import time
-from contextlib import ExitStack
+import math
+from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
-from hotdist.errors import ClusterError, InputError
-from hotdist.execution import Runner
+from hotdist.errors import InputError
 from hotdist.objective.methods import METHODS
-from hotdist.training.loaded import Loaded, load
-from hotdist.training.shards import default_gamma, draw_landmarks, fit_input_map
-from hotdist.training.task import has_partial_rows
-from hotdist.tuning.climbing import climb, on_grid
-from hotdist.tuning.spaces import Space, as_ingested, kernel_space, text_spaces
-from hotdist.tuning.trials import Candidate, Trials
+from hotdist.training.tiers import FEW_LEAVES, GROUP_SIZE, has_one_tier
+from hotdist.tuning.candidates import Candidate, Space, on_grid
+from hotdist.tuning.sampling import Outline
+from hotdist.tuning.scoreboard import NO_TIME, Scoreboard
+from hotdist.tuning.spaces import has_node_names
+from hotdist.tuning.trials import SHARE, fitted_part, plan_of
 
-logger = logging.getLogger(__name__)
-
-# In this order, each can start from the multipliers of the one before.
-_METHODS: list[dict[str, Any]] = [
-    {"method": "path-01", "sharing": 0.3},
-    {"method": "path-01", "sharing": 0.1},
-    {"method": "path-01", "sharing": 1.0},
-    {"method": "flat"},
-    {"method": "orthogonal"},
-    {"method": "hierarchical"},
-    {"method": "multitask"},
-    {"method": "per-node"},
-    {"method": "path-loss", "sharing": 0.3},
-]
-_FEW_LANDMARKS, _MANY_LANDMARKS = 1000, 4000
-_CLIMBERS, _RACERS = 3, 5
-_FITS_IN_A_REFIT = 3  # it has more rows and a tighter tolerance, and is saved
-_FITS_IN_A_SPACE = 4  # making and loading its features, and the first fits
-# By when each stage must end, as a share of the budget.
-_SPACES_END, _METHODS_END, _CLIMBS_END = 0.5, 0.7, 0.8
+FAST_METHOD = "one-vs-rest"
+_FEW_LANDMARKS, _MANY_LANDMARKS = 1000, (4000, 3000, 2000)
+_MOST_CLIMBS = 4
+_LEAST_GAIN = 0.005  # of the loss; a smaller gain on one fold is mostly noise
+# Held-out rows share the training rows' wording, so they understate what characters gain on new
+# text. Characters stay within this many times the best loss, at the price of slower trials.
+_CHARACTERS_MARGIN = 1.05
+_HOPELESS = 1.15  # times the leader's loss, which no other C would make up
+_RIVALS, _RACERS = 2, 2
+_AVERAGES = ((0.6, 0.4), (0.3, 0.7))  # the members' scores differ in scale, so two are tried
+_MOST_DENSE_WEIGHTS = 30_000_000  # more take a gigabyte a trial, and far longer than the leader
+_MOST_BUDGET_FOR_A_RIVAL = 0.05
+# How many trials a sample must leave time for: of the dearest features, and of the leader's.
+_TRIALS_OF_FEATURES, _TRIALS_AFTER_FEATURES = 8, 8
 
 
 class Search:
-    def __init__(self, trials: Trials, runner: Runner, started: float) -> None:
-        self.trials, self.runner, self.started = trials, runner, started
-        self.data = trials.data
-        whole_paths = not has_partial_rows(self.data)
-        self.methods = [m for m in _METHODS if whole_paths or METHODS[m["method"]].rule != "leaf"]
-        self.skipped: dict[str, str] = {}
-        self.holding = ExitStack()  # the leader's shards
-        self.leader: Candidate
-        self.loaded: Loaded
-        self._stage_end = 0.0
+    def __init__(self, board: Scoreboard, outline: Outline) -> None:
+        self.board, self.outline, self.data = board, outline, board.data
+        self.ingested = board.baseline.space
+        starts = (self._start(method, self.ingested) for method in {FAST_METHOD: 0, **METHODS})
+        self.first, *self.others = filter(self._suits_the_labels, starts)
+        self.tries_names = board.settings.node_names is None and has_node_names(self.data)
+        self.passed_over: set[Candidate] = set()  # those that characters were close enough to
 
-    def run(self) -> None:
-        self._stage_end = _SPACES_END
-        self._try_space(as_ingested(self.data), first=True)
-        for space in text_spaces(self.data):
-            self._try_space(space)
-        if not self.data.reading.is_text:
-            self._try_kernels()
-        self._stage_end = _METHODS_END
-        tried = [self._fit(m | {"C": self.leader.options["C"]}) for m in self.methods]
-        self._stage_end = _CLIMBS_END
-        for candidate in sorted(filter(None, tried), key=self.trials.loss)[:_CLIMBERS]:
-            self._climb_c(candidate)
-        self._try_alphas()
-        self._stage_end = 1.0
-        if kernel := self.leader.space.kernel:
-            self._race(most_folds=2)  # more landmarks gain more than a surer choice does
-            self._grow(kernel["kernel"], kernel["gamma"])
-        else:
-            self._race(len(self.trials.folds))
+    def run(self) -> Candidate:
+        board = self.board
+        screening = board.shards = board.journal.sample("first", lambda: self.outline.first_shards)
+        board.run([board.baseline, *self._with_shares(self.first)], at_least=1)
+        board.fill_with(filter(self._is_affordable, self.others))
+        leader = self._climb(self._try_features())
+        board.finish_fillers()
+        self._try_rivals(leader, screening)
+        return self._grow(self._race())
 
-    @property
-    def _deadline(self) -> float:
-        return self.started + self._stage_end * self.trials.settings.budget_seconds
+    def _start(self, method: str, space: Space, c: float | None = None) -> Candidate:
+        own = {name: values[0] for name, values in METHODS[method].trials.items()}
+        if method == FAST_METHOD and self.outline.leaves > FEW_LEAVES:
+            own["group_size"] = GROUP_SIZE  # several times as fast as one tier, and nearly as good
+        return Candidate.of(space, method=method, C=c or self.outline.c, **own)
 
-    def _fit_seconds(self, space: Space) -> float:
-        """Guess from the fits so far, by their median: the first may have compiled the kernels."""
-        own = [c for c in self.trials.candidates if c.space is space]
-        rates = sorted(c.results[0].seconds / c.space.work for c in own or self.trials.candidates)
-        return rates[(len(rates) - 1) // 2] * space.work if rates else 0.0
+    def _suits_the_labels(self, candidate: Candidate) -> bool:
+        try:
+            plan_of(self.data, candidate.space, candidate.members[0], self.board.settings)
+        except InputError:
+            return False
+        return True
 
-    def _has_time(self, fits: float, space: Space) -> bool:
-        """Whether the stage has time for these fits, and the budget for a refit after them."""
-        seconds = self._fit_seconds(space)
-        done = time.monotonic() + fits * seconds
-        end = self.started + self.trials.settings.budget_seconds
-        return done < self._deadline and done + _FITS_IN_A_REFIT * seconds < end
+    def _with_shares(self, candidate: Candidate) -> list[Candidate]:
+        shares = METHODS[candidate.options["method"]].trials.get(SHARE, ())
+        has_effect = not self.data.multi_label and self.data.taxonomy.depths.max() > 1
+        if candidate.is_average or not has_effect:
+            shares = ()
+        return [candidate, *(candidate.changed({SHARE: share}) for share in shares)]
 
-    def _run_fold(self, candidate: Candidate, loaded: Loaded) -> None:
-        self.trials.run_fold(candidate, loaded, self._deadline)
-        line = "{metric} {score:.4f} on {held_out_rows:,} rows  {name}"
-        logger.info("%s", line.format(**self.trials.entry(candidate)))
+    def _best_of(self, candidates: list[Candidate], at_least: int = 0) -> list[Candidate | None]:
+        """Try the candidates, and return each with its best share, or None if it was skipped."""
+        variants = list(map(self._with_shares, candidates))
+        self.board.run((each for group in variants for each in group), at_least=at_least)
+        return [next(iter(self.board.ranked(group)), None) for group in variants]
 
-    def _fit(
-        self, options: dict[str, Any], on: tuple[Space, Loaded] | None = None
-    ) -> Candidate | None:
-        """Score on the first fold, if there is time. By default, in the leader's space."""
-        space, loaded = on or (self.leader.space, self.loaded)
-        candidate = self.trials.candidate(space, options)
-        if not candidate.results:
-            if not self._has_time(1, space):
-                return None
-            self._run_fold(candidate, loaded)
-        return candidate
+    def _resample(self, stage: str, candidate: Candidate, trials: int, least: int = 1) -> None:
+        """Take as many shards as leave time for that many such trials."""
+        board = self.board
 
-    def _climb_c(self, start: Candidate, on: tuple[Space, Loaded] | None = None) -> Candidate:
-        def step(best: Candidate, direction: int) -> Candidate | None:
-            return self._fit(best.options | {"C": on_grid(best.options["C"], direction)}, on)
+        def choose() -> int:
+            left = (board.seconds_left - board.refit_seconds(candidate)) * min(board.slots, trials)
+            affordable = int(max(left, 0) / max(trials * board.seconds(candidate, 1), 1e-9))
+            return max(least, min(affordable, self.outline.most_shards))
 
-        return climb(self.trials, start, step)
+        if board.seconds_left > 0 or stage in board.journal.samples:
+            board.shards = board.journal.sample(stage, choose)
 
-    def _try_space(
-        self, space: Space, *, first: bool = False, seek_c: bool = True
-    ) -> Candidate | None:
-        """Find the space's best C. If it beats the leader, its shards replace the leader's."""
-        if not (first or self._has_time(_FITS_IN_A_SPACE, space)):
-            self.skipped[space.name] = "skipped: it would not fit the time budget"
-            return None
-        with ExitStack() as holding:
-            try:
-                loaded = self._load(space, holding)
-            except (InputError, ClusterError) as error:  # such as too little memory
-                if first:
-                    raise
-                self.skipped[space.name] = f"skipped: {error}"
-                return None
-            if first:
-                self.trials.drop_empty_folds(loaded)
-            is_like = not first and space.kernel.get("kernel") == self.leader.space.kernel.get(
-                "kernel"
+    def _spaces(self) -> list[Space]:
+        space = replace(self.ingested, node_names=self.ingested.node_names or self.tries_names)
+        text = space.text
+        if text:
+            # Held-out rows cannot decide this, as the vocabulary has seen them.
+            if text.min_documents is None and self.outline.is_short:
+                text = text.model_copy(update={"min_documents": 1})
+            kinds = [("both", 2), ("words", 2), ("words", 1)]
+            changes = ({"text_features": kind, "word_ngrams": n} for kind, n in kinds)
+            return [replace(space, text=text.model_copy(update=each)) for each in changes]
+        landmarks = min(_FEW_LANDMARKS, self.outline.rows)
+        gammas = self.outline.gammas.items()
+        return [replace(space, kernel=k, gamma=gamma, landmarks=landmarks) for k, gamma in gammas]
+
+    def _try_features(self) -> Candidate:
+        board = self.board
+        candidates = [
+            replace(self.first, space=space).changed({"C": self.outline.c_at(space)})
+            for space in self._spaces()
+        ]
+        self._resample("features", candidates[0], _TRIALS_OF_FEATURES)
+        # The times so far may include compiling, so they do not rule out the likeliest gain.
+        found = self._best_of([*candidates, self.first], at_least=board.seconds_left > 0)
+        best, richest = next(iter(board.ranked(filter(None, found))), self.first), found[0]
+        if richest and richest.space.text and self._is_close(richest, best):
+            self.passed_over = {x for each in candidates[1:] for x in self._with_shares(each)}
+            return richest
+        return best
+
+    def _is_close(self, candidate: Candidate, best: Candidate) -> bool:
+        return self.board.loss(candidate) < _CHARACTERS_MARGIN * self.board.loss(best)
+
+    def _moves(self, candidate: Candidate) -> Iterator[tuple[str, Any]]:
+        options, space = candidate.options, candidate.space
+        yield "C", on_grid(options["C"], 1)
+        for kind, weight in space.block_weights[1:]:  # the first block's stays, since C scales all
+            for factor in (1.4, 1 / 1.4):
+                weights = dict(space.block_weights) | {kind: float(f"{weight * factor:.2g}")}
+                yield "block_weights", tuple(weights.items())
+        for factor in (2, 0.5) if space.gamma else ():
+            yield "gamma", float(f"{(space.gamma or 0) * factor:.3g}")
+        yield "C", on_grid(options["C"], -1)
+        if self.tries_names:
+            yield "node_names", not space.node_names
+        for name, values in METHODS[options["method"]].trials.items():
+            yield from ((name, x) for x in values if name != SHARE and x != options[name])
+
+    def _climb(self, start: Candidate) -> Candidate:
+        """Try a step in every direction, take all that gain, and go on in those directions."""
+        board = self.board
+        self._resample("settings", start, _TRIALS_AFTER_FEATURES, least=board.shards)
+        board.run([board.baseline], at_least=1)
+        base, seen = start, {(name, _setting(start, name)) for name, _ in self._moves(start)}
+        moves, found = list(self._moves(start)), []
+        for _ in range(_MOST_CLIMBS):
+            centre, *steps = self._best_of([base, *(base.changed({k: x}) for k, x in moves)])
+            found += [centre, *steps]
+            enough = board.loss(centre) * (1 - _LEAST_GAIN) if centre else -math.inf
+            losses = {
+                move: board.loss(step) for move, step in zip(moves, steps, strict=True) if step
+            }
+            gains = dict(
+                m for m in sorted(losses, key=losses.__getitem__)[::-1] if losses[m] < enough
             )
-            options = self.leader.options if is_like else self.methods[0] | {"C": _first_c(loaded)}
-            best = self.trials.candidate(space, dict(options))
-            self._run_fold(best, loaded)
-            if seek_c and (first or not self._is_hopeless(best)):
-                best = self._climb_c(best, (space, loaded))
-            if first or self.trials.loss(best) < self.trials.loss(self.leader, 1):
-                self.holding.close()
-                self.leader, self.loaded, self.holding = best, loaded, holding.pop_all()
-            return best
-
-    def _load(self, space: Space, holding: ExitStack) -> Loaded:
-        task = self.trials.task(space, self.methods[0])
-        view = space.view(self.data, self.runner)
-        input_map = fit_input_map(view, task.settings, self.runner)
-        return holding.enter_context(load(view, input_map, task, self.runner))
-
-    def _is_hopeless(self, candidate: Candidate) -> bool:
-        """Too far behind for another C to mend."""
-        return self.trials.loss(candidate) > 1.2 * self.trials.loss(self.leader)
-
-    def _try_kernels(self) -> None:
-        settings = self.trials.task(self.leader.space, {"landmarks": _FEW_LANDMARKS}).settings
-        sample = draw_landmarks(self.data, settings, self.runner)
-
-        def attempt(kernel: str, gamma: float, seek_c: bool = True) -> Candidate | None:
-            space = kernel_space(self.data, kernel, gamma, _FEW_LANDMARKS)
-            return self._try_space(space, seek_c=seek_c)
-
-        def step(best: Candidate, direction: int) -> Candidate | None:
-            return attempt("rbf", best.space.kernel["gamma"] * 2.0**direction, seek_c=False)
-
-        start = attempt("rbf", default_gamma(sample, "rbf"))
-        if start is self.leader:
-            climb(self.trials, self.leader, step)
-        if start and not self._is_hopeless(start):
-            attempt("poly", default_gamma(sample, "poly"))
-
-    def _in_leading_space(self) -> list[Candidate]:
-        """Best first, on the first fold."""
-        own = (each for each in self.trials.candidates if each.space is self.leader.space)
-        return sorted(own, key=lambda each: self.trials.loss(each, 1))
-
-    def _try_alphas(self) -> None:
-        """Try the best path method and the best orthogonal model with other alphas."""
-        for kinds, shares in [(("path-01", "path-loss"), [0.5]), (("orthogonal",), [0.2, 0.8])]:
-            ranked = self._in_leading_space()
-            best = next((each for each in ranked if each.options["method"] in kinds), None)
-            if best is None or self.trials.loss(best) > 1.1 * self.trials.loss(ranked[0]):
-                continue
-            limit = self.trials.task(best.space, best.options).objective.transfer.alpha_limit
-            for share in shares if limit else ():
-                self._fit(best.options | {"alpha": float(f"{share * (limit or 0):.3g}")})
-
-    def _race(self, most_folds: int) -> None:
-        """Give the best candidates a fold more each, and drop the last of them each time."""
-        racers = self._in_leading_space()[:_RACERS]
-        for folds in range(2, min(most_folds, len(self.trials.folds)) + 1):
-            while len(racers) > 1 and not self._has_time(len(racers), self.leader.space):
-                racers.pop()
-            if len(racers) == 1:
+            if not gains:
                 break
-            for racer in racers:
-                self._run_fold(racer, self.loaded)
-            racers = sorted(racers, key=self.trials.loss)[: max(2, _RACERS + 1 - folds)]
-        self.leader = racers[0]
+            seen.update(moves)
+            base = base.changed(gains)
+            moves = [move for move in self._moves(base) if move[0] in gains and move not in seen]
+        return next(iter(board.ranked(filter(None, found))), start)
 
-    def _grow(self, kernel: str, gamma: float) -> None:
-        """Try as many more landmarks as there is time for."""
-        landmarks = _MANY_LANDMARKS
-        while landmarks > _FEW_LANDMARKS:
-            space = kernel_space(self.data, kernel, gamma, landmarks)
-            if space.name == self.leader.space.name:
+    def _is_affordable(self, candidate: Candidate) -> bool:
+        board, method = self.board, METHODS[candidate.options["method"]]
+        width = candidate.space.landmarks or self.outline.width_in(candidate.space)
+        if method.rule == "leaf" and len(self.data.taxonomy) * width > _MOST_DENSE_WEIGHTS:
+            board.skipped[candidate] = "skipped: its dense weights are too large for this tree"
+        elif board.seconds(candidate, board.shards) > max(
+            _MOST_BUDGET_FOR_A_RIVAL * board.settings.budget_seconds,
+            board.seconds(replace(self.first, space=candidate.space), board.shards) * 3,
+        ):
+            board.skipped[candidate] = NO_TIME
+        return candidate not in board.skipped
+
+    def _try_rivals(self, leader: Candidate, screening: int) -> None:
+        board = self.board
+        ranked = sorted(self.others, key=lambda each: board.loss(each, shards=screening))
+        first = min(board.loss(each, shards=screening) for each in self._with_shares(self.first))
+        close = [c for c in ranked if board.loss(c, shards=screening) < _HOPELESS * first + 1e-9]
+        moved = (self._start(c.options["method"], leader.space, leader.options["C"]) for c in close)
+        rivals = list(filter(self._is_affordable, moved))[:_RIVALS]
+        board.run(rivals)
+        for rival in board.ranked(rivals)[:1]:
+            if board.loss(rival) > _HOPELESS * board.loss(leader):
                 return
-            if self._has_time(_FITS_IN_A_SPACE, space):
-                self._try_space(space, seek_c=False)
-                return
-            landmarks -= _FEW_LANDMARKS
+            own = {"C", *METHODS[rival.options["method"]].trials}
+            steps = [rival.changed({k: x}) for k, x in self._moves(rival) if k in own]
+            board.run(steps)
+            pair = board.ranked([leader, board.ranked([rival, *steps])[0]])
+            can_average = len(pair) == 2 and "group_size" not in leader.options
+            if can_average and board.loss(pair[1]) <= _HOPELESS * board.loss(pair[0]):
+                members = tuple(each.members[0] for each in pair)
+                board.run(Candidate(leader.space, members, shares) for shares in _AVERAGES)
+
+    def _race(self) -> Candidate:
+        """Give the best few, and `train`'s defaults, more folds while there is time for all."""
+        board = self.board
+        fits: dict[object, Candidate] = {}  # of those that differ only in shares, the best
+        for each in board.ranked():
+            if each not in self.passed_over or each == board.baseline:
+                fits.setdefault((each.space, tuple(map(fitted_part, each.members))), each)
+        if not fits:
+            raise InputError(next(iter(board.skipped.values())).removeprefix("skipped: "))
+        singles = [each for each in fits.values() if not each.is_average][:_RACERS]
+        averages = [each for each in fits.values() if each.is_average]
+        racers = board.ranked([*averages, *singles, board.baseline])
+        folds = (
+            board.run_other_folds(sorted(racers, key=lambda each: not each.is_average))
+            if racers[1:]
+            else 1
+        )
+        return board.ranked(racers, folds)[0]
+
+    def _dearer(self, winner: Candidate) -> Iterator[Candidate]:
+        """What the search saved time on, the dearest first: landmarks, and a single tier."""
+        for landmarks in (min(count, self.outline.rows) for count in _MANY_LANDMARKS):
+            if winner.space.landmarks and landmarks > winner.space.landmarks:
+                yield replace(winner, space=replace(winner.space, landmarks=landmarks))
+        if "group_size" in winner.options and has_one_tier(self.outline.leaves, self.outline.rows):
+            yield winner.changed({"group_size": None})
+
+    def _grow(self, winner: Candidate) -> Candidate:
+        board = self.board
+        for dearer in self._dearer(winner):
+            found = board.ranked(filter(None, self._best_of([dearer])))
+            if found:
+                is_better = board.loss(found[0]) < min(map(board.loss, [winner, board.baseline]))
+                return found[0] if is_better else winner
+        return winner
 
 
-def _first_c(loaded: Loaded) -> float:
-    """C = 1 suits rows of length 1 and weight 1."""
-    mean_weight = loaded.survey().label_weights.sum() / loaded.n_rows
-    return on_grid(1 / mean_weight / max(loaded.row_length**2, 1e-3))
+def _setting(candidate: Candidate, name: str) -> object:
+    return candidate.options.get(name, getattr(candidate.space, name, None))

@@ -1,69 +1,151 @@
-"""The feature spaces that a dataset allows: other text features, or a kernel's map."""
+"""A dataset's rows in a feature space."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
-from typing import Any
+import threading
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cached_property, lru_cache, partial
 
-from hotdist.data.dataset import Dataset
-from hotdist.execution import Runner
-from hotdist.settings.ingest import TextSettings
+import numpy as np
+
+from hotdist.dataset.dataset import Dataset
+from hotdist.dataset.manifest import json_checksum
+from hotdist.dataset.node_names import WithNodeNames, name_rows
+from hotdist.dataset.rows import Rows
+from hotdist.dataset.views import with_text_features
+from hotdist.execution import Cached, InlineRunner, Runner
+from hotdist.objective.methods import ONE_VS_REST
+from hotdist.settings.text import TextSettings
 from hotdist.training.shards import TrainingData
+from hotdist.training.tiers import FEW_LEAVES, has_one_tier
+from hotdist.tuning.candidates import Options, Space
 
-_CHARACTER_GRAMS_A_WORD = 5  # of each length; only to guess the time
-_MOST_TERMS = 300_000
-
-
-@dataclass(frozen=True, eq=False)
-class Space:
-    name: str
-    work: float  # about how many times the dataset's own non-zeros it has
-    text: TextSettings | None = None
-    kernel: Mapping[str, Any] = field(default_factory=dict)  # settings of `train`
-
-    def view(self, data: TrainingData, runner: Runner) -> TrainingData:
-        if self.text is None:
-            return data
-        assert isinstance(data, Dataset)
-        return data.with_text_features(self.text, runner)
+VOCABULARIES_KEPT = 3  # on a worker, with their rows: the ingested one, the leader's, and a rival
+_CHARACTER_GRAMS_PER_WORD = 3  # of each length; only to guess time and memory
+_DENSE_COST = 0.3  # of an entry of a dense block, against a sparse one
 
 
 def as_ingested(data: TrainingData) -> Space:
-    vocabulary = data.reading.vocabulary
-    return Space(_text_name(vocabulary.settings) if vocabulary else "linear", 1.0)
+    blocks, weights = data.featurizer.blocks, data.featurizer.weights
+    has_words = isinstance(data, Dataset) and "text" in blocks
+    text = TextSettings.parse(blocks["text"].stored()[0]) if has_words else None
+    return Space(text, tuple((kind, weights.get(kind, 1.0)) for kind in blocks if len(blocks) > 1))
 
 
-def text_spaces(data: TrainingData) -> list[Space]:
-    """The cheapest first."""
-    if not (isinstance(data, Dataset) and data.reading.vocabulary):
-        return []
-    own = data.reading.vocabulary.settings
-    cap = {"max_features": min(own.max_features, _MOST_TERMS)}
-    choices = [
-        own.model_copy(update={"text_features": kind, "word_ngrams": words} | cap)
-        for kind, words in [("words", 1), ("words", 2), ("both", 2), ("chars", 1)]
-    ]
-    return [
-        Space(_text_name(text), _terms_a_word(text) / _terms_a_word(own), text)
-        for text in choices
-        if _text_name(text) != _text_name(own)
-    ]
+def has_node_names(data: TrainingData) -> bool:
+    return isinstance(data, Dataset) and data.featurizer.is_text and bool(name_rows(data)[0])
 
 
-def kernel_space(data: TrainingData, kernel: str, gamma: float, landmarks: int) -> Space:
-    rows = sum(shard.rows for shard in data.shards)
-    landmarks, gamma = min(landmarks, rows), float(f"{gamma:.3g}")
-    work = landmarks * rows / (rows + sum(shard.nonzeros for shard in data.shards))
-    settings = {"kernel": kernel, "gamma": gamma, "landmarks": landmarks}
-    return Space(f"{kernel} gamma={gamma:g} landmarks={landmarks}", work, kernel=settings)
+def work_of(space: Space, options: Options, data: TrainingData) -> float:
+    """Guess what the time of a fit goes by, among the fits of one method."""
+    rows, leaves = sum(shard.rows for shard in data.shards), np.count_nonzero(data.label_counts)
+    given = dict(options)
+    is_flat = given["method"] == ONE_VS_REST and "group_size" not in given
+    width = leaves / FEW_LEAVES if is_flat and has_one_tier(int(leaves), rows) else 1
+    return max(width, 1) * _nonzeros(space, data, rows)
 
 
-def _text_name(text: TextSettings) -> str:
-    words = "words" if text.word_ngrams == 1 else f"word 1-{text.word_ngrams}-grams"
-    chars = f"character 2-{text.char_ngrams}-grams"
-    return {"words": words, "chars": chars, "both": f"{words} + {chars}"}[text.text_features]
+def _nonzeros(space: Space, data: TrainingData, rows: int) -> float:
+    if space.landmarks:
+        return _DENSE_COST * rows * space.landmarks
+    dense = rows * data.featurizer.n_dense
+    sparse: float = sum(shard.nonzeros for shard in data.shards) - dense
+    if space.text and (own := as_ingested(data).text):
+        sparse *= _terms_per_word(space.text) / _terms_per_word(own)
+    return rows + sparse + _DENSE_COST * dense
 
 
-def _terms_a_word(text: TextSettings) -> float:
+def _terms_per_word(text: TextSettings) -> float:
     words = text.word_ngrams * (text.text_features != "chars")
-    chars = _CHARACTER_GRAMS_A_WORD * (text.char_ngrams - 1) * (text.text_features != "words")
+    chars = _CHARACTER_GRAMS_PER_WORD * (text.char_ngrams - 1) * (text.text_features != "words")
     return words + chars
+
+
+def rows_in(space: Space, data: TrainingData, runner: Runner) -> TrainingData:
+    """Return all the rows, which are featurised as they are read."""
+    view = _with_terms(data, _terms_of(space, data), len(data.shards), runner)
+    return _Selection(view, space, len(data.shards), None)
+
+
+def _terms_of(space: Space, data: TrainingData) -> TextSettings | None:
+    """None stands for the stored features."""
+    return space.text if space.node_names or space.text != as_ingested(data).text else None
+
+
+def _with_terms(
+    data: TrainingData, text: TextSettings | None, shards: int, runner: Runner
+) -> TrainingData:
+    """The vocabulary has the names' terms in any case, so that trying names takes no new one."""
+    if text is None:
+        return data
+    assert isinstance(data, Dataset)
+    return with_text_features(data, text, runner, name_rows(data)[1], shards)
+
+
+class ResidentSpaces:
+    """What a worker keeps between trials: the featurised rows of the last few vocabularies."""
+
+    def __init__(self, data: TrainingData) -> None:
+        self.data = data
+        self._lock = threading.Lock()
+        self._entry = lru_cache(VOCABULARIES_KEPT)(self._new_entry)
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return ResidentSpaces, (self.data,)
+
+    def rows_in(self, space: Space, shards: int) -> TrainingData:
+        """Return the rows of the first `shards` shards."""
+        with self._lock:
+            view, resident = self._entry(_terms_of(space, self.data), shards)
+        return _Selection(view.get(), space, shards, resident)
+
+    def _new_entry(
+        self, text: TextSettings | None, shards: int
+    ) -> tuple[Cached[TrainingData], dict[int, Cached[Rows]]]:
+        return Cached(partial(_with_terms, self.data, text, shards, InlineRunner(1))), {}
+
+
+class _Selection:
+    """A view's first shards, with the node names and block weights of a space."""
+
+    def __init__(
+        self,
+        view: TrainingData,
+        space: Space,
+        shards: int,
+        resident: dict[int, Cached[Rows]] | None,
+    ) -> None:
+        self._recipe, self._resident = (view, space, shards), resident
+        self._data = data = WithNodeNames(view) if space.node_names else view  # type: ignore[arg-type]
+        self._numbers = [*range(shards), *range(len(view.shards), len(data.shards))]
+        self.shards: Sequence = [data.shards[number] for number in self._numbers]
+        self.taxonomy, self.inner_labels = data.taxonomy, data.inner_labels
+        self.multi_label, self.node_counts = data.multi_label, data.node_counts
+        self.label_counts, self.label_weights = data.label_counts, data.label_weights
+        self.feature_counts, self.featurizer = data.feature_counts, data.featurizer
+        self.fingerprint = data.fingerprint
+        if space.block_weights not in ((), as_ingested(view).block_weights):
+            self.featurizer = data.featurizer.weighted(dict(space.block_weights))
+            self.fingerprint = json_checksum([data.fingerprint, space.block_weights])[:32]
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return _Selection, (*self._recipe, None)
+
+    @cached_property
+    def _factors(self) -> np.ndarray | None:
+        new, old = self.featurizer, self._data.featurizer
+        if new.weights == old.weights:
+            return None
+        ratios = [new.weights[kind] / old.weights.get(kind, 1) for kind in new.blocks]
+        return np.repeat(
+            np.array(ratios, np.float32), [block.width for block in new.blocks.values()]
+        )
+
+    def read_shard(self, shard: int) -> Rows:
+        number = self._numbers[shard]
+        read = Cached(partial(self._data.read_shard, number))
+        rows = (read if self._resident is None else self._resident.setdefault(number, read)).get()
+        if self._factors is None:
+            return rows
+        x = rows.features
+        scaled = (x.data * self._factors[x.indices], x.indices, x.indptr)
+        return replace(rows, features=type(x)(scaled, shape=x.shape))

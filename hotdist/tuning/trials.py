@@ -1,146 +1,122 @@
-"""Fit candidates on loaded shards, and score them on held-out rows."""
+"""The task that fits candidates without one fold of the rows, and scores them on it."""
 
-import math
 import time
-from collections.abc import Mapping
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass, replace
 
 import numpy as np
 
+from hotdist.dataset.rows import Rows
 from hotdist.errors import InputError
-from hotdist.evaluation.metrics import score_nodes
-from hotdist.model.calibration import Calibration
-from hotdist.model.search import likeliest_path
-from hotdist.objective.methods import METHODS
+from hotdist.evaluation.held_out import score_held_out
+from hotdist.execution import InlineRunner
+from hotdist.model.averaging import average_scorers
+from hotdist.model.scorer import Scorer
 from hotdist.settings.training import FitSettings, TrainSettings, TuneSettings
 from hotdist.solvers.loss import HeldOut
-from hotdist.solvers.problem import State
-from hotdist.solvers.rounds import run_rounds
-from hotdist.training.calibrating import calibration_of
-from hotdist.training.loaded import Loaded
-from hotdist.training.shards import TrainingData
-from hotdist.training.task import Task
-from hotdist.tuning.spaces import Space
+from hotdist.training.calibrating import calibrate_sets
+from hotdist.training.fit import fit
+from hotdist.training.one_vs_rest import with_ancestor_share
+from hotdist.training.plan import FitPlan
+from hotdist.training.result import Fit
+from hotdist.training.session import TrainingSession, load
+from hotdist.training.shards import TrainingData, fit_input_map
+from hotdist.tuning.candidates import Candidate, Options, Space
+from hotdist.tuning.spaces import ResidentSpaces
 
-_FOLD_SHARE, _MOST_ROWS_A_FOLD, _ENOUGH_ROWS = 0.2, 30_000, 15_000
+SHARE = "ancestor_share"  # it changes the scores and not the fit, so one fit serves all its values
 # The errors of a model stop changing long before its gap has closed.
-_LOOSE = {"tol": 0.05, "max_rounds": 25}
+LOOSE = {"tol": 0.05, "max_rounds": 25}
 
 
 @dataclass(frozen=True)
-class FoldResult:
-    labels: np.ndarray
-    predictions: np.ndarray
-    weights: np.ndarray
+class Trial:
+    candidates: tuple[Candidate, ...]  # in one space; those with a member in common share its fit
+    fold: HeldOut
+    shards: int  # how many of the dataset's are used
+    loose: bool
+
+
+@dataclass(frozen=True)
+class Result:
+    score: float
+    rows: int
     rounds: int
-    seconds: float
-    calibration: Calibration | None
+    seconds: float  # of its fits, without making the features
 
 
-@dataclass(eq=False)
-class Candidate:
-    space: Space
-    options: dict[str, Any]  # settings of `train`
-    results: list[FoldResult] = field(default_factory=list)  # on the first folds
-
-    @property
-    def name(self) -> str:
-        numbers = (f"{name}={x:.3g}" for name, x in self.options.items() if name != "method")
-        return f"{self.options['method']} {' '.join(numbers)}, {self.space.name}"
+def plan_of(data: TrainingData, space: Space, options: Options, settings: TuneSettings) -> FitPlan:
+    shared = settings.model_dump(include=set(FitSettings.model_fields))
+    if data.multi_label and settings.metric:
+        shared["set_metric"] = settings.metric
+    return FitPlan.of(data, TrainSettings.parse(shared | space.settings | dict(options)))
 
 
-class Trials:
-    """Every candidate so far. All of them see the same folds, in the same order."""
+def fitted_part(options: Options) -> Options:
+    return tuple(item for item in options if item[0] != SHARE)
 
-    def __init__(self, data: TrainingData, settings: TuneSettings) -> None:
-        self.data, self.settings = data, settings
-        rows = sum(shard.rows for shard in data.shards)
-        share = min(_FOLD_SHARE, _MOST_ROWS_A_FOLD / rows)
-        count = min(round(1 / _FOLD_SHARE), math.ceil(_ENOUGH_ROWS / (share * rows)))
-        self.folds = [HeldOut(i * share, (i + 1) * share, settings.seed) for i in range(count)]
-        self.candidates: list[Candidate] = []
-        self._last: tuple[tuple[Any, ...], State] | None = None
 
-    def task(self, space: Space, options: Mapping[str, Any]) -> Task:
-        shared = self.settings.model_dump(include=set(FitSettings.model_fields))
-        return Task.of(self.data, TrainSettings.parse({**shared, **space.kernel, **options}))
-
-    def drop_empty_folds(self, loaded: Loaded) -> None:
-        whole = loaded.survey().label_weights.sum()
-        shares = {fold: loaded.survey(fold).label_weights.sum() / whole for fold in self.folds}
-        self.folds = [fold for fold, share in shares.items() if 0 < share < 1 - 1e-9]
-        if not self.folds:
-            raise InputError(
-                "No rows can be held out: nearly all are copies of one row, or have no weight. "
-                "Use train."
-            )
-
-    def candidate(self, space: Space, options: dict[str, Any]) -> Candidate:
-        known = (c for c in self.candidates if c.space is space and c.options == options)
-        return next(known, None) or Candidate(space, options)
-
-    def run_fold(self, candidate: Candidate, loaded: Loaded, deadline: float = math.inf) -> None:
-        """Fit and score on the candidate's next fold. At the deadline, score what there is."""
-        started, fold = time.monotonic(), self.folds[len(candidate.results)]
-        task = self.task(candidate.space, candidate.options | _LOOSE)
-        method = METHODS[task.settings.method]
-        kinship = (candidate.space, fold, method.margin, method.leaves_only)
-        solver = loaded.solver(task, fold)
-        if self._last and self._last[0] == kinship:
-            solver.start_near(self._last[1].best, self._last[1].multipliers)
-        self.forget_last_fit()
-        run_rounds(
-            solver.play_round,
-            solver.bounds,
-            task.rule,
-            lambda played: played.upper < solver.bounds.start and time.monotonic() > deadline,
-        )
-        state = solver.state()
-        self._last = kinship, state
-        held = loaded.score(task, state.best, fold)
-        predictions = _predicted_nodes(task, held.scores)
-        facts = (len(state.bounds.history), time.monotonic() - started, calibration_of(task, held))
-        if not candidate.results:
-            self.candidates.append(candidate)
-        candidate.results.append(FoldResult(held.labels, predictions, held.weights, *facts))
-
-    def forget_last_fit(self) -> None:
-        self._last = None
-
-    def score(self, candidate: Candidate, folds: int | None = None) -> float:
-        results = candidate.results[:folds]
-        labels, predictions, weights = (
-            np.concatenate([getattr(result, name) for result in results])
-            for name in ("labels", "predictions", "weights")
-        )
-        partial = self.data.inner_labels == "partial"
-        scores = score_nodes(
-            self.data.taxonomy, labels, predictions, partial=partial, weights=weights
-        )
-        return float(scores[self.settings.metric])
-
-    def loss(self, candidate: Candidate, folds: int | None = None) -> float:
-        """The score, such that less is better."""
-        score = self.score(candidate, folds)
-        return 1 - score if self.settings.metric == "macro_f1" else score
-
-    def entry(self, candidate: Candidate) -> dict[str, Any]:
-        space, results = candidate.space, candidate.results
-        return {
-            "name": candidate.name,
-            "settings": {**candidate.options, **space.kernel},
-            "features": space.text and space.text.model_dump(),
-            "metric": self.settings.metric,
-            "score": self.score(candidate),
-            "held_out_rows": sum(len(result.labels) for result in results),
-            "rounds": sum(result.rounds for result in results),
-            "seconds": sum(result.seconds for result in results),
+def run_trial(trial: Trial, spaces: ResidentSpaces, settings: TuneSettings) -> list[Result] | str:
+    """Return a result for each candidate, or why they cannot be fitted, such as lack of memory."""
+    space, runner = trial.candidates[0].space, InlineRunner(threads=1)
+    settings = settings.model_copy(update={"threads": 1, "blocks": None})
+    try:
+        data = spaces.rows_in(space, trial.shards)
+        parts = (fitted_part(member) for each in trial.candidates for member in each.members)
+        loose = tuple(LOOSE.items()) * trial.loose
+        plans = {
+            part: plan_of(data, space, part + loose, settings) for part in dict.fromkeys(parts)
         }
+        first = next(iter(plans.values()))
+        with load(data, fit_input_map(data, first.settings, runner), first, runner) as session:
+            rows = session.held_out_rows(trial.fold)
+            fits = {part: _timed_fit(session, plan, trial.fold) for part, plan in plans.items()}
+        return [_result(each, fits, data, rows, settings) for each in trial.candidates]
+    except InputError as error:
+        return str(error)
 
 
-def _predicted_nodes(task: Task, scores: np.ndarray) -> np.ndarray:
-    tree = task.objective.tree
-    if task.objective.rule == "descent":
-        return tree.nodes[likeliest_path(scores, tree)[:, -1]]
-    return tree.nodes[tree.leaves[tree.path_sums(scores)[:, tree.leaves].argmax(axis=1)]]
+def _timed_fit(session: TrainingSession, plan: FitPlan, fold: HeldOut) -> Fit:
+    started = time.perf_counter()
+    fitted = fit(session, plan, fold)
+    return replace(fitted, seconds=time.perf_counter() - started, state=None)
+
+
+def _result(
+    candidate: Candidate,
+    fits: dict[Options, Fit],
+    data: TrainingData,
+    rows: Rows,
+    settings: TuneSettings,
+) -> Result:
+    members = []
+    for options in candidate.members:
+        fitted, share = fits[fitted_part(options)], dict(options).get(SHARE)
+        members.append(fitted if share is None else with_ancestor_share(fitted, share))
+    scorer = scorer_of(candidate, members)
+    if data.multi_label:
+        score = _score_sets(scorer, members[0].plan, data, rows)
+    else:
+        metrics = score_held_out(scorer, data.taxonomy, rows, data.inner_labels == "partial")
+        score = metrics[settings.metric or "error"]
+    return Result(
+        float(score),
+        len(rows if rows.source_rows is None else np.unique(rows.source_rows)),
+        sum(len(member.bounds.history) for member in members),
+        sum(member.seconds for member in members),
+    )
+
+
+def _score_sets(scorer: Scorer, plan: FitPlan, data: TrainingData, rows: Rows) -> float:
+    """Fit the rule that makes the sets on each half of the rows, and score it on the other."""
+    halves = [rows.take(np.arange(first, len(rows), 2)) for first in (0, 1)]
+    rules = (calibrate_sets(scorer, half, data, plan) for half in halves)
+    scored = (
+        score_held_out(scorer, data.taxonomy, half, set_rule=rule)[plan.settings.set_metric]
+        for half, rule in zip(reversed(halves), rules, strict=True)
+    )
+    return sum(scored) / 2
+
+
+def scorer_of(candidate: Candidate, members: list[Fit]) -> Scorer:
+    scorers = [member.scorer for member in members]
+    return average_scorers(scorers, candidate.shares) if candidate.is_average else scorers[0]

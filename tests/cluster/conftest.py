@@ -6,7 +6,7 @@ from random import Random
 import pytest
 
 import hotdist
-from benchmarks.soak import read_problems
+from benchmarks.known_problems import read_problems
 from benchmarks.testbed import Testbed
 from hotdist.execution import InlineRunner
 

@@ -18,6 +18,7 @@ def bed_on_s3(bed, s3):
     bed.have_workers(0)
 
 
+@pytest.mark.slow
 def test_sources_dataset_checkpoint_model_and_answers(bed_on_s3, s3, cli, tickets, caplog):
     def interrupt(played):
         if played.round == 2:

@@ -19,6 +19,7 @@ def newest_round(out):
     return max((int(re.search(r"\d+", path.name)[0]) for path in names), default=0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("solver", "stop"), [("dual", signal.SIGINT), ("rda", signal.SIGTERM)])
 def test_signals_to_the_command(bed, cli, problem, solver, stop, tmp_path):
     out = tmp_path / "model"
@@ -60,6 +61,7 @@ def test_signals_to_the_command(bed, cli, problem, solver, stop, tmp_path):
     assert list(tmp_path.iterdir()) == [out]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("solver", "harm"), [("dual", signal.SIGKILL), ("rda", signal.SIGSTOP)])
 def test_no_worker_left_and_then_no_scheduler(bed, problem, solver, harm, tmp_path, capfd):
     out, seen = tmp_path / "model", []

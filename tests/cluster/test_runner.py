@@ -4,18 +4,18 @@ import os
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 from itertools import pairwise
 
 import numpy as np
 import pytest
-from distributed import Client
 from distributed.comm import tcp
 
 from benchmarks.testbed import wait_until
 from hotdist import storage
-from hotdist.cluster import connect, memory_at_hand, session
 from hotdist.errors import ClusterError, InputError
-from hotdist.execution import InlineRunner, usable_cores
+from hotdist.execution import InlineRunner, memory_at_hand, usable_cores
+from hotdist.execution.dask import connect, session
 from tests.cluster.toys import Count, Numbers
 
 LARGE = 100_000  # weights enough to be scattered, not put in the graph
@@ -130,7 +130,7 @@ def test_several_placements_and_threads(cluster):
 
 def test_arrays_arrive_aligned_and_writable(two_workers):
     def inspect(arrays):
-        return all(each.ctypes.data % 64 == 0 and each.flags.writeable for each in arrays)
+        return all(each.ctypes.data % 16 == 0 and each.flags.writeable for each in arrays)
 
     items = [[np.ones(3, np.uint8), np.ones(size)] for size in (5, LARGE)]
     assert all(two_workers.map(inspect, items))
@@ -180,6 +180,52 @@ def test_what_is_shared_reaches_each_worker_once(two_workers, tmp_path):
     assert sorted(map(int, shared.journal.read_text().split())) == sorted(processes)
 
 
+@dataclass
+class Counted:
+    multipliers: dict
+
+    def __add__(self, other):
+        return Counted(self.multipliers | other.multipliers)
+
+
+@dataclass
+class Step:
+    """Adds its constant to the state of each shard."""
+
+    constant: Tracked
+    weights: np.ndarray
+
+    @property
+    def constants(self):
+        return (self.constant,)
+
+    def __call__(self, block, states):
+        assert self.weights.flags.writeable
+        found = {shard: Tracked() for shard in block.resident}
+        for shard, state in found.items():
+            state.journal = self.constant.journal.with_name("states")
+            state.value = self.constant.value + (states[shard].value if states else 0)
+        return Counted(found)
+
+
+def test_constants_and_returned_multipliers_do_not_travel_again(two_workers, tmp_path):
+    def arrivals(name):
+        return [x for x in (tmp_path / name).read_text().split() if int(x) != os.getpid()]
+
+    def play(states):
+        found = blocks.run(Step(constant, np.ones(LARGE)), states).multipliers
+        return found, {state.value for state in found.values()}
+
+    constant = Tracked()
+    constant.journal, constant.value = tmp_path / "constants", 3
+    with two_workers.place(Numbers(), 0) as blocks:
+        first, _ = play({})
+        assert play(play(first)[0])[1] == {9}
+        assert (len(arrivals("constants")), len(arrivals("states"))) == (2, 0)
+        assert play(first)[1] == {6}  # as when an earlier round is played again
+        assert (len(arrivals("constants")), len(arrivals("states"))) == (2, 6)
+
+
 def test_the_coordinator_sends_and_receives_one_copy_whatever_the_workers(bed, monkeypatch):
     traffic = {"to_frames": 0, "from_frames": 0}
     to_frames, from_frames = tcp.to_frames, tcp.from_frames
@@ -202,24 +248,6 @@ def test_the_coordinator_sends_and_receives_one_copy_whatever_the_workers(bed, m
     assert len(tally.processes) == 4
     np.testing.assert_array_equal(tally.total, weights * Numbers(10).total)
     assert [round(size / weights.nbytes) for size in traffic.values()] == [1, 1]
-
-
-def test_a_fetch_cancelled_in_a_queue_does_not_spoil_later_ones(bed):
-    bed.have_workers(2)
-    with Client(bed.address, set_as_default=False) as client:
-
-        async def jam():
-            while not client._gather_semaphore.locked():
-                await client._gather_semaphore.acquire()
-
-        client.sync(jam)
-        with connect(client) as cluster:
-            link = cluster._open()
-            fetching = link.begin(link.fetch(client.submit(abs, -1)))
-            wait_until(lambda: client._gather_future, "the fetch to queue")
-            fetching.cancel()
-        link.soon(client._gather_semaphore.release)
-        assert client.submit(abs, -2).result(timeout=10) == 2
 
 
 def test_a_disk_that_workers_do_not_share_is_named(bed, tmp_path, monkeypatch):

@@ -1,23 +1,33 @@
 """Sockets, TLS, versions, and how a cluster's processes begin and end."""
 
+import copy
 import json
+import logging
 import os
 import signal
 import subprocess
 import sys
 import textwrap
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
 
 import dask.config
 import psutil
 import pytest
-from distributed import Security
+from distributed import LocalCluster, Security
 
 import hotdist
 from benchmarks.testbed import CHECKOUT, Testbed, wait_until
-from hotdist.cluster import connect
 from hotdist.errors import ClusterError
+from hotdist.execution.dask import connect
 from tests.cluster.toys import Count, Numbers
 from tests.servers import LOOPBACK, free_ports
+
+IN_THREADS = {
+    **{"processes": False, "protocol": "tcp", "host": LOOPBACK, "threads_per_worker": 1},
+    **{"dashboard_address": f"{LOOPBACK}:0", "worker_dashboard_address": f"{LOOPBACK}:0"},
+}
 
 
 @pytest.fixture
@@ -127,6 +137,7 @@ def tls_settings(folder):
     }
 
 
+@pytest.mark.slow
 def test_tls(cli, tickets, tmp_path):
     pytest.importorskip("cryptography")
     trusted = tls_settings(tmp_path / "trusted")
@@ -153,6 +164,7 @@ def other_installation(folder, content):
     return {"environment": {"PYTHONPATH": str(folder)}, "cwd": folder}
 
 
+@pytest.mark.slow
 def test_versions(cli, tickets, tmp_path, caplog):
     out = tmp_path / "dataset"
     older = other_installation(tmp_path / "older", "__version__ = '0.0.1'")
@@ -172,3 +184,48 @@ def test_versions(cli, tickets, tmp_path, caplog):
             assert f"this machine has hotdist {hotdist.__version__}" in refused.err
             bed.kill(stranger)
     assert not out.exists()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("config", "flags"),
+    [({"distributed.comm.timeouts.connect": "90s"}, {}), ({}, {"wait_seconds": 90})],
+)
+def test_a_scheduler_that_starts_late_is_waited_for(config, flags):
+    [port] = free_ports(1)
+    with (
+        dask.config.set(config),
+        connect(f"tcp://{LOOPBACK}:{port}", silence_seconds=2, **flags) as cluster,
+        ThreadPoolExecutor(1) as pool,
+    ):
+        answer = pool.submit(lambda: list(cluster.map(abs, [-1])))
+        time.sleep(3)
+        with LocalCluster(n_workers=1, scheduler_port=port, **IN_THREADS):
+            assert answer.result(60) == [1]
+            cluster.close()
+
+
+def test_an_adaptive_cluster_grows_from_nothing_and_shrinks_afterwards():
+    with LocalCluster(n_workers=0, **IN_THREADS) as adaptive:
+        adaptive.adapt(minimum=0, maximum=2, interval="50ms", wait_count=2)
+        with connect(adaptive.scheduler_address) as cluster, cluster.place(Numbers(), 0) as blocks:
+            time.sleep(0.5)  # as if the coordinator were at work between rounds
+            assert adaptive.scheduler.workers
+            assert blocks.run(Count(), {}).total == Numbers().total
+        wait_until(lambda: not adaptive.scheduler.workers, "the workers to go")
+
+
+def test_overlapping_connections_leave_the_callers_settings_as_they_were():
+    def use(_):
+        with connect() as cluster:
+            assert list(cluster.map(abs, [-1])) == [1]
+            both.wait(60)
+
+    def state():
+        filters = [list(each.filters) for each in logging.getLogger("distributed").handlers]
+        return copy.deepcopy(dask.config.config), filters, dict(os.environ)
+
+    both, before = threading.Barrier(2), state()
+    with ThreadPoolExecutor(2) as pool:
+        list(pool.map(use, range(2)))
+    assert state() == before

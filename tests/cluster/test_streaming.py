@@ -43,17 +43,17 @@ def write_rows(path, rows=1000, width=1000):
 
 
 @pytest.mark.skipif(not os.path.exists("/proc/self/status"), reason="needs Linux's /proc")
-@pytest.mark.parametrize("times", [1, pytest.param(3, marks=pytest.mark.slow)])
-def test_it_trains_and_the_worker_stays_within_its_limit(bed, times, tmp_path, caplog):
+@pytest.mark.slow
+def test_it_trains_and_the_worker_stays_within_its_limit(bed, tmp_path, caplog):
     write_rows(tmp_path / "rows.parquet")
     one = ingest(tmp_path / "rows.parquet", tmp_path / "data", shards=1, cluster=InlineRunner())
     # With an averaged loss, repeating the rows leaves the optimum where it is.
     options = {"average_loss": True, "C": 1.0, "calibrate": False}
     known = train(one, cluster=InlineRunner(), tol=1e-4, **options).training
     shard_bytes = 6 * one.shards[0].nonzeros
-    dataset = repeated(one, -(-times * LIMIT // shard_bytes))
+    dataset = repeated(one, -(-3 * LIMIT // shard_bytes))
     bed.have_workers(0)
-    [worker] = bed.have_workers(1, memory=str(LIMIT))
+    [worker] = bed.have_workers(1, memory=str(LIMIT), cwd=tmp_path)  # not forked
     with connect(bed.address, wait_seconds=0) as cluster:
         found = train(dataset, cluster=cluster, tol=0.2, **options).training
     status = Path(f"/proc/{worker.process.pid}/status").read_text()

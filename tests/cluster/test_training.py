@@ -63,6 +63,7 @@ def test_workers_come_and_go(bed, problem, solver, tmp_path, caplog):
     check_solved(problem, tmp_path / "model")
 
 
+@pytest.mark.slow
 def test_two_runs_share_a_cluster_and_leave_nothing_on_it(bed, problems, tmp_path):
     def run(problem, out):
         def meet(played):

@@ -68,6 +68,10 @@ class Tally:
         )
 
     @property
+    def multipliers(self):
+        return self.states
+
+    @property
     def processes(self):
         return {block[2] for block in self.blocks}
 

@@ -12,4 +12,4 @@ def desk(tmp_path):
 def small_chunks(monkeypatch):
     """Make a few kilobytes take the paths of a large corpus: many pieces, many chunks."""
     for module in ("pieces", "planning", "readers.parquet"):
-        monkeypatch.setattr(f"hotdist.data.{module}.CHUNK_BYTES", 700)
+        monkeypatch.setattr(f"hotdist.io.{module}.CHUNK_BYTES", 700)

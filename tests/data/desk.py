@@ -13,7 +13,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from hotdist import Dataset, ingest
-from hotdist.data.batches import plan_batches, read_batch
+from hotdist.dataset.batches import plan_batches, read_batch
 from hotdist.errors import InputError
 from hotdist.execution import InlineRunner
 
@@ -49,7 +49,7 @@ class Ingested:
 
     def batches(self, sources, labelled=True, **overrides):
         """Read other files as a model of this dataset would."""
-        known = self.dataset.reading, self.dataset.taxonomy
+        known = self.dataset.featurizer, self.dataset.taxonomy
         pieces = plan_batches(
             sources, *known, labelled=labelled, runner=InlineRunner(), **overrides
         )

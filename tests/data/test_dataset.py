@@ -31,25 +31,35 @@ def test_version_1_still_opens():
     assert stored["id"] == ["a", "b", "c", "d"]
     assert stored.dataset.label_weights.tolist() == [0, 0, 2, 0.5, 2]
     assert stored.dataset.feature_counts.tolist() == [1, 1, 1, 2, 1, 2]
-    reading = stored.dataset.reading
-    assert reading.feature_names(range(6)) == ["green", "kettle", "lamp", "red", "spade", "size"]
+    featurizer = stored.dataset.featurizer
+    assert featurizer.feature_names(range(6)) == ["green", "kettle", "lamp", "red", "spade", "size"]
     np.testing.assert_allclose(stored.matrix[2], [0.5**0.5, 0, 0, 0, 0.5**0.5, 0], atol=1e-6)
-    np.testing.assert_allclose(
-        reading.transform_texts(["green spade"]).toarray(), stored.matrix[2:3]
-    )
+    np.testing.assert_allclose(featurizer.matrix(["green spade"]).toarray(), stored.matrix[2:3])
     by_key = dict(zip(stored["key"], stored.matrix.tolist(), strict=True))
     for rows in map(stored.dataset.read_shard, range(2)):
         assert rows.features.toarray().tolist() == [by_key[key] for key in rows.keys.tolist()]
 
 
-def test_ingest_still_writes_version_1(desk):
+def test_version_2_still_opens():
+    dataset = Dataset.open(FIXTURE.with_name("dataset-v2"))
+    tree, rows = dataset.taxonomy, dataset.read_shard(0)
+    assert tree.names == ["", "1", "2", "1/3", "1/4"]
+    assert (tree.title_path(4), tree.links.tolist()) == ("Home > Lanterns", [[4, 2]])
+    assert dataset.read_origins(0)[1] == ["a", "d", "c", "b"]
+    sets = [np.flatnonzero(row).tolist() for row in rows.label_sets.toarray()]
+    assert sets == [[1, 3], [], [1, 2, 3], [1, 2, 4]]
+    expected = [0.62, 0.62, 0, 0.49, 0, 0, 0, 1.13, 1.51]  # seven words, then a dense vector
+    np.testing.assert_allclose(rows.features.toarray()[2], expected, atol=0.01)
+
+
+def test_ingest_still_writes_the_columns_of_version_1(desk):
     """Keys decide a row's side of a split, so they are part of the format too."""
     fresh, stored = desk.read("rows.csv", SOURCE, **OPTIONS), Ingested(Dataset.open(FIXTURE))
-    assert fresh.table.schema == stored.table.schema
+    assert fresh.table.select(stored.table.column_names).schema == stored.table.schema
     for name in set(stored.table.column_names) - {"values"}:
         np.testing.assert_equal(fresh[name], stored[name])
     np.testing.assert_allclose(fresh.matrix, stored.matrix, atol=1e-6)
-    assert fresh.summary.keys() == stored.summary.keys()
+    assert fresh.summary.keys() >= stored.summary.keys()
 
 
 def test_a_handle_travels_without_its_vocabulary():
@@ -84,8 +94,8 @@ class Copy:
         """Read it all, and check what compiled code relies on."""
         dataset = Dataset.open(self.folder)
         summary = dataset.summary()
-        assert len(dataset.feature_counts) == dataset.reading.n_features == dataset.n_features
-        dataset.reading.transform_texts(["red spade"]).check_format(full_check=True)
+        assert len(dataset.feature_counts) == dataset.featurizer.n_features == dataset.n_features
+        dataset.featurizer.matrix(["red spade"]).check_format(full_check=True)
         for shard in range(len(dataset.shards)):
             rows = dataset.read_shard(shard)
             rows.features.check_format(full_check=True)
@@ -93,8 +103,8 @@ class Copy:
             assert len(rows.weights) == len(rows.keys) == dataset.shards[shard].rows
             assert np.isfinite(rows.features.data).all()
             assert np.all((rows.labels > 0) & (rows.labels < len(dataset.taxonomy)))
-            records = dataset.read_records(shard, dataset.reading.inputs)[0]
-            dataset.reading.transform(records).check_format(full_check=True)
+            records = dataset.read_records(shard, dataset.featurizer.inputs)[0]
+            dataset.featurizer.transform(records).check_format(full_check=True)
         return summary
 
 
@@ -120,8 +130,8 @@ def test_a_manifest_that_is_changed_newer_or_missing(copy):
     file.write_text(file.read_text().replace("Garden", "Gordon"))
     with pytest.raises(InputError, match=r"manifest\.json is damaged"):
         copy.use()
-    copy.write_manifest(copy.manifest | {"version": 2})
-    with pytest.raises(InputError, match=r"format 2, newer .* Upgrade"):
+    copy.write_manifest(copy.manifest | {"version": 3})
+    with pytest.raises(InputError, match=r"format 3, newer .* Upgrade"):
         copy.use()
     file.unlink()
     with pytest.raises(InputError, match="is not a dataset"):

@@ -1,13 +1,20 @@
 import unicodedata
 
 import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
+import scipy.sparse as sp
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.preprocessing import StandardScaler
 
-from hotdist.data.reading import Reading
+from hotdist.dataset.views import with_text_features
+from hotdist.errors import InputError
 from hotdist.execution import InlineRunner
-from hotdist.settings.ingest import TextSettings
+from hotdist.features.union import FeatureUnion
+from hotdist.settings.text import TextSettings
+from tests.data.desk import parquet
 
 TEXTS = [
     *(unicodedata.name(chr(code), "").title() for code in range(32, 3000, 40)),
@@ -16,6 +23,7 @@ TEXTS = [
 ]
 TABLE = "text,label\n" + "".join(f"{text},c{row % 3}\n" for row, text in enumerate(TEXTS))
 UNSEEN = ["latin letter zzzz", "qqqq", ""]
+CSR_PARTS = ("indptr", "indices", "data")
 
 
 @pytest.mark.parametrize(
@@ -31,13 +39,13 @@ def test_tf_idf_is_that_of_scikit_learn(desk, small_chunks, ours, theirs):
     rows = desk.read("rows.csv", TABLE, shards=3, **ours)
     oracle = TfidfVectorizer(sublinear_tf=True, **theirs)
     expected = oracle.fit_transform(TEXTS).toarray()
-    reading = Reading.from_members(rows.dataset.reading.to_members())
-    names = [name.strip("[]") for name in reading.feature_names(range(reading.n_features))]
+    featurizer = FeatureUnion.from_members(rows.dataset.featurizer.to_members())
+    names = [name.strip("[]") for name in featurizer.feature_names(range(featurizer.n_features))]
     assert names == oracle.get_feature_names_out().tolist()
     np.testing.assert_allclose(rows.matrix, expected, atol=1e-6)
     np.testing.assert_array_equal(rows.dataset.feature_counts, np.count_nonzero(expected, axis=0))
     np.testing.assert_allclose(
-        reading.transform_texts(UNSEEN).toarray(), oracle.transform(UNSEEN).toarray(), atol=1e-6
+        featurizer.matrix(UNSEEN).toarray(), oracle.transform(UNSEEN).toarray(), atol=1e-6
     )
 
 
@@ -56,19 +64,19 @@ def test_the_cap_keeps_the_terms_in_most_rows(desk):
 
 
 def test_marks_stay_inside_words_and_accents_have_one_form(desk):
-    reading = desk.read("rows.csv", "text,label\nहिन्दी cafe\u0301 CAFÉ,a\n").dataset.reading
-    assert reading.feature_names(range(reading.n_features)) == ["café", "हिन्दी"]
+    featurizer = desk.read("rows.csv", "text,label\nहिन्दी cafe\u0301 CAFÉ,a\n").dataset.featurizer
+    assert featurizer.feature_names(range(featurizer.n_features)) == ["café", "हिन्दी"]
 
 
 def test_dropped_rows_lend_no_terms(desk):
-    reading = desk.read("rows.csv", "text,label\nkept,a\ndropped,\n").dataset.reading
-    assert reading.feature_names(range(reading.n_features)) == ["kept"]
+    featurizer = desk.read("rows.csv", "text,label\nkept,a\ndropped,\n").dataset.featurizer
+    assert featurizer.feature_names(range(featurizer.n_features)) == ["kept"]
 
 
 def test_other_text_features_need_no_second_ingest(desk):
     options = {"text_features": "both", "word_ngrams": 2}
     stored = desk.read("rows.csv", TABLE, shards=2).dataset
-    view = stored.with_text_features(TextSettings(**options), InlineRunner())
+    view = with_text_features(stored, TextSettings(**options), InlineRunner())
     again = desk.read("rows.csv", TABLE, shards=2, **options).dataset
     np.testing.assert_array_equal(view.feature_counts, again.feature_counts)
     for shard in range(2):
@@ -84,5 +92,47 @@ def test_numbers_are_standardised_as_by_scikit_learn(desk, small_chunks):
     expected = np.nan_to_num(StandardScaler().fit_transform(numbers)) / np.sqrt(3)
     np.testing.assert_allclose(rows.matrix, expected, atol=1e-5)
     assert rows.summary["empty_number_cells"] == 1
-    in_memory = rows.dataset.reading.transform_matrix(numbers)
+    in_memory = rows.dataset.featurizer.matrix(numbers)
     np.testing.assert_array_equal(in_memory.toarray(), rows.matrix)
+
+
+def same_bits(ours, theirs):
+    return all(np.array_equal(getattr(ours, a), getattr(theirs, a)) for a in CSR_PARTS)
+
+
+def test_one_text_gets_the_very_features_that_files_get(desk):
+    known = [chr(code) for code in range(1, 0x20000) if unicodedata.category(chr(code))[0] != "C"]
+    random = np.random.default_rng(0)
+    others = ["\x1c", "\x85", "\u200b", "\x7f", "İ", "Σ", " ", " ", "a", "e", "_"] * 200
+    letters = random.permutation([c for c in known if c.isspace() or c.lower() != c] + others)
+    letters = [*letters, *random.choice(known, 3000)]
+    texts = ["".join(letters[start : start + 40]) for start in range(0, len(letters), 40)]
+    texts += ["ΟΔΟΣ οδος İstanbul", "to be or not to be " * 50, " ".join(TEXTS), "x"]
+    table = parquet({"text": texts, "label": ["a"] * len(texts)})
+    rows = desk.read("rows.parquet", table, text_features="both", word_ngrams=2)
+    featurizer, stored = rows.dataset.featurizer, rows.dataset.read_shard(0).features
+    in_shard = pq.read_table(rows.dataset.folder)["text"].to_pylist()
+    assert same_bits(sp.vstack([featurizer.matrix([text]) for text in in_shard]), stored)
+    assert same_bits(featurizer.matrix(in_shard[:9]), stored[:9])
+    assert same_bits(featurizer.matrix(in_shard * 9)[: len(texts)], stored)
+
+
+def test_records_and_frames_are_read_as_files_are(desk):
+    table = "title,body,price,label\nred,a spade,3,a\nblue,,,b\n,green spade,5,b\n"
+    rows = desk.read("rows.csv", table, text_columns=["title", "body"], number_columns="price")
+    frame = pd.read_csv(desk.folder / "rows.csv").rename(columns=str.upper)
+    records = [{"title": "red", "body": "a spade", "price": "3"}, {"Title": "blue"}]
+    encode = rows.dataset.featurizer.matrix
+    for given in (frame, frame.convert_dtypes(), frame.to_dict("records"), pa.table(frame)):
+        np.testing.assert_array_equal(encode(given).toarray(), rows.matrix)
+    np.testing.assert_array_equal(encode(records).toarray(), rows.matrix[:2])
+    np.testing.assert_array_equal(encode(["blue"]).toarray(), rows.matrix[1:2])
+    assert encode([None]).nnz == 0
+    for bad, message in [
+        (frame[["TITLE"]], "no column 'body'"),
+        ([{"name": "red"}], "none of the model's columns"),
+        ([{"price": "dear"}], "'price' should hold numbers"),
+        ({"title": "red"}, "not one record"),
+    ]:
+        with pytest.raises(InputError, match=message):
+            encode(bad)

@@ -12,8 +12,8 @@ import numpy as np
 import pyarrow.parquet as pq
 import pytest
 
-from hotdist.data.taxonomy_files import read_taxonomy
 from hotdist.errors import InputError
+from hotdist.io.taxonomy_files import read_taxonomy
 from hotdist.kernels.libsvm import NO_FAULT, parse_libsvm
 from tests.data.desk import archive, as_bytes, parquet
 from tests.data.test_dataset import Copy

@@ -10,6 +10,8 @@ from sklearn.datasets import dump_svmlight_file, load_svmlight_file
 
 from tests.data.desk import Desk
 
+pytestmark = pytest.mark.kernels
+
 
 @pytest.mark.parametrize("zero_based", [True, False])
 def test_agrees_with_scikit_learn_across_pieces(desk, small_chunks, zero_based):
@@ -40,7 +42,7 @@ def test_numbers_are_read_as_python_reads_them(tmp_path_factory, numbers):
 def test_the_dialects_are_all_read(desk, ending, encoding):
     lines = ["2 10 3", "1 qid:4 3:1 2:1 # note", "", "# aside", "2", " é\t1:.5  4:2e0 ", "+1 2:0"]
     rows = desk.read("rows", ending.join(lines).encode(encoding), encoding=encoding)
-    assert rows["label"] == ["1", "2", "é", "+1"]
+    assert rows["label"] == ["1", "2", "é", "1"]
     assert rows.vectors == [{1: 1, 2: 1}, {}, {0: 0.5, 3: 2}, {}]
 
 

@@ -131,11 +131,11 @@ def test_a_source_on_another_store_is_read_by_ranges(desk, small_chunks):
 @pytest.mark.parametrize("name", ["rows.libsvm", "rows.csv", "rows.jsonl"])
 def test_an_endless_line_is_refused(desk, small_chunks, monkeypatch, name):
     for module in ("files", "pieces"):
-        monkeypatch.setattr(f"hotdist.data.{module}.MAX_LINE_BYTES", 5000)
+        monkeypatch.setattr(f"hotdist.io.{module}.MAX_LINE_BYTES", 5000)
     assert "the limit for one row" in desk.refusal(f"{name}.gz", gzip.compress(b"a" * 100_000))
 
 
 def test_a_file_that_is_read_whole_has_a_limit(desk, monkeypatch):
-    monkeypatch.setattr("hotdist.data.files.MAX_WHOLE_BYTES", 100)
+    monkeypatch.setattr("hotdist.io.files.MAX_WHOLE_BYTES", 100)
     assert "Save it as JSON Lines" in desk.refusal("rows.json", "[" + "{},\n" * 50 + "{}]")
     assert "limit for a taxonomy" in desk.refusal("rows.csv", FILES["rows.csv"], "r a\n" * 50)

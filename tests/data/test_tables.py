@@ -113,7 +113,7 @@ def test_columns_can_be_named(desk):
         scale_numbers=False,
     )
     assert (rows["id"], rows["label"], rows["weight"]) == (["7", "8"], ["A/x", "B"], [0.5, 0])
-    assert rows.dataset.reading.feature_names(range(4)) == ["aa", "bb", "x1", "x2"]
+    assert rows.dataset.featurizer.feature_names(range(4)) == ["aa", "bb", "x1", "x2"]
     assert rows.matrix[:, 2:].tolist() == [[1, 2], [3, 0]]
 
 
@@ -150,10 +150,6 @@ def test_rows_may_leave_out_their_empty_last_cells(desk):
 def test_quotes_can_be_plain_text(desk):
     rows = desk.read("rows.tsv", 'text\tlabel\n"big" pan\ta\n', quotes=False)
     assert rows["text"] == ['"big" pan']
-
-
-def test_a_workbook_is_refused_with_the_remedy(desk):
-    assert "Save it as CSV" in desk.refusal("rows.xlsx", b"PK\3\4")
 
 
 @pytest.mark.parametrize(
@@ -251,40 +247,4 @@ def test_a_bad_vector_is_refused_with_its_row(desk, small_chunks, indices, value
     }
     message = desk.refusal("rows.parquet", parquet(columns, row_group_size=20))
     assert message.startswith("rows.parquet, row 100: ")
-    assert said in message
-
-
-ARFF = """% a comment
-@RELATION images
-@ATTRIBUTE 'first one' NUMERIC
-@attribute colour {red, 'light blue'}
-@ATTRIBUTE class hierarchical 2,2/1,2/1/3,2/1,3,3/1,4
-
-@DATA
-1.5,red,2@2/1@2/1/3
-?,'light blue',3/1
-"""
-
-
-def test_hierarchical_arff(desk):
-    rows = desk.read("rows.arff", ARFF.replace("\n", "\r\n"), scale_numbers=False)
-    assert rows.nodes == ["2", "3", "4", "2/1", "3/1", "2/1/3"]
-    assert rows["label"] == ["2/1/3", "3/1"]
-    assert rows.matrix.tolist() == [[1.5, 1, 0], [0, 0, 1]]
-    assert rows.summary["number_columns"] == ["first one", "colour=red", "colour=light blue"]
-
-
-@pytest.mark.parametrize(
-    ("row", "said"),
-    [
-        ("1,red", "2 values for 3 attributes"),
-        ("1,green,3/1", "'green' is not a declared value"),
-        ("one,red,3/1", "not a finite number"),
-        ("1,red,3/7", "not in the taxonomy"),
-        ("{0 1}", "sparse ARFF"),
-    ],
-)
-def test_a_bad_arff_row_is_named(desk, row, said):
-    message = desk.refusal("rows.arff", ARFF + row)
-    assert message.startswith("rows.arff, line 10: ")
     assert said in message

@@ -37,6 +37,7 @@ def stop(process):
     process.wait()
 
 
+@pytest.mark.slow
 def test_the_compose_commands_run_the_nightly_pipeline(tmp_path, environment):
     if not shutil.which("docker-compose"):
         pytest.skip("docker-compose is not on PATH")
@@ -66,6 +67,7 @@ def test_the_compose_commands_run_the_nightly_pipeline(tmp_path, environment):
     assert len(predictions.read_text().splitlines()) == 13
 
 
+@pytest.mark.slow
 def test_the_slurm_script_runs_a_pipeline_over_tls_and_cleans_up(tmp_path, environment):
     if not shutil.which("openssl"):
         pytest.skip("openssl is not on PATH")

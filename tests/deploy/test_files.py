@@ -16,8 +16,8 @@ from packaging.utils import canonicalize_name
 
 from hotdist import __version__
 from hotdist.cli import build_parser
-from hotdist.pipeline.documents import Document
 from hotdist.pipeline.records import GATE_REFUSED
+from hotdist.settings.documents import Document
 from hotdist.settings.pipeline import PipelineSettings
 
 ROOT = Path(__file__).parents[2]
@@ -70,7 +70,7 @@ def test_the_image_pins_every_dependency_and_is_named_for_this_version():
 
 
 def test_shell_scripts_lint():
-    check("shellcheck", ROOT / ".ci/run", DEPLOY / "kubernetes/launch.sh", *DEPLOY.glob("slurm/*"))
+    check("shellcheck", ROOT / ".ci/run", *DEPLOY.rglob("*.sh"), *DEPLOY.glob("slurm/*"))
 
 
 def test_systemd_units_verify(tmp_path):

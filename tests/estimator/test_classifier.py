@@ -36,7 +36,9 @@ def test_scikit_learn_checks(estimator, check):
 
 def test_each_training_option_is_a_parameter_with_the_same_default():
     defaults, parameters = TrainSettings().model_dump(), HierarchicalSVC().get_params()
-    assert defaults.keys() - parameters.keys() == {"seed", "blocks", "checkpoint_seconds"}
+    assert defaults.keys() - parameters.keys() == {
+        *("seed", "blocks", "checkpoint_seconds", "node_names")
+    }
     assert all(parameters[name] == defaults[name] for name in defaults.keys() & parameters)
 
 
@@ -84,7 +86,7 @@ def test_the_same_rows_in_any_form_give_the_same_model(fitted, form):
     np.testing.assert_allclose(svm.predict_proba(form(X)), fitted.predict_proba(X), atol=1e-3)
 
 
-@pytest.mark.parametrize("form", ["array", "frame", "ragged"])
+@pytest.mark.parametrize("form", ["array", "frame", "ragged", "series"])
 def test_one_column_a_level_gives_the_same_answers_in_that_form(fitted, form):
     def levels(labels):
         return [[*label.split("/"), "", ""][:3] for label in labels]
@@ -93,6 +95,7 @@ def test_one_column_a_level_gives_the_same_answers_in_that_form(fitted, form):
         "array": np.array(levels(Y)),
         "frame": pd.DataFrame(levels(Y)).replace("", None),
         "ragged": [label.split("/") for label in Y],
+        "series": pd.Series(Y).str.split("/"),
     }[form]
     svm = HierarchicalSVC().fit(X, y)
     assert pd.DataFrame(svm.predict(X)).fillna("").to_numpy().tolist() == levels(fitted.predict(X))
@@ -148,6 +151,12 @@ def test_the_model_can_be_saved_for_the_command_line(fitted, tmp_path, cli):
     assert cli("inspect", tmp_path / "model", "--json").json["leaves"] == 6
 
 
+def test_a_matrix_that_is_too_wide_is_refused_before_allocating():
+    wide = sp.csr_matrix((np.ones(2), [0, 2**40], [0, 1, 2]), shape=(2, 2**40 + 1))
+    with pytest.raises(InputError, match="the limit is 100,000,000"):
+        HierarchicalSVC().fit(wide, [0, 1])
+
+
 def test_stopping_early_warns():
     with pytest.warns(ConvergenceWarning, match="after 1 round"):
         HierarchicalSVC(max_rounds=1, tol=1e-6).fit(X, Y)
@@ -160,7 +169,7 @@ def test_stopping_early_warns():
         ({}, ["a", None, "b"], r"y\[1\]"),
         ({}, [["a", "", "x"], ["a", "b", "c"], ["d", "", ""]], r"y\[0\].*empty level"),
         ({}, ["a", "b"], "3 rows"),
-        ({"taxonomy": ["a/left", "b"]}, ["b", "b", "lefft"], r"y\[2\].*'left'"),
+        ({"taxonomy": ["a/left", "b"]}, ["b", "b", "lefft"], r"y\[2\].*'a/left'"),
         ({"class_weight": {"c": 2}}, ["a", "a", "b"], "class_weight"),
         ({"alpha": 5}, ["a/x", "a/y", "b"], "limit"),
         ({"method": "svm"}, ["a", "a", "b"], "'orthogonal'"),

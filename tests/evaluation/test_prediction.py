@@ -8,8 +8,8 @@ import pytest
 
 import hotdist
 from hotdist.errors import InputError
-from hotdist.evaluation import ordering
 from hotdist.execution import InlineRunner
+from hotdist.inference import ordering
 from tests.model.tickets import read_table, tickets, write_table
 
 

@@ -6,7 +6,7 @@ from itertools import product
 
 import numpy as np
 import pytest
-from playwright.sync_api import sync_playwright
+from playwright.sync_api import expect, sync_playwright
 
 import hotdist
 from hotdist.execution import InlineRunner
@@ -27,10 +27,13 @@ def show(browser, tmp_path):
     page, events = browser.new_page(viewport={"width": 1200, "height": 800}), []
     page.on("request", lambda request: events.append(request.url))
     page.on("console", lambda message: events.append(message.text))
+    page.on("pageerror", lambda error: events.append(error.message))
 
-    def open_report(model, sources):
-        hotdist.report(model, sources, tmp_path / "report.html", cluster=InlineRunner())
-        page.goto((tmp_path / "report.html").as_uri())
+    def open_report(model, sources, **options):
+        out = tmp_path / "report.html"
+        hotdist.report(model, sources, out, cluster=InlineRunner(), overwrite=True, **options)
+        events.clear()
+        page.goto(out.as_uri())
         assert [event for event in events if not event.startswith("data:")] == [page.url]
         assert page.evaluate("[...document.images].every(image => image.naturalWidth > 0)")
         assert page.evaluate("document.documentElement.scrollWidth") <= 1200
@@ -56,10 +59,10 @@ def test_the_figures_are_those_of_the_models_answers(show, model, test_file):
     shipping = [(true, chosen) for true, chosen in pairs if true[0] == "shipping"]
     missed = sum(chosen[0] != "shipping" for _, chosen in shipping)
     errors = sum(true != chosen for true, chosen in shipping)
-    line = page.locator("summary", has_text="shipping").inner_text().split()
+    line = page.locator("#tree summary", has_text="shipping").inner_text().split()
     assert line[2:5] == [str(len(shipping)), str(missed), str(errors)]
     forks = Counter((true[0], chosen[0]) for true, chosen in pairs if true[0] != chosen[0])
-    listed = [row.split("\t") for row in page.locator("#siblings tr").all_inner_texts()[1:]]
+    listed = [row.split("\n") for row in page.locator("#commonest summary").all_inner_texts()]
     top = {(t, c): int(n) for t, c, n, _ in listed if t in SHARED}
     assert len(top) > 2
     assert top.items() <= forks.items()
@@ -67,11 +70,12 @@ def test_the_figures_are_those_of_the_models_answers(show, model, test_file):
 
 def test_the_heat_map_holds_the_cosines_of_the_weights(show, model):
     names = [model.taxonomy.names[node] for node in model.scorer.tree.nodes]
-    above, below = (model.scorer.weights[:, names.index(n)] for n in ("billing", "billing/refund"))
+    weights = model.scorer.weights_of(np.arange(model.scorer.input_map.width))
+    above, below = (weights[:, names.index(name)] for name in ("billing", "billing/refund"))
     cosine = above @ below / np.linalg.norm(above) / np.linalg.norm(below)
     page = show(model, None)
     title = page.locator(".strip > span", has_text="refund").get_attribute("title")
-    assert title == f"billing/refund\n{cosine:+.3f} with billing"
+    assert title == f"refund\n{cosine:+.3f} with billing"
     assert "No labelled rows" in page.inner_text(".warning")
 
 
@@ -85,9 +89,12 @@ def test_labels_stay_text(show, tmp_path):
     columns = {"text": ["aa", "bb", "cc", "dd"], "top": [*names[:2]] * 2, "sub": names}
     rows = write_table(tmp_path / "rows.csv", **columns)
     model = train(rows, label_columns=["top", "sub"], text_columns=["text"])
-    page = show(model, write_table(tmp_path / "<b>.csv", **columns | {"text": ["aa"] * 4}))
-    assert page.locator("script, p b, img:not([alt])").count() == 0
+    texts = {"text": [f"aa {name} <!--" for name in names], "id": names}
+    page = show(model, write_table(tmp_path / "<b>.csv", **columns | texts), id_column="id")
+    assert page.locator("p b, td b, img:not([alt])").count() == 0
+    assert page.locator("script").count() == 2
     assert all(name in page.inner_text("#tree") for name in names)
+    assert all(text[:300] in page.text_content("#mistakes") for text in texts["text"][1:])
 
 
 def test_an_unfinished_uncalibrated_flat_model_is_called_so(show, test_file):
@@ -96,6 +103,7 @@ def test_an_unfinished_uncalibrated_flat_model_is_called_so(show, test_file):
     assert "not calibrated" in page.inner_text("#calibration .warning")
 
 
+@pytest.mark.slow
 def test_a_tuned_model_shows_its_leaderboard(show, tmp_path):
     rows = write_tickets(tmp_path / "rows.csv", 300, seed=3)
     hotdist.tune(rows, tmp_path / "tuned", cluster=InlineRunner(), budget_seconds=3)
@@ -104,17 +112,67 @@ def test_a_tuned_model_shows_its_leaderboard(show, tmp_path):
     assert shown.all_inner_texts() == [entry["name"] for entry in board]
 
 
-def test_two_thousand_nodes_make_a_short_page_that_opens_node_by_node(show, tmp_path):
-    paths = [(f"a{i}", f"b{j}", f"c{k}") for i, j, k in product(range(12), repeat=3)]
-    paths += [("wide", f"d{i}") for i in range(120)]
-    texts = [" ".join(path[-2:] if row % 9 == 0 else path) for row, path in enumerate(paths)]
-    rows = write_table(tmp_path / "rows.csv", text=texts, label=list(map("/".join, paths)))
-    page = show(train(rows, max_rounds=5, calibrate=False), rows)
+def test_example_rows_are_wrong_rows_and_their_texts_can_be_left_out(show, model, test_file):
+    texts, labels = tickets(600, seed=1)
+    answers = model.predict(texts)
+    shown = show(model, test_file).locator(".examples tr:has(td)").all()
+    assert len(shown) > 20
+    for line in shown[:6]:
+        name, text = line.locator("td").all_text_contents()[:2]
+        paths = [each.get_attribute("title") for each in line.locator("span").all()]
+        row = int(name.removeprefix("t"))
+        assert [text, *paths] == [texts[row], labels[row], answers[row]]
+        assert labels[row] != answers[row]
+    page = show(model, test_file, texts=False)
+    assert page.locator(".examples tr:has(td)").count() == len(shown)
+    source = page.content()
+    assert not any(text in source for text in texts)
 
-    assert page.locator(".line:not(.heading)").count() == 2005
-    assert page.locator(".strip > span").count() == 2005 - 13
-    assert page.evaluate("document.body.scrollHeight") < 5 * 800
-    assert page.locator(".line:visible").count() == 1 + 13
-    page.locator("summary", has_text="a3").click()
-    assert page.locator(".line:visible").count() == 1 + 13 + 12
-    assert (tmp_path / "report.html").stat().st_size < 2e6
+
+def test_every_table_has_names_and_the_tree_is_searched_by_them(show, tmp_path):
+    names = {"1": "Food", "11": "Cafés and bars", "12": "Bakers", "2": "Metal", "21": "Iron bars"}
+    parents = [code[:-1] for code in names]
+    tree = write_table(tmp_path / "tree.csv", id=names, name=names.values(), parent=parents)
+    rows = {"text": ["aa bb", "aa cc", "dd ee"] * 2, "label": ["11", "12", "21"] * 2}
+    model = train(write_table(tmp_path / "a.csv", **rows), taxonomy=tree)
+    page = show(model, write_table(tmp_path / "b.csv", **rows | {"text": ["aa cc"] * 6}))
+    for part in ("#tree", "#commonest", "#weakest", ".heat", "#cosines table"):
+        assert "Cafés and bars" in page.inner_text(part)
+    for words, found in [("BARS", ["Cafés", "Iron"]), ("bars cafe", ["Cafés"]), ("12", ["Bakers"])]:
+        page.fill("#search", words)
+        lines = page.locator("#nodes .line:not(.heading)").all_inner_texts()
+        assert [line.split()[0] for line in lines] == found
+    page.fill("#search", "")
+    assert page.locator("#nodes .line:not(.heading)").count() == 5
+
+
+def test_a_model_of_label_sets_shows_precision_and_recall_by_node(show, set_model, tagged_file):
+    metrics = hotdist.evaluate(set_model, tagged_file, cluster=InlineRunner())
+    page = show(set_model, tagged_file)
+    assert page.inner_text("#micro-f1") == f"{metrics['micro_f1']:.3f}"
+    node = next(node for node in metrics["nodes"] if node["node"] == "b/b1")
+    line = page.locator("#nodes div.line", has_text="b1").inner_text().split()
+    assert line[-3:] == [f"{node[share]:.1%}" for share in ("precision", "recall", "f1")]
+    worst = max(round(node["rows"] * (1 - node["recall"])) for node in metrics["nodes"])
+    missed = page.locator("#commonest summary", has_text="missed").first
+    assert missed.inner_text().split()[-2] == str(worst)
+
+
+@pytest.mark.slow
+def test_a_hundred_thousand_nodes_are_drawn_only_as_they_are_asked_for(show, tmp_path):
+    paths = [f"a{i}/b{j}/c{i}x{j}x{k}" for i, j, k in product(range(20), range(20), range(250))]
+    (tmp_path / "tree.txt").write_text("\n".join(paths))
+    rows = write_table(tmp_path / "rows.csv", text=["aa", "bb", "aa"], label=paths[::40_000])
+    page = show(train(rows, taxonomy=tmp_path / "tree.txt"), rows)
+    lines = page.locator("#nodes .line:not(.heading)")
+
+    assert (tmp_path / "report.html").stat().st_size < 3e6
+    assert page.evaluate("document.querySelectorAll('*').length") < 1000
+    assert lines.count() == 20
+    page.locator("#nodes summary", has_text="a3").click()
+    page.locator("#nodes summary", has_text="b7").click()
+    page.locator("#nodes button", has_text="150 left").click()
+    expect(lines).to_have_count(20 + 20 + 200)
+    page.fill("#search", "c19x19x249")
+    assert lines.inner_text().split()[0] == "c19x19x249"
+    assert "a19 > b19" in lines.inner_text()

@@ -60,7 +60,7 @@ def test_a_label_outside_the_taxonomy_is_wrong_and_reported(model, tmp_path, cap
     assert metrics["error"] == pytest.approx(2 / 3)
     assert metrics["error_by_level"][0] == pytest.approx(1 / 3)
     assert (metrics["unknown_label_rows"], metrics["unknown_labels"]) == (2, labels[1:])
-    assert "'billing/refnud'" in caplog.text
+    assert "'billing/refnud' (1), 'pets' (1)" in caplog.text
 
 
 def test_rows_count_by_their_weight(model, tmp_path):
@@ -97,6 +97,7 @@ def test_calibrating_on_the_training_rows_is_refused(model_file):
         hotdist.calibrate(model_file, model_file.with_name("train"), cluster=InlineRunner())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", ["orthogonal", "flat"])
 @pytest.mark.parametrize("corpus", ["clinc150", "rcv1"])
 def test_real_corpora_are_calibrated_to_three_points(corpora, corpus, method):

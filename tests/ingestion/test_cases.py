@@ -81,6 +81,7 @@ def test_how_rows_lie_in_files_and_shards_does_not_change_the_model(desk, two_wo
     assert len({tuple(model.predict(values)) for model in models}) == 1
 
 
+@pytest.mark.slow
 def test_a_model_too_large_for_memory_is_refused_with_its_size(desk):
     wide = " ".join(f"{index}:1" for index in range(1, 2_000_000))
     lines = (f"c{label} {label}:1\n" for label in range(1, 40_000))

@@ -1,10 +1,17 @@
 """The real corpora, against the counts that are published with them."""
 
+import csv
 import lzma
 
 import numpy as np
 import pytest
 import scipy.sparse as sp
+
+from hotdist import Taxonomy
+from hotdist.io.taxonomy_files import read_taxonomy
+from hotdist.io.taxonomy_files.prefixes import by_prefixes
+
+pytestmark = pytest.mark.slow
 
 
 def test_rcv1(desk, corpora):
@@ -38,3 +45,56 @@ def test_20_newsgroups(desk, corpora):
 def test_tables_need_no_flags(desk, corpora, name, count, levels):
     summary = desk.ingest(corpora / name).summary
     assert (summary["rows"], summary["nodes_by_level"]) == (count, levels)
+
+
+@pytest.mark.parametrize(
+    ("name", "taxonomy", "options"),
+    [
+        ("rcv1/test.libsvm.xz", "rcv1/rcv1.topics.hier.orig", {"multi_path": "keep"}),
+        (
+            "20news/20news-bydate.tar.xz/20news-bydate-test",
+            None,
+            {"encoding": "latin-1", "label_separator": "."},
+        ),
+        ("clinc150/train.csv", None, {}),
+        ("imageclef07/*Train.arff", None, {}),
+        ("naics/2007-train.csv.xz", "naics/2007-taxonomy.csv", {"label_columns": "code"}),
+        ("naics/2012-test.csv.xz", None, {"label_columns": "code"}),
+        ("wordnet/train.csv.xz", None, {}),
+        ("wordnet/test.csv.xz", None, {}),
+    ],
+)
+def test_no_check_fires_on_real_data(desk, corpora, caplog, name, taxonomy, options):
+    desk.ingest(corpora / name, taxonomy=taxonomy and corpora / taxonomy, **options)
+    assert [record.message for record in caplog.records if record.levelname == "WARNING"] == []
+
+
+def test_rcv1_with_all_its_labels(desk, corpora):
+    source = corpora / "rcv1/train.libsvm.xz"
+    rows = desk.ingest(source, taxonomy=corpora / "rcv1/rcv1.topics.hier.orig", multi_path="keep")
+    assert (rows.summary["rows"], rows.summary["rows_with_several_labels"]) == (13_842, 4321)
+    parts = rows.dataset.taxonomy.parts
+    lines = lzma.decompress(source.read_bytes()).decode().splitlines()
+    for line, nodes in zip(lines, rows["nodes"], strict=True):
+        assert {parts[node] for node in nodes} == set(line.split()[0].split(","))
+
+
+def test_naics_2007_rows_in_the_2012_taxonomy(desk, corpora):
+    folder = corpora / "naics"
+    source, label_map = folder / "2007-train.csv.xz", folder / "2007-to-2012.csv"
+    options = {"taxonomy": folder / "2012-taxonomy.csv", "label_columns": "code"}
+    assert "are 186 in all" in desk.refuse(source, **options)
+    rows = desk.ingest(source, label_map=label_map, multi_path="split", **options)
+    with label_map.open() as pairs, lzma.open(source, "rt") as old:
+        new = {}
+        for before, after in csv.reader(pairs):
+            new.setdefault(before, set()).add(after)
+        expected = {(row["id"], code) for row in csv.DictReader(old) for code in new[row["code"]]}
+    codes = [label.rpartition("/")[2] for label in rows["label"]]
+    assert set(zip(rows["id"], codes, strict=True)) == expected
+
+
+def test_naics_codes_give_the_published_tree(corpora):
+    published = read_taxonomy(corpora / "naics/2007-taxonomy.csv").taxonomy
+    codes = Taxonomy([code] for code in published.parts[1:])
+    assert by_prefixes(codes, "listed") == published

@@ -7,10 +7,10 @@ import pyarrow.parquet as pq
 import pytest
 
 from hotdist import Dataset, ingest
+from hotdist.dataset.ingestion import parsing, shuffle
+from hotdist.dataset.ingestion.job import _Ingest
 from hotdist.errors import HotdistError, InputError
 from hotdist.execution import InlineRunner
-from hotdist.ingestion import parsing, shuffle
-from hotdist.ingestion.job import _Ingest
 
 TABLE = "id,text,label\n1,red kettle,A/x\n2,blue kettle,A/y\n3,green spade,B/z\n4,spade,\n"
 
@@ -59,14 +59,14 @@ def test_no_task_holds_more_rows_as_the_corpus_grows(desk, small_chunks, monkeyp
     held = []
 
     def counting(*arguments):
-        runs = parsing.read_runs(*arguments)
+        runs = parsing.read_slices(*arguments)
         held.append(sum(map(len, runs)))
         return runs
 
-    monkeypatch.setattr(shuffle, "read_runs", counting)
+    monkeypatch.setattr(shuffle, "read_slices", counting)
     rows = desk.read("rows.libsvm", sorted_by_label(0, 3000), shards=None)
     assert len(rows.dataset.shards) == 30
-    assert max(held) <= 100 + 2 * parsing.LEAST_RUN_ROWS
+    assert max(held) <= 100 + 2 * parsing.LEAST_SLICE_ROWS
 
 
 def test_worker_processes_write_the_very_same_dataset(desk, two_workers):
@@ -150,6 +150,26 @@ def test_what_a_killed_ingest_left_is_no_dataset_and_is_cleared(desk):
         Dataset.open(desk.folder / "out")
     ingest(desk.write("rows.csv", TABLE), desk.folder / "out", cluster=InlineRunner())
     assert not left.parent.exists()
+
+
+def test_replacing_a_dataset_spares_what_a_user_put_in_it(desk):
+    source, out = desk.write("rows.csv", "text,label\naa,A\nbb,B\n"), desk.folder / "out"
+    old = ingest(source, out, cluster=InlineRunner(), keep_parsed=True).manifest.folder
+    own = [desk.write(f"out/{name}", "mine") for name in ("notes.txt", f"{old}/sample.parquet")]
+    ingest(source, out, cluster=InlineRunner(), overwrite=True)
+    assert [file.read_text() for file in own] == ["mine", "mine"]
+    assert os.listdir(out / old) == ["sample.parquet"]
+
+
+def test_a_folder_that_only_resembles_a_dataset_is_never_replaced(desk):
+    source, own = (
+        desk.write("rows.csv", "text,label\naa,A\n"),
+        desk.write("out/manifest.json", "{}"),
+    )
+    desk.write("out/shards-old/a.txt", "mine")
+    with pytest.raises(InputError, match="is not a dataset"):
+        ingest(source, own.parent, cluster=InlineRunner(), overwrite=True)
+    assert own.read_text() == "{}"
 
 
 def test_the_command_says_what_it_understood(desk, cli):

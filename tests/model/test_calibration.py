@@ -1,95 +1,78 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
-from scipy.special import softmax
 
-from hotdist.model.calibration import Calibration, fit_calibration
-from tests.model.samples import children, path_to, ragged
+from hotdist.model.calibrating import fit_calibration
+from hotdist.model.calibration import Calibration
+from hotdist.model.choices import among_leaves
+from hotdist.model.search import leaf_probabilities
+from tests.model.samples import KINDS, sample
 
-RULES = ["descent", "leaf"]
-
-
-def leaf_probabilities(scores, tree, rule, sharpness, damping=0):
-    """The definition, one leaf at a time."""
-    if rule == "leaf":
-        sums = np.array([scores[:, path_to(tree, leaf)].sum(axis=1) for leaf in tree.leaves])
-        spreads = sums.max(axis=0) - sums.mean(axis=0)
-        return softmax(sharpness[0] * sums / spreads**damping, axis=0).T
-    result = np.ones((len(scores), len(tree.leaves)))
-    for place, leaf in enumerate(tree.leaves):
-        for level, column in enumerate(path_to(tree, leaf)):
-            group = children(tree, tree.parents[column])
-            local = softmax(sharpness[min(level, len(sharpness) - 1)] * scores[:, group], axis=1)
-            result[:, place] *= local[:, group.index(column)]
-    return result
+each_kind = pytest.mark.parametrize("kind", KINDS)
 
 
-def drawn_rows(tree, rule, sharpness, rows, damping=0):
-    rng = np.random.default_rng(0)
-    scores = rng.normal(size=(rows, len(tree))).astype(np.float32)
-    chances = leaf_probabilities(scores, tree, rule, sharpness, damping).cumsum(axis=1)
-    return scores, tree.leaves[(chances[:, :-1] < rng.random((rows, 1))).sum(axis=1)]
+def chances(case, calibration):
+    runs = leaf_probabilities(case.model.scorer, calibration, case.features)
+    return np.concatenate([run for _, run in runs])
 
 
-@pytest.mark.parametrize("rule", RULES)
-@given(seed=st.integers(0, 10_000))
-def test_probabilities_follow_the_definition_and_the_tree(rule, seed):
-    _, tree = ragged(seed)
-    scores = np.random.default_rng(seed).normal(size=(5, len(tree))).astype(np.float32)
-    chances = np.exp(Calibration((2.0, 0.5), damping=0.5).log_probabilities(scores, tree, rule))
-    expected = leaf_probabilities(scores.astype(float), tree, rule, (2.0, 0.5), damping=0.5)
-    np.testing.assert_allclose(chances[:, tree.leaves], expected, rtol=1e-9)
-    for column in np.flatnonzero(~tree.is_leaf):
-        np.testing.assert_allclose(chances[:, column], chances[:, children(tree, column)].sum(1))
+def drawn_labels(case, calibration):
+    tree, rng = case.model.scorer.tree, np.random.default_rng(0)
+    below = chances(case, calibration).cumsum(axis=1)[:, :-1] < rng.random((len(case.rows), 1))
+    return tree.nodes[tree.leaves[below.sum(axis=1)]]
 
 
+def fitted(case, labels, weights=None):
+    weights = np.ones(len(labels)) if weights is None else weights
+    return fit_calibration(case.model.scorer, case.features[: len(labels)], labels, weights)
+
+
+@each_kind
 @pytest.mark.parametrize("scale", [1e-6, 1, 1e4])
-@pytest.mark.parametrize(("rule", "sharpness"), [("descent", (3.0, 1.0)), ("leaf", (2.0,))])
-def test_fit_recovers_the_sharpness_that_drew_the_labels(rule, sharpness, scale):
-    _, tree = ragged(1)
-    scores, columns = drawn_rows(tree, rule, sharpness, 8000)
-    fitted = fit_calibration(scores * scale, columns, np.ones(8000), tree, rule)
-    assert fitted.rows == 8000
-    assert np.array(fitted.sharpness[:2]) * scale == pytest.approx(sharpness, rel=0.1)
+@pytest.mark.parametrize("damping", [0, 0.5])
+def test_fit_recovers_the_probabilities_that_drew_the_labels(kind, scale, damping):
+    case, truth = sample(1, kind, rows=4000, bias=False), Calibration((2.5, 0.8), damping=damping)
+    labels, expected = drawn_labels(case, truth), chances(case, truth)
+    case = replace(case, rows=case.rows * scale)
+    found = fitted(case, labels)
+    assert found.rows == 4000
+    assert found.damping == pytest.approx(damping, abs=0.12)
+    assert np.abs(chances(case, found) - expected).max(axis=1).mean() < 0.02
 
 
-def test_fit_recovers_the_damping_that_drew_the_labels():
-    _, tree = ragged(1)
-    scores, columns = drawn_rows(tree, "leaf", (2.0,), 8000, damping=0.5)
-    fitted = fit_calibration(scores, columns, np.ones(8000), tree, "leaf")
-    assert (*fitted.sharpness, fitted.damping) == pytest.approx((2, 0.5), rel=0.1)
+@each_kind
+def test_rows_without_weight_or_column_do_not_count(kind):
+    case = sample(2, kind, rows=600)
+    labels, weights = drawn_labels(case, None), np.ones(600)
+    expected = fitted(case, labels[:200])
+    weights[200:400], labels[400:] = 0, 0
+    assert fitted(case, labels, weights) == expected
 
 
-@pytest.mark.parametrize("rule", RULES)
-def test_rows_without_weight_or_column_do_not_count(rule):
-    _, tree = ragged(2)
-    scores, columns = drawn_rows(tree, rule, (2.0,), 600)
-    weights = np.ones(600)
-    expected = fit_calibration(scores[:200], columns[:200], weights[:200], tree, rule)
-    weights[200:400], columns[400:] = 0, -1
-    assert fit_calibration(scores, columns, weights, tree, rule) == expected
-
-
-@pytest.mark.parametrize("rule", RULES)
+@each_kind
 @pytest.mark.parametrize("rows", [0, 1, 3])
-def test_a_few_right_rows_do_not_give_certainty(rule, rows):
-    _, tree = ragged(3)
-    scores = np.zeros((3, len(tree)), np.float32)
-    scores[:, path_to(tree, tree.leaves[0])] = 1
-    columns = np.full(rows, tree.leaves[0])
-    fitted = fit_calibration(scores[:rows], columns, np.ones(rows), tree, rule)
-    chances = np.exp(fitted.log_probabilities(scores, tree, rule))[:, tree.leaves]
-    assert chances[0].argmax() == 0
-    assert chances.max() < 0.99
+def test_a_few_right_rows_do_not_give_certainty(kind, rows):
+    case = sample(3, kind, rows=1)
+    case = replace(case, rows=case.rows.repeat(3, axis=0) / 10)
+    found = fitted(case, np.full(rows, case.model.scorer.tree.nodes[case.choice(0)]))
+    assert found.rows == rows
+    assert not rows or 0.3 < chances(case, found).max() < 0.95
 
 
-@pytest.mark.parametrize("rule", RULES)
-@pytest.mark.parametrize("value", [0, np.inf, -np.inf, np.nan])
-def test_flat_or_overflowing_scores_still_give_probabilities(rule, value):
-    _, tree = ragged(4)
-    scores = np.zeros((4, len(tree)), np.float32)
-    scores[0, tree.leaves[0]] = value
-    fitted = fit_calibration(scores, tree.leaves[:4], np.ones(4), tree, rule)
-    chances = np.exp(fitted.log_probabilities(scores, tree, rule))
-    np.testing.assert_allclose(chances[:, tree.leaves].sum(axis=1), 1)
+@each_kind
+@pytest.mark.parametrize("seed", [4, 5])
+@pytest.mark.parametrize("value", [0, 3e38])
+def test_flat_or_overflowing_scores_still_give_probabilities(kind, seed, value):
+    case = sample(seed, kind, rows=4, bias=False)
+    labels = drawn_labels(case, None)
+    case.rows[: 1 if value else 4] = value
+    np.testing.assert_allclose(chances(case, fitted(case, labels)).sum(axis=1), 1)
+
+
+def test_batching_the_tail_of_many_leaves_hardly_moves_a_probability():
+    scores = np.random.default_rng(0).normal(size=(20, 5000))
+    choices = among_leaves(scores, np.zeros(20, int))
+    assert len(choices.gaps) < 20 * 100
+    exact = Calibration((2.0,)).leaf_logs(scores)[:, 0]
+    np.testing.assert_allclose(choices.logs(np.full(20, 2.0))[0], exact, atol=0.01)

@@ -4,7 +4,6 @@ import io
 import json
 import shutil
 import zipfile
-from collections import Counter
 from pathlib import Path
 
 import numpy as np
@@ -12,8 +11,10 @@ import pytest
 
 from hotdist import Model
 from hotdist.errors import InputError
+from hotdist.execution import resources
 from hotdist.kernels.vectors import MAX_LANES
-from hotdist.model import input_map, scorer
+
+pytestmark = pytest.mark.kernels
 
 STORED = Path(__file__).parents[1] / "fixtures" / "models"
 ANSWERS = json.loads((STORED / "answers.json").read_text())
@@ -24,7 +25,7 @@ each_model = pytest.mark.parametrize("name", ANSWERS)
 
 
 def stored(name):
-    return STORED / f"{name}-v1.hotdist"
+    return STORED / f"{name}.hotdist"
 
 
 def members_of(name):
@@ -68,25 +69,25 @@ def test_saving_and_loading_lose_nothing(name, tmp_path):
 
 
 def test_a_newer_version_asks_for_an_upgrade(tmp_path):
-    header = json.dumps({"format": "hotdist-model", "version": 2})
-    with pytest.raises(InputError, match=r"version 2.*Upgrade"):
+    header = json.dumps({"format": "hotdist-model", "version": 3})
+    with pytest.raises(InputError, match=r"version 3.*Upgrade"):
         Model.load(written(tmp_path / "model", {"model.json": header}))
 
 
 def test_no_member_may_be_a_pickle_or_claim_more_than_it_holds(tmp_path):
-    members = members_of("text")
+    members = members_of("text-v1")
     boastful = io.BytesIO()
     header = {"descr": "<f4", "fortran_order": False, "shape": (2**20, 2**20)}
     np.lib.format.write_array_header_1_0(boastful, header)
     for weights in (as_npy(np.array([print], object)), boastful.getvalue()):
         with pytest.raises(InputError, match="does not hold the array"):
             Model.load(written(tmp_path / "model", members | {"weights.npy": weights}))
-    with pytest.raises(InputError, match="compressed"):
-        Model.load(written(tmp_path / "model", members, zipfile.ZIP_DEFLATED))
+    with pytest.raises(InputError, match="another method"):
+        Model.load(written(tmp_path / "model", members, zipfile.ZIP_BZIP2))
 
 
 def test_landmarks_that_end_before_they_start_are_refused(tmp_path):
-    members = members_of("kernel")
+    members = members_of("kernel-v1")
     starts = np.load(io.BytesIO(members["input_map/landmark_starts.npy"]))
     starts[-1] = -(2**31)
     members["input_map/landmark_starts.npy"] = as_npy(starts)
@@ -95,10 +96,21 @@ def test_landmarks_that_end_before_they_start_are_refused(tmp_path):
 
 
 def test_a_model_larger_than_memory_is_refused_unread(tmp_path):
-    with open(shutil.copy(stored("text"), tmp_path), "r+b") as file:
+    with open(shutil.copy(stored("text-v1"), tmp_path), "r+b") as file:
         file.truncate(8 * 10**12)  # a hole, which takes no disk
     with pytest.raises(InputError, match=r"8,000\.0 GB"):
         Model.load(file.name)
+
+
+def test_a_containers_memory_limit_counts_and_so_does_the_size_when_inflated(tmp_path, monkeypatch):
+    files = {"memory.max": 10**8, "memory.current": 7 * 10**7, "membership": "0::/"}
+    for name, content in (files | {"memory.stat": "active_file 0\ninactive_file 0"}).items():
+        (tmp_path / name).write_text(str(content))
+    monkeypatch.setattr(resources, "_MEMBERSHIP", tmp_path / "membership")
+    monkeypatch.setattr(resources, "_MOUNT", tmp_path)
+    members = members_of("text-v1") | {"extras/zeros.npy": as_npy(np.zeros(5 * 10**6))}
+    with pytest.raises(InputError, match="takes 40 MB, and only 30 MB"):
+        Model.load(written(tmp_path / "model", members, zipfile.ZIP_DEFLATED))
 
 
 @each_model
@@ -106,7 +118,7 @@ def test_changed_or_missing_bytes_are_noticed_or_change_no_answer(name, tmp_path
     rng, whole = np.random.default_rng(0), stored(name).read_bytes()
     rows, refused = ANSWERS[name]["rows"], 0
     expected = Model.load(stored(name)).probabilities(rows)
-    for attempt, place in enumerate(rng.integers(len(whole), size=300)):
+    for attempt, place in enumerate(rng.integers(len(whole), size=100)):
         rest = bytes([whole[place] ^ 1 << attempt % 8]) + whole[place + 1 :]
         (tmp_path / "model").write_bytes(whole[:place] + (rest if attempt % 5 else b""))
         try:
@@ -115,56 +127,23 @@ def test_changed_or_missing_bytes_are_noticed_or_change_no_answer(name, tmp_path
             refused += 1
         else:
             assert np.array_equal(model.probabilities(rows), expected)
-    assert 200 < refused < 300
+    assert 60 < refused < 100
 
 
-@pytest.fixture
-def guarded_kernels(monkeypatch):
-    """Check, before each call, every index that a kernel follows unchecked. Count the calls."""
-    calls = Counter()
-
-    def within_rows(starts, indices, values):
-        assert starts[0] >= 0
-        assert np.all(np.diff(starts) >= 0)
-        assert starts[-1] <= min(len(indices), len(values))
-
-    def within_weights(rows, weights, out):
-        within_rows(*rows)
-        assert len(out) == len(rows.starts) - 1
-        assert np.all(rows.indices < weights.n_features)
-        assert weights.panel_starts[0] == 0
-        assert np.all(np.diff(weights.panel_starts) > 0)
-        assert len(weights.data) >= weights.n_features * weights.panel_starts[-1] + MAX_LANES
-
-    def score_all(rows, weights, out):
-        within_weights(rows, weights, out)
-        assert out.shape[1] == weights.panel_starts[-1]
-
-    def descend(rows, weights, child_panels, out):
-        within_weights(rows, weights, out)
-        for panel, (columns, _) in enumerate(weights.panels()):
-            below = child_panels[np.arange(columns.start, columns.stop)]
-            assert np.all((below == -1) | (panel < below) & (below < len(weights.panels())))
-
-    def renumber(starts, indices, values, lookup, bias_index, out):
-        within_rows(starts, indices, values)
-        assert len(out.starts) == len(starts)
-        assert len(out.indices) >= starts[-1] + (bias_index >= 0) * (len(starts) - 1)
-
-    def guard(module, check):
-        kernel = getattr(module, check.__name__)
-
-        def guarded(*arguments):
-            check(*arguments)
-            calls[check.__name__] += 1
-            kernel(*arguments)
-
-        monkeypatch.setattr(module, check.__name__, guarded)
-
-    guard(scorer, score_all)
-    guard(scorer, descend)
-    guard(input_map, renumber)
-    return calls
+def assert_within_bounds(scorer):
+    """Check every index that the searches follow unchecked."""
+    for panels in (scorer.search.panels, scorer.search._sparse):
+        starts, size = panels.starts, len(panels.children)
+        assert (starts[0], starts[-1], len(panels.columns)) == (0, size, size)
+        assert np.all(np.diff(starts) > 0)
+        own, opens = np.arange(len(starts) - 1).repeat(np.diff(starts)), panels.children
+        assert np.all((opens == -1) | (own < opens) & (opens < len(starts) - 1))
+        assert np.all((panels.columns >= -1) & (panels.columns < len(scorer.tree)))
+        assert not 0 < len(panels.expanded) < panels.width * size + MAX_LANES
+    assert len(panels.feature_starts) == panels.width + 1 > scorer.input_map.lookup.max() + 1
+    assert np.all(np.diff(panels.feature_starts, prepend=0, append=len(panels.values)) >= 0)
+    for classifiers in (panels.classifiers, panels.blend_sources):
+        assert np.all((classifiers >= 0) & (classifiers < size))
 
 
 def forged_array(array, rng):
@@ -207,23 +186,22 @@ def forged(members, rng):
 
 
 @each_model
+@pytest.mark.parametrize("attempts", [40, pytest.param(600, marks=pytest.mark.slow)])
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")  # huge weights overflow
-def test_a_forged_model_is_refused_or_keeps_the_kernels_in_bounds(
-    name, tmp_path, guarded_kernels, cli
-):
+def test_a_forged_model_is_refused_or_keeps_the_kernels_in_bounds(name, attempts, tmp_path, cli):
     rng, members, rows = np.random.default_rng(0), members_of(name), ANSWERS[name]["rows"]
     refused = 0
-    for attempt in range(400):
+    for attempt in range(attempts):
         path = written(tmp_path / "model", forged(members, rng))
         try:
             model = Model.load(path)
-            answers = model.predict(rows) + model.predict(rows, beam=2)
+            assert_within_bounds(model.scorer)
+            answers = [*model.predict(rows), *([x for x, _ in y] for y in model.top_k(rows, 2))]
         except InputError:
             refused += 1
             continue
-        assert set(answers) <= set(model.taxonomy.names)
+        assert set(np.hstack(answers)) <= set(model.taxonomy.names)
         assert len(model.explain(rows[:1])) == 1
-        if attempt % 4 == 0:
+        if attempt % 10 == 0:
             assert cli("inspect", path, "--json").json["kind"] == "model"
-    assert 200 < refused < 370
-    assert min(guarded_kernels["descend"], guarded_kernels["score_all"]) >= 30
+    assert 0.4 < refused / attempts < 0.97

@@ -6,63 +6,34 @@ import numpy as np
 import pandas as pd
 import pytest
 import scipy.sparse as sp
-from hypothesis import given
-from hypothesis import strategies as st
 
 from hotdist import Model
-from hotdist.data.reading import Reading
 from hotdist.errors import InputError
-from hotdist.model import answers
-from hotdist.model.input_map import InputMap
-from hotdist.model.scorer import Scorer
-from hotdist.objective.tree import TOP
-from tests.model.samples import children, path_to, ragged
+from hotdist.model import scorer
+from hotdist.model.explanation import column_name
+from tests.model.samples import KINDS, WIDTH, children, each_model, path_to, sample
 
 STORED = Path(__file__).parents[1] / "fixtures" / "models"
-WIDTH = 9
-each_model = given(seed=st.integers(0, 10_000), rule=st.sampled_from(["descent", "leaf"]))
 
 
-def random_model(seed, rule):
-    """Return a model that ignores some features, rows for it, and its weights by feature."""
-    taxonomy, tree = ragged(seed)
-    rng = np.random.default_rng(seed)
-    features = rng.permutation(WIDTH)[:7].astype(np.int32)
-    weights = rng.normal(size=(len(features), len(tree))).astype(np.float32)
-    by_feature = np.zeros((WIDTH, len(tree)))
-    by_feature[features] = weights
-    model = Model(
-        taxonomy=taxonomy,
-        scorer=Scorer(tree, rule, InputMap(features, bias=False), weights),
-        reading=Reading.for_vectors(WIDTH),
-        inner_labels="leaf",
-        training={},
-    )
-    return model, rng.normal(size=(12, WIDTH)), by_feature
-
-
-def plain_choice(scores, tree, rule):
-    if rule == "leaf":
-        return max(tree.leaves, key=lambda leaf: scores[path_to(tree, leaf)].sum())
-    column = TOP
-    while options := children(tree, column):
-        column = max(options, key=scores.__getitem__)
-    return column
+def random_model(seed, kind):
+    case = sample(seed, kind, rows=12, bias=False)
+    return case.model, case.rows, case.weights
 
 
 @each_model
-def test_predictions_follow_the_rule(seed, rule):
-    model, rows, weights = random_model(seed, rule)
-    tree = model.scorer.tree
-    nodes = [tree.nodes[plain_choice(scores, tree, rule)] for scores in rows @ weights]
-    expected = [model.taxonomy.names[node] for node in nodes]
+def test_every_way_of_asking_gives_the_rules_answer(seed, kind):
+    case = sample(seed, kind)
+    model, rows = case.model, case.rows
+    expected = [model.taxonomy.names[model.scorer.tree.nodes[case.choice(x)]] for x in range(6)]
     assert model.predict(rows) == model.predict(rows, confidence=0) == expected
-    assert [row["prediction"] for row in model.explain(rows[:2])] == expected[:2]
+    assert [model.predict([row])[0] for row in rows] == expected
+    assert model.explain(rows[:1])[0]["prediction"] == expected[0]
 
 
 @each_model
-def test_a_nodes_probability_is_that_of_the_answers_at_or_below_it(seed, rule):
-    model, rows, _ = random_model(seed, rule)
+def test_a_nodes_probability_is_that_of_the_answers_at_or_below_it(seed, kind):
+    model, rows, _ = random_model(seed, kind)
     for chances, ranked in zip(model.probabilities(rows), model.top_k(rows, 1000), strict=True):
         assert ranked == sorted(ranked, key=lambda pair: -pair[1])
         own = np.array([dict(ranked).get(name, 0) for name in model.taxonomy.names])
@@ -70,16 +41,46 @@ def test_a_nodes_probability_is_that_of_the_answers_at_or_below_it(seed, rule):
 
 
 @each_model
-def test_the_features_for_and_against_a_choice_add_up_to_its_margin(seed, rule):
-    model, rows, _ = random_model(seed, rule)
-    for choice in model.explain(rows[:1], features=WIDTH)[0]["choices"]:
+def test_the_features_for_and_against_a_choice_add_up_to_its_margin(seed, kind):
+    case = sample(seed, kind, bias=False)
+    model, tree = case.model, case.model.scorer.tree
+    columns = {column_name(model, column): column for column in range(len(tree))}
+    for choice in model.explain(case.rows[:1], features=WIDTH)[0]["choices"]:
         pros, cons = (sum(part for _, part in choice[side]) for side in ("for", "against"))
-        assert 0 < choice["margin"] == pytest.approx(pros - cons, abs=1e-4)
+        assert 0 <= choice["margin"] == pytest.approx(pros - cons, abs=1e-4)
+        ours, rival = columns[choice["node"]], columns[choice["runner_up"]]
+        assert choice["probability"] == pytest.approx(case.chances(0)[ours], abs=1e-4)
+        scores = dict(enumerate(case.scores[0]))
+        if kind != "descent":  # a node goes by its best leaf
+            scores = {}
+            for leaf, score in sorted(case.leaf_scores(0).items(), key=lambda pair: pair[1]):
+                scores |= dict.fromkeys(path_to(tree, leaf), score)
+        others = [scores.get(x, -np.inf) for x in children(tree, tree.parents[ours]) if x != ours]
+        assert scores[rival] == max(others)
+        assert choice["margin"] == pytest.approx(scores[ours] - scores[rival], abs=1e-4)
+
+
+@pytest.mark.parametrize("kind", KINDS[:2])
+@pytest.mark.parametrize("seed", [0, 1, 4])
+def test_a_nodes_strongest_features_are_those_most_above_its_siblings_mean(seed, kind):
+    model, _, weights = random_model(seed, kind)
+    tree, found = model.scorer.tree, model.strongest_features(2)
+    if kind == "leaf":
+        sums = tree.path_sums(weights)
+        below = [[x for x in tree.leaves if c in path_to(tree, x)] for c in range(len(tree))]
+        weights = np.column_stack([sums[:, leaves].mean(axis=1) for leaves in below])
+    for column, parent in enumerate(tree.parents):
+        if len(siblings := children(tree, parent)) > 1:
+            excess = weights[:, column] - weights[:, siblings].mean(axis=1)
+            expected = {str(x): excess[x] for x in np.argsort(-excess)[:2] if excess[x] > 1e-6}
+            given = {x: part for x, part in found.pop(column_name(model, column)) if part > 1e-6}
+            assert given == pytest.approx(expected, abs=1e-5)
+    assert not found
 
 
 def test_a_kernel_models_feature_is_worth_what_the_margin_loses_without_it():
     model = Model.load(STORED / "kernel-v1.hotdist")
-    centre = model.reading.scaling.centre
+    centre = model.featurizer.blocks["numbers"].centre
     [[whole, *_], [without_x, *_]] = (
         row["choices"] for row in model.explain([[-1.8, 1.9], [centre[0], 1.9]])
     )
@@ -89,10 +90,11 @@ def test_a_kernel_models_feature_is_worth_what_the_margin_loses_without_it():
         model.strongest_features()
 
 
-def test_answers_do_not_depend_on_how_rows_are_cut_into_runs(monkeypatch):
-    model, rows, _ = random_model(0, "descent")
+@pytest.mark.parametrize("kind", KINDS)
+def test_answers_do_not_depend_on_how_rows_are_cut_into_runs(monkeypatch, kind):
+    model, rows, _ = random_model(0, kind)
     whole = model.top_k(rows, 3), model.probabilities(rows).tolist()
-    monkeypatch.setattr(answers, "SCORES_AT_ONCE", 5 * len(model.scorer.tree))
+    monkeypatch.setattr(scorer, "_ROWS_AT_ONCE", 5)
     assert (model.top_k(rows, 3), model.probabilities(rows).tolist()) == whole
     assert model.predict([]) == model.top_k([], 2) == []
 

@@ -15,8 +15,8 @@ from sklearn.datasets import _rcv1, _twenty_newsgroups
 
 import hotdist
 from hotdist import storage
-from hotdist.pipeline import cache, generators
-from hotdist.pipeline.catalog import Catalog, fetch_corpus
+from hotdist.catalog import cache, generators
+from hotdist.catalog.entries import Catalog, fetch_corpus
 
 ROWS = b"text,label\nred apple,fruit/apple\nripe pear,fruit/pear\n"
 
@@ -66,7 +66,7 @@ def test_official_addresses_and_checksums_are_those_of_scikit_learn():
 
 def test_every_entry_lists_and_shows(cli):
     entries = cli("catalog", "list", "--json").json["entries"]
-    assert len(entries) == 8
+    assert len(entries) == 9
     for entry in entries:
         assert "Terms: " in cli("catalog", "show", entry["name"]).out
     assert "'20news'" in cli("catalog", "show", "20new").err
@@ -156,7 +156,8 @@ def write_official_layout(sample, site):
     return halves
 
 
-def test_rcv1_in_its_official_layout_is_downloaded_and_trained_on(corpora, web, monkeypatch):
+@pytest.mark.slow
+def test_rcv1_in_its_official_layout_is_downloaded_and_trained_on(corpora, web, monkeypatch, cli):
     halves = write_official_layout(corpora / "rcv1", web.folder)
     entry = yaml.safe_load(Path(Catalog().urls["rcv1"]).read_text())
     for file in entry["files"].values():
@@ -168,6 +169,11 @@ def test_rcv1_in_its_official_layout_is_downloaded_and_trained_on(corpora, web, 
     whole = hotdist.run_pipeline("rcv1", overrides={"report": False, "train.calibrate": False})
     assert (whole.status, whole.result("evaluate")["rows"]) == ("promoted", 3000)
     assert whole.result("evaluate")["error"] < 0.3
+
+    sets = hotdist.run_pipeline("rcv1-all-topics")
+    assert (sets.result("ingest")["rows"], sets.result("evaluate")["rows"]) == (13_842, 3000)
+    assert sets.result("evaluate")["micro_f1"] > 0.81
+    assert "Lewis" in cli("runs", "show", "rcv1-all-topics").out
 
     leaves = {
         "mcat": "M131 M132 M141 M142 M143",

@@ -16,8 +16,8 @@ def load(text, *assignments, date=None):
     return load_pipeline(file, parse_assignments(list(assignments)), date)
 
 
-def test_the_five_pipelines_ship_and_load():
-    names = {"quickstart", "20news", "rcv1", "paper-rda", "nightly"}
+def test_the_pipelines_ship_and_load():
+    names = {"quickstart", "20news", "rcv1", "rcv1-all-topics", "paper-rda", "nightly"}
     assert {load_pipeline(name).name for name in shipped_pipelines()} == names
 
 

@@ -4,9 +4,10 @@ from threading import Barrier
 import pytest
 
 from hotdist import storage
+from hotdist.catalog.cache import checksum
 from hotdist.errors import InputError
 from hotdist.pipeline import promotion
-from hotdist.pipeline.records import RunStore
+from hotdist.pipeline.records import RunStore, Stage
 
 
 @pytest.fixture(params=["disk", "s3"])
@@ -17,13 +18,15 @@ def store(request, tmp_path):
 def offer(store, run, after):
     model = f"runs/{run}/model.hotdist"
     storage.write_bytes(store.at(model), run.encode())
-    return promotion.promote(store, after, run, model, f"key-{run}")
+    trained = Stage(key=f"key-{run}", run=run, output=model, sha256=checksum(store.at(model)))
+    return promotion.promote(store, after, run, trained)
 
 
 def fixed_address(store):
     return storage.read_bytes(store.at(promotion.CURRENT)).decode()
 
 
+@pytest.mark.slow
 def test_of_runs_that_race_exactly_one_wins_each_time(store):
     # SeaweedFS makes each writer to a busy name wait for seconds.
     racers, heats = (8, 20) if storage.is_local(store.url) else (2, 2)

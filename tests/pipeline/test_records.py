@@ -46,12 +46,13 @@ def test_pruning_keeps_the_current_model_the_one_before_and_what_they_reuse(pipe
 def test_an_unfinished_run_is_pruned_only_when_it_cannot_be_alive(tmp_path):
     store = RunStore(str(shutil.copytree(FIXTURE, tmp_path / "out")))
     record = next(store.records())
-    for name, age in (("0-dead", 8), ("1-maybe-alive", 6)):
+    dead, maybe_alive = "20200101-000000-0000000000", "20200102-000000-0000000000"
+    for name, age in ((dead, 8), (maybe_alive, 6)):
         started = pruning.now() - timedelta(days=age)
         store.save(
             record.model_copy(update={"id": name, "status": "unfinished", "started": started})
         )
-    assert pruning.prune(store, 2) == ["0-dead"]
+    assert pruning.prune(store, 2).runs == [dead]
 
 
 def test_a_record_holds_no_secret(pipeline, monkeypatch, cli):
@@ -66,7 +67,7 @@ def test_the_first_format_opens_whole(cli):
     assert store.find(store.ids()[0]).result("train")["settings"]["C"] == 2
     for record in store.records():
         stored = json.loads(Path(store.record_url(record.id)).read_text())
-        assert stored.items() <= json.loads(record.to_bytes()).items()
+        assert stored == record.model_dump(mode="json", exclude_unset=True)
         assert cli("runs", "show", FIXTURE, record.id).code == 0
     assert [record.status for record in store.records()] == ["promoted", "promoted"]
     assert [each.action for each in promotion.history(store)] == ["rollback", "promote", "promote"]

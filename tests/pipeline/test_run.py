@@ -1,6 +1,7 @@
 import csv
 import json
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -12,9 +13,11 @@ import pytest
 
 import hotdist
 from hotdist import storage
+from hotdist.features.encoder import Encoder
 from hotdist.pipeline import promotion, run_pipeline
 from hotdist.pipeline.records import RunStore
 from hotdist.pipeline.stages import Stages
+from tests.data.encoders import write_encoder
 from tests.pipeline.tickets import lay_out, tickets, write_tickets
 
 CURRENT = Path("out/current.hotdist")
@@ -63,6 +66,7 @@ def play_three_nights(root, cluster):
     return first, third
 
 
+@pytest.mark.slow
 def test_three_nights_on_two_worker_processes(tmp_path, two_workers, caplog):
     first, third = play_three_nights(tmp_path, two_workers)
     assert caplog.text.count("badly labelled") == 1
@@ -72,6 +76,7 @@ def test_three_nights_on_two_worker_processes(tmp_path, two_workers, caplog):
     assert first.versions["hotdist"] == hotdist.__version__
 
 
+@pytest.mark.slow
 def test_three_nights_rollback_and_pruning_on_s3(s3, monkeypatch, cli):
     monkeypatch.setenv("NIGHTLY_ROOT", s3)
     first, third = play_three_nights(s3, None)
@@ -202,6 +207,7 @@ def test_a_failure_is_recorded_logged_as_json_and_leaves_the_current_model(pipel
     assert "2.csv" in cli("runs", "show", pipeline).out
     assert (runs["current"], CURRENT.read_bytes()) == (first.id, model)
     shutil.rmtree("out/runs")
+    CURRENT.unlink()
     assert "remove the folder promotions" in cli("run", pipeline).err
 
 
@@ -283,6 +289,7 @@ def start(pipeline, *assignments):
     return subprocess.Popen([sys.executable, "-m", "hotdist", *words], **streams)
 
 
+@pytest.mark.slow
 def test_two_processes_at_once_promote_one_model(pipeline):
     outputs = [process.communicate()[0] for process in [start(pipeline), start(pipeline)]]
     records = {record["status"]: record for record in map(json.loads, outputs)}
@@ -290,6 +297,7 @@ def test_two_processes_at_once_promote_one_model(pipeline):
     assert CURRENT.read_bytes() == Path(records["promoted"]["model"]).read_bytes()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("stop", "checkpoint_seconds", "status"),
     [(signal.SIGKILL, 0, "unfinished"), (signal.SIGTERM, 3600, "failed")],
@@ -310,3 +318,43 @@ def test_a_stopped_run_blocks_nothing_and_is_resumed(
     assert f"[ingest] reused from run {dead.id}" in outcome.err
     assert f"[train] resuming from run {dead.id}" in outcome.err
     assert "round 1:" not in outcome.err
+
+
+def test_with_an_encoder_only_new_rows_are_embedded(pipeline, monkeypatch):
+    write_encoder(Path("encoder"))
+    texts, embed = [], Encoder.embed
+    monkeypatch.setattr(Encoder, "embed", lambda own, some: texts.extend(some) or embed(own, some))
+    settings = {"ingest.encoder": "encoder", "data.test": None, "gate.tolerance": 0.1}
+    for batch in (1, 2):
+        texts.clear()
+        write_tickets(f"labelled/{batch}.csv", tickets(batch))
+        record = run_pipeline(pipeline, overrides=settings)
+        assert record.status == "promoted"
+        assert sorted(texts) == sorted(row["text"] for row in tickets(batch))
+    assert record.result("gate")["kept_rows"]["rows"] < record.result("baseline")["rows"]
+    assert not run_pipeline(pipeline, overrides=settings).worked
+
+
+def test_a_model_of_label_sets_is_judged_by_micro_f1(pipeline, cli):
+    def tagged(batch, **options):
+        pairs = zip(tickets(batch, **options), tickets(batch + 100, **options), strict=True)
+        return [
+            one
+            | {"text": f"{one['text']} {two['text']}", "label": f"{one['label']}|{two['label']}"}
+            for one, two in pairs
+        ]
+
+    assert "only a model of label sets" in cli("run", pipeline, "--set=gate.min_micro_f1=0.9").err
+    sets = ["ingest.multi_path=keep", "ingest.label_delimiter=|", "gate.min_micro_f1=0.2"]
+    words = ["run", pipeline, *(f"--set={each}" for each in [*sets, "data.test=null"])]
+    write_tickets("labelled/1.csv", tagged(1))
+    assert "precision_at_3" in cli(*words).out
+    first = cli(*words, "--json").json
+    assert (first["settings"]["gate"]["compare_by"], first["micro_f1"] > 0.9) == ("micro_f1", True)
+    write_tickets("labelled/1.csv", tagged(1, mislabelled=True))
+    refusal = cli(*words)
+    assert refusal.code == 3
+    assert re.search(r"micro_f1 \S+ is worse .* kept from its promotion", refusal.out)
+    write_tickets("labelled/1.csv", tickets(1))
+    assert "cannot be compared" in cli("run", pipeline).out
+    assert cli("run", pipeline, "--accept-change").code == 0

@@ -6,12 +6,12 @@ import numpy as np
 import scipy.sparse as sp
 
 from hotdist import Taxonomy, train
-from hotdist.data.rows import Rows
+from hotdist.dataset.rows import Rows
 from hotdist.execution import InlineRunner
 from hotdist.objective.methods import METHODS
 from hotdist.training.in_memory import RowsInMemory
 
-METHOD_NAMES = list(METHODS)
+METHOD_NAMES = [name for name in METHODS if name != "one-vs-rest"]  # it has tests of its own
 
 
 @dataclass

@@ -82,10 +82,19 @@ def penalty(settings, alpha, parents, weights):
     return total
 
 
+def weights_of(model):
+    """A model's weights, features × columns, from the definition of its file."""
+    scorer = model.scorer
+    residuals = scorer.weights.toarray().astype(float)
+    if scorer.mixing is None:
+        return residuals.T
+    return np.linalg.solve(np.eye(len(residuals)) - scorer.mixing.toarray(), residuals).T
+
+
 def objective(model, features, labels, costs):
     """J at a model's stored weights. `labels` are taxonomy nodes, and `costs` include C."""
     scorer, settings = model.scorer, model.training["settings"]
-    parents, weights = scorer.tree.parents, scorer.weights.astype(float)
+    parents, weights = scorer.tree.parents, weights_of(model)
     scores = scorer.input_map.apply(features).astype(float) @ weights
     leaves = np.setdiff1d(np.arange(len(parents)), parents)
     columns = [np.flatnonzero(scorer.tree.nodes == label).max() for label in labels]

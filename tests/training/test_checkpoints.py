@@ -9,6 +9,7 @@ import pytest
 from hotdist import HotdistError, ingest, train
 from hotdist.execution import InlineRunner
 from tests.training.problems import random_sample
+from tests.training.reference import weights_of
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 
@@ -46,7 +47,7 @@ def test_rda_resumes_exactly(sample, tmp_path):
     interrupt(sample, tmp_path / "model", at=30, solver="rda")
     resumed = sample.train(tmp_path / "model", resume=True, solver="rda", max_rounds=40)
     whole = sample.train(solver="rda", max_rounds=40)
-    np.testing.assert_array_equal(resumed.scorer.weights, whole.scorer.weights)
+    np.testing.assert_array_equal(weights_of(resumed), weights_of(whole))
 
 
 @pytest.mark.parametrize("damage", [lambda x: x[: len(x) // 2], lambda x: x[:900] + b"?" + x[901:]])
@@ -77,9 +78,10 @@ def test_a_checkpoint_of_another_problem_is_refused_and_kept(sample, tmp_path):
 
 
 @pytest.mark.parametrize("solver", ["dual", "rda"])
-def test_checkpoints_of_format_1_resume(tmp_path, solver):
+@pytest.mark.parametrize("version", [1, 2])
+def test_stored_checkpoints_of_each_format_resume(tmp_path, solver, version):
     stored = FIXTURES / "checkpoint-v1"
-    shutil.copytree(stored / solver, tmp_path / "model.checkpoints")
+    shutil.copytree(FIXTURES / f"checkpoint-v{version}" / solver, tmp_path / "model.checkpoints")
     seen = []
     options = {"solver": solver, "C": 0.5, "alpha": 0.3, "bias": False, "on_round": seen.append}
     model = train(
@@ -101,6 +103,7 @@ def test_a_warm_start_after_rows_were_added_begins_nearer(tmp_path, method):
     assert max(warm["lower"], cold["lower"]) <= min(warm["upper"], cold["upper"])
 
 
+@pytest.mark.slow
 def test_rda_starts_warm_from_either_solvers_model():
     sample = random_sample(2, rows=500)
     cold = sample.train(solver="rda")
@@ -135,3 +138,33 @@ def test_forged_multipliers_cannot_void_the_bounds(sample):
     warm, exact = sample.train(warm_start=earlier).training, sample.train(tol=1e-5).training
     assert warm["lower"] <= exact["upper"]
     assert warm["converged"]
+
+
+@pytest.mark.parametrize("solver", ["dual", "rda"])
+def test_a_run_out_of_rounds_warns_and_can_go_on(sample, tmp_path, caplog, solver):
+    out, seen = tmp_path / "model", []
+    first = sample.train(out, solver=solver, max_rounds=3).training
+    assert "did not converge in 3 rounds" in caplog.text
+    again = sample.train(out, solver=solver, resume=True, on_round=seen.append).training
+    assert seen[0].round == 4
+    assert seen[0].lower >= first["lower"]
+    assert again["converged"]
+    assert list(tmp_path.iterdir()) == [out]
+    with pytest.raises(HotdistError, match="exists"):
+        sample.train(out, solver=solver, resume=True)
+
+
+def test_a_users_file_among_the_checkpoints_is_kept(sample, tmp_path):
+    notes = tmp_path / "model.checkpoints" / "notes.txt"
+    notes.parent.mkdir()
+    notes.write_text("mine")
+    sample.train(tmp_path / "model", checkpoint_seconds=0)
+    assert list(notes.parent.iterdir()) == [notes]
+
+
+def test_an_unwritable_output_fails_before_training(sample, tmp_path):
+    (tmp_path / "file").touch()
+    seen = []
+    with pytest.raises(HotdistError, match=r"file/model\b(?!\.)"):
+        sample.train(tmp_path / "file" / "model", on_round=seen.append)
+    assert not seen

@@ -52,6 +52,7 @@ def test_help_imports_nothing_heavy():
     assert not {"numpy", "dask", "numba", "pyarrow", "fsspec"} & set(modules)
 
 
+@pytest.mark.slow
 def test_the_rcv1_sample_goes_from_files_to_predictions(cli, corpora):
     folder, workers = corpora / "rcv1", ["--workers", 2, "--json"]
     policy = ["--multi-path", "drop", "--inner-labels", "drop"]

@@ -8,6 +8,8 @@ from sklearn.svm import SVC
 from hotdist import Model, Taxonomy, train
 from tests.training.problems import Sample, random_sample
 
+pytestmark = pytest.mark.kernels
+
 KERNELS = {"rbf": {"gamma": 2.0}, "poly": {"gamma": 0.5, "degree": 3}}
 
 
@@ -37,7 +39,7 @@ def test_with_every_row_a_landmark_the_model_is_the_exact_machine(kind):
     signs = np.where(rows.toarray()[:, :2].prod(axis=1) > 0, 1, -1)
     labels = np.where(signs > 0, 1, 2).astype(np.int32)
     sample = Sample(Taxonomy([["a"], ["b"]]), rows, labels, np.ones(60, np.float32))
-    model = sample.train(kernel=kind, **KERNELS[kind], C=3, bias=False, tol=1e-6)
+    model = sample.train(kernel=kind, **KERNELS[kind], C=3, bias=False, tol=1e-6, prune=0)
     gram, across = exact_kernel(kind, rows, rows), exact_kernel(kind, new, rows)
     peer = SVC(kernel="precomputed", C=3, tol=1e-8)
     peer.fit(np.block([[gram, -gram], [-gram, gram]]), np.append(signs, -signs))

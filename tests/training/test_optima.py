@@ -69,14 +69,14 @@ def test_rda_closes_on_the_optimum(datasets, tree, case):
 
 
 ORTHOGONAL = cases(lambda case: case["method"] == "orthogonal")
-# RDA takes up to 3,500 rounds, each with Dask's latency.
-SLOW_RDA = pytest.param("rda", marks=[pytest.mark.slow, pytest.mark.timeout(900)])
 
 
-@pytest.mark.parametrize("solver", ["dual", SLOW_RDA])
+@pytest.mark.slow
+@pytest.mark.timeout(900)  # RDA takes up to 3,500 rounds, each with Dask's latency
+@pytest.mark.parametrize("solver", ["dual", "rda"])
 @pytest.mark.parametrize(("tree", "case"), ORTHOGONAL)
 def test_two_worker_processes_close_on_the_optimum(datasets, two_workers, tree, case, solver):
-    training = solve(datasets[tree, 3], case, two_workers, solver=solver)
+    training = solve(datasets[tree, 3], case, two_workers, solver=solver, blocks=2)
     assert training["converged"]
     assert relative_gap(training) <= 0.01
 

@@ -8,15 +8,18 @@ from hypothesis import strategies as st
 
 from hotdist import Model
 from hotdist.execution import InlineRunner
-from hotdist.kernels.layout import PackedWeights
+from hotdist.kernels.panels import PackedWeights, Panels
 from hotdist.settings.training import TrainSettings
 from hotdist.solvers import loss as losses
+from hotdist.solvers.dual.solver import DualSolver
 from hotdist.solvers.jobs import Subgradient
-from hotdist.training.loaded import load
+from hotdist.training.plan import FitPlan
+from hotdist.training.session import load
 from hotdist.training.shards import fit_input_map
-from hotdist.training.task import Task
 from tests.training import reference
 from tests.training.problems import METHOD_NAMES, random_sample
+
+pytestmark = pytest.mark.kernels
 
 seeds = st.integers(0, 10_000)
 sizes = st.integers(2, 14)
@@ -33,7 +36,7 @@ options = st.fixed_dictionaries(
 
 
 def loaded_with(sample, **settings):
-    data, task = sample.data(), Task.of(sample.data(), TrainSettings.parse(settings))
+    data, task = sample.data(), FitPlan.of(sample.data(), TrainSettings.parse(settings))
     input_map = fit_input_map(data, task.settings, InlineRunner())
     return task, load(data, input_map, task, InlineRunner())
 
@@ -58,7 +61,7 @@ def test_the_upper_bound_is_the_objective_of_the_saved_model(
     sample.train(path, **options, solver=solver, max_rounds=rounds)
     model, costs = Model.load(path), options["C"] * sample.weights.astype(float)
     expected = reference.objective(model, sample.features, sample.labels, costs)
-    assert model.training["upper"] == pytest.approx(expected, rel=1e-5)
+    assert model.training["upper"] == pytest.approx(expected, rel=1e-9)
 
 
 @given(seeds, st.sampled_from([3, 14, 300]), st.sampled_from([8, 70_000]))
@@ -69,9 +72,10 @@ def test_the_compiled_pass_equals_the_scipy_one(seed, nodes, width):
     sample.features = sp.csr_array(arrays, shape=(90, width))
     task, loading = loaded_with(sample, C=2)
     with loading as loaded:
-        tree, loss = task.objective.tree, task.loss(loaded.input_map.width, None)
-        weights = random.normal(size=(loss.n_features, len(tree))).astype(np.float32)
-        packed = PackedWeights.pack(weights, loss.panel_starts)
+        tree, width = task.objective.tree, loaded.input_map.width
+        loss = task.loss(Panels.dense(width, tree.group_starts), None)
+        weights = random.normal(size=(width, len(tree))).astype(np.float32)
+        packed = PackedWeights.pack(weights.T.ravel(), loss.panels)
         totals = loaded.blocks.run(Subgradient(loss, 1, packed), {})
         features = loaded.input_map.apply(sample.features).astype(float)
     columns = tree.label_columns(len(sample.taxonomy))[sample.labels]
@@ -79,15 +83,16 @@ def test_the_compiled_pass_equals_the_scipy_one(seed, nodes, width):
         features, columns, 2.0 * sample.weights, tree.parents, weights.astype(float)
     )
     assert totals.loss == pytest.approx(expected, rel=1e-5)
-    np.testing.assert_allclose(-totals.sums.T, slope, atol=1e-5)
+    np.testing.assert_allclose(-totals.sums, slope.T.ravel(), atol=1e-5)
 
 
 def test_racing_threads_leave_a_lower_bound_that_the_multipliers_prove(monkeypatch):
-    monkeypatch.setattr(losses, "_NONZEROS_A_THREAD", 1)
+    monkeypatch.setattr(losses, "_NONZEROS_PER_THREAD", 1)
     sample = random_sample(3, rows=6000, features=20, nodes=12)
     task, loading = loaded_with(sample, method="hierarchical", threads=8, bias=False)
     with loading as loaded:
-        solver, parents = loaded.solver(task), task.objective.tree.parents
+        solver = DualSolver(loaded.problem(task, None), loaded.blocks, task.rule)
+        parents = task.objective.tree.parents
         columns = task.objective.tree.label_columns(len(sample.taxonomy))[sample.labels]
         features = loaded.input_map.apply(sample.features).toarray().astype(float)
         for _ in range(3):
@@ -109,16 +114,16 @@ def test_racing_threads_leave_a_lower_bound_that_the_multipliers_prove(monkeypat
 def test_a_seed_with_one_thread_gives_the_same_model(solver):
     sample = random_sample(5, rows=3000)
     settings = {"solver": solver, "threads": 1, "max_rounds": 6}
-    first, again = (sample.train(seed=1, **settings).scorer.weights for _ in range(2))
+    first, again = (reference.weights_of(sample.train(seed=1, **settings)) for _ in range(2))
     assert np.array_equal(first, again)
     if solver == "dual":
-        assert not np.array_equal(first, sample.train(seed=2, **settings).scorer.weights)
+        assert not np.array_equal(first, reference.weights_of(sample.train(seed=2, **settings)))
 
 
 def test_a_linear_solution_lies_in_the_span_of_the_rows():
     sample = random_sample(1, rows=12, features=40)
-    model = sample.train(tol=1e-6, bias=False)
+    model = sample.train(tol=1e-6, bias=False, prune=0)
     rows = model.scorer.input_map.apply(sample.features).toarray().astype(float)
-    weights = model.scorer.weights
+    weights = reference.weights_of(model)
     outside = weights - np.linalg.pinv(rows) @ rows @ weights
     assert np.linalg.norm(outside) < 2e-3 * np.linalg.norm(weights)

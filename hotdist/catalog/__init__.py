@@ -1,0 +1,1 @@
+"""Named corpora: their entries, their cache and their generators."""

@@ -1,0 +1,28 @@
+"""`hotdist rename`."""
+
+import argparse
+
+from hotdist.cli.options import Commands, add_command, add_output
+from hotdist.cli.output import show
+
+
+def register(commands: Commands) -> None:
+    summary = "Give a model's nodes new names, without training it again."
+    parser = add_command(commands, "rename", summary, _rename)
+    parser.add_argument("model", metavar="MODEL", help="a file that train or tune wrote")
+    text = "a table of two columns: an old label and its new one"
+    parser.add_argument("--label-map", required=True, metavar="FILE", help=text)
+    add_output(parser, "MODEL")
+
+
+def _rename(args: argparse.Namespace) -> None:
+    from hotdist.inference.sources import require_free
+    from hotdist.model.model import Model
+    from hotdist.model.renaming import renamed
+    from hotdist.storage import redact
+
+    require_free(args.out, args.overwrite, [args.label_map])
+    model, count = renamed(Model.load(args.model), args.label_map)
+    model.save(args.out, args.overwrite)
+    text = f"Renamed {count:,} node{'s' * (count != 1)} and wrote {redact(args.out)}."
+    show(args, {"renamed": count, "out": redact(args.out)}, text)

@@ -1,1 +1,0 @@
-"""Readers, features and datasets of Parquet shards."""

@@ -1,0 +1,124 @@
+"""Give each task to a worker that has a free thread, and try it again if that worker is lost.
+
+Left to itself, Dask would go on giving tasks to a frozen worker, and would start more of them on
+a worker than its memory allows.
+"""
+
+import threading
+from collections import Counter, deque
+from collections.abc import Callable, Generator, Sequence
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor, wait
+from functools import partial
+from typing import Any, Self
+
+import pyarrow as pa
+
+from hotdist.execution.dask.connection import CHECK_SECONDS, Connection, retry
+from hotdist.execution.dask.graph import Delivery, Graph
+from hotdist.execution.dask.monitor import Worker
+from hotdist.execution.protocols import Result
+from hotdist.execution.resources import tasks_at_once
+
+AHEAD_PER_THREAD = 2
+MOST_ATTEMPTS = 5
+MOST_PENDING = 8192  # each waits in a thread of the coordinator
+# Running tasks cannot be stopped, and their caller may be about to remove what they write.
+DRAIN_AFTER_ERROR_SECONDS = 30.0
+DRAIN_AFTER_INTERRUPT_SECONDS = 1.0
+
+
+def _run(task: Callable[..., Result], item: object, trims: bool, shared: Sequence[Any]) -> Result:
+    try:
+        return task(item, *shared)
+    finally:
+        if trims:  # Dask pauses a worker for good on memory that Arrow has freed and keeps
+            pa.default_memory_pool().release_unused()
+
+
+class Dispatcher:
+    def __init__(
+        self, connection: Connection, shared: Sequence[object], threads: int | None = None
+    ) -> None:
+        self._connection, self._most_threads = connection, threads
+        self._shared = Delivery(connection, shared, shared=True)
+        self._in_turn = ThreadPoolExecutor(1, "hotdist-turn")
+        self._waiting = ThreadPoolExecutor(MOST_PENDING, "hotdist-task")
+        self._running: Counter[Worker] = Counter()
+        self._freed = threading.Condition()
+        self._stopped = False
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
+        self._stopped = True
+        failed = isinstance(error, Exception)
+        try:
+            with self._freed:
+                seconds = DRAIN_AFTER_ERROR_SECONDS if failed else DRAIN_AFTER_INTERRUPT_SECONDS
+                self._freed.wait_for(lambda: not self._running.total(), seconds)
+        finally:
+            self._in_turn.shutdown(wait=False)
+            self._waiting.shutdown(wait=False)
+            self._shared.release()
+
+    def start(self, task: Callable[..., Result], item: object, name: str = "") -> Future[Result]:
+        call = partial(_run, task, item, not self._connection.settings.is_embedded)
+        turns = [self._in_turn.submit(self._take_thread)]
+
+        def attempt() -> Result:
+            worker = turns.pop().result() if turns else self._take_thread()
+            try:
+                graph = Graph(self._connection)
+                return graph.compute([graph.add("task", worker, call, self._shared.to(worker))])[0]
+            finally:
+                with self._freed:
+                    self._running[worker] -= 1
+                    self._freed.notify_all()
+
+        return self._waiting.submit(retry, name or _name_of(task), MOST_ATTEMPTS, attempt)
+
+    def _take_thread(self) -> Worker:
+        def load(worker: Worker) -> float:
+            threads = min(worker.threads, self._most_threads or worker.threads)
+            return self._running[worker] / tasks_at_once(threads, worker.memory_limit)
+
+        while not self._stopped:
+            workers = self._connection.monitor.wait_for_workers()
+            with self._freed:
+                if load(worker := min(workers, key=load)) < 1 and not self._stopped:
+                    self._running[worker] += 1
+                    return worker
+                self._freed.wait(CHECK_SECONDS)
+        raise CancelledError
+
+
+def _name_of(task: object) -> str:
+    return getattr(task, "__name__", type(task).__name__)
+
+
+def _call(item: object, task: Callable[..., Result], *shared: object) -> Result:
+    return task(item, *shared)
+
+
+def map_in_order(
+    connection: Connection,
+    task: Callable[..., Result],
+    items: Sequence[object],
+    shared: Sequence[object],
+) -> Generator[Result, None, None]:
+    ahead: deque[Future[Result]] = deque()
+
+    def first_result() -> Result:
+        while not wait([ahead[0]], CHECK_SECONDS).done:
+            pass
+        return ahead.popleft().result()
+
+    connection.monitor.wait_for_workers()
+    with Dispatcher(connection, (task, *shared)) as dispatcher:
+        for number, item in enumerate(items, 1):
+            name = f"{_name_of(task)} (part {number} of {len(items)})"
+            ahead.append(dispatcher.start(_call, item, name))
+            threads = sum(worker.threads for worker in connection.monitor.workers) or 1
+            while len(ahead) >= (AHEAD_PER_THREAD * threads if number < len(items) else 1):
+                yield first_result()

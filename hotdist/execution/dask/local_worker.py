@@ -1,0 +1,30 @@
+"""A worker process of `--workers N`. It ends when its standard input closes, as at kill -9."""
+
+import asyncio
+import logging
+import os
+import shutil
+import sys
+import threading
+
+import dask.config
+
+from hotdist.execution.dask.internals import LOOPBACK, PrivateWorker
+
+
+async def serve(threads: str, scheduler: str, memory: str, scratch: str) -> None:
+    def end_with_coordinator() -> None:
+        os.read(sys.stdin.fileno(), 1)
+        shutil.rmtree(scratch, ignore_errors=True)
+        os._exit(0)
+
+    threading.Thread(target=end_with_coordinator, daemon=True).start()
+    if not dask.config.get("logging", None):
+        logging.disable()
+    limits = {"nthreads": int(threads), "memory_limit": int(memory)}
+    async with PrivateWorker(scheduler, scratch, host=LOOPBACK, **limits) as worker:
+        await worker.finished()
+
+
+if __name__ == "__main__":
+    asyncio.run(serve(*sys.argv[1:]))

@@ -1,0 +1,113 @@
+"""Columns of words that stand for themselves, such as a brand: one feature for each value."""
+
+from __future__ import annotations
+
+import json
+import unicodedata
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, ClassVar, Self
+
+import numpy as np
+
+from hotdist.errors import InputError
+from hotdist.features.cells import as_text
+from hotdist.features.featurizer import About, Cells, FeatureRows
+
+if TYPE_CHECKING:
+    from hotdist.io.records import Records
+    from hotdist.settings.ingest import IngestSettings
+
+Value = tuple[int, str]  # a column's place, and a folded cell
+
+
+@dataclass(frozen=True)
+class ValueCounts:
+    rows: Counter[Value]
+
+    @property
+    def nonzeros(self) -> int:
+        return self.rows.total()
+
+    def __add__(self, other: ValueCounts) -> ValueCounts:
+        return ValueCounts(self.rows + other.rows)
+
+
+@dataclass(frozen=True, eq=False)
+class Categories:
+    """A full row has unit length. Letter case is ignored, as are values not seen in training."""
+
+    source: ClassVar[str] = "categories"
+    columns_option: ClassVar[str] = "category_columns"
+    dense: ClassVar[bool] = False
+
+    columns: list[str]
+    values: list[Value]  # sorted
+
+    @classmethod
+    def tally(cls, records: Records, settings: IngestSettings) -> ValueCounts | None:
+        if not settings.category_columns:
+            return None
+        return ValueCounts(Counter(value for row in _rows(records) for value in _values(row)))
+
+    @classmethod
+    def fit(cls, tally: ValueCounts, settings: IngestSettings) -> Self:
+        if not tally.rows:
+            raise InputError("The category columns are empty. Check --category-column.")
+        commonest = sorted(tally.rows, key=lambda value: (-tally.rows[value], value))
+        return cls(settings.category_columns, sorted(commonest[: settings.max_features]))
+
+    @property
+    def width(self) -> int:
+        return len(self.values)
+
+    @cached_property
+    def _ids(self) -> dict[Value, int]:
+        return {value: index for index, value in enumerate(self.values)}
+
+    def name(self, index: int) -> str:
+        column, cell = self.values[index]
+        return f"{self.columns[column]}={cell}"
+
+    def transform(self, records: Records) -> FeatureRows:
+        return self._one_hot(_rows(records))
+
+    def encode(self, columns: Sequence[Cells]) -> FeatureRows:
+        return self._one_hot(map(as_text, row) for row in zip(*columns, strict=True))
+
+    def _one_hot(self, rows: Iterable[Iterable[str]]) -> FeatureRows:
+        ids, starts, indices = self._ids, [0], []
+        for row in rows:
+            indices += [ids[value] for value in _values(row) if value in ids]
+            starts.append(len(indices))
+        values = np.full(len(indices), len(self.columns) ** -0.5, np.float32)
+        return FeatureRows(np.array(starts), np.array(indices, np.int32), values)
+
+    def stored(self) -> tuple[About, dict[str, bytes]]:
+        return {"columns": self.columns}, {"categories.json": json.dumps(self.values).encode()}
+
+    @classmethod
+    def load(cls, about: About, members: Mapping[str, bytes]) -> Self:
+        columns = [str(name) for name in about["columns"]]
+        values = [(int(place), str(cell)) for place, cell in json.loads(members["categories.json"])]
+        if not values or not all(0 <= place < len(columns) for place, _ in values):
+            raise ValueError("the categories do not fit their columns")
+        return cls(columns, values)
+
+
+def _rows(records: Records) -> Iterable[list[str]]:
+    from hotdist.io.records import NEXT_LEVEL
+
+    return (row.split(NEXT_LEVEL) for row in records["categories"].fill_null("").to_pylist())
+
+
+def _values(cells: Iterable[str]) -> list[Value]:
+    return [(place, _fold(cell)) for place, cell in enumerate(cells) if cell]
+
+
+def _fold(cell: str) -> str:
+    """Spreadsheets and data frames turn 3 into 3.0 as they please."""
+    cell = unicodedata.normalize("NFC", cell).casefold()
+    return cell[:-2] if cell.endswith(".0") and cell[:-2].lstrip("-").isdigit() else cell

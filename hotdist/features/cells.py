@@ -1,0 +1,88 @@
+"""A caller's records or data frame, read as a table in a file would be."""
+
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from hotdist.errors import InputError
+from hotdist.features.featurizer import Cells
+
+
+def is_missing(cell: object) -> bool:
+    """None, NaN, or one of pandas' markers."""
+    if isinstance(cell, float | np.floating):
+        return bool(cell != cell)
+    return cell is None or type(cell).__name__ in ("NAType", "NaTType")
+
+
+def as_text(cell: object) -> str:
+    if isinstance(cell, str):
+        return cell.strip()
+    if is_missing(cell):
+        return ""
+    if isinstance(cell, list | tuple | np.ndarray):
+        return " ".join(map(as_text, cell))
+    if isinstance(cell, bytes | Mapping):
+        raise InputError(f"Each text should be a valid string, not {type(cell).__name__}.")
+    # A data frame turns a column of whole numbers into floats when one of them is missing.
+    return str(cell).removesuffix(".0")
+
+
+def joined_texts(columns: Sequence[Cells]) -> list[str]:
+    if len(columns) == 1:
+        return [as_text(cell) for cell in columns[0]]
+    return ["\n".join(map(as_text, cells)) for cells in zip(*columns, strict=True)]
+
+
+def columns_of_frame(frame: Any, names: Iterable[str]) -> dict[str, Cells]:
+    """Read a table of pandas, Polars or Arrow, or a mapping from names to columns."""
+    present = list(getattr(frame, "column_names", getattr(frame, "columns", frame)))
+    columns: dict[str, Cells] = {}
+    for name in names:
+        if (key := _find(name, present)) is None:
+            raise InputError(f"The data frame has no column {name!r}, which the model needs.")
+        columns[name] = np.asarray(frame[key])
+    return columns
+
+
+def columns_of_records(
+    records: Sequence[Mapping[str, object]], names: Sequence[str]
+) -> dict[str, Cells]:
+    """As in JSON Lines, a record may leave out a field."""
+    columns: dict[str, list[object]] = {name: [] for name in names}
+    for place, record in enumerate(records):
+        if not isinstance(record, Mapping):
+            raise InputError(f"The row at index {place} is not a record, as the first one is.")
+        fields = [_field(record, name) for name in names]
+        if record and all(field is _ABSENT for field in fields):
+            raise InputError(
+                f"The record at index {place} has none of the model's columns, which are "
+                f"{', '.join(map(repr, names[:12]))}."
+            )
+        for name, field in zip(names, fields, strict=True):
+            columns[name].append(None if field is _ABSENT else field)
+    return dict(columns)
+
+
+_ABSENT = object()
+
+
+def _field(record: Mapping[str, object], name: str) -> object:
+    if (key := _find(name, record)) is not None:
+        return record[key]
+    outer, dot, inner = name.partition(".")
+    nested = _field(record, outer) if dot else _ABSENT
+    return _field(nested, inner) if isinstance(nested, Mapping) else _ABSENT
+
+
+def _find(name: str, present: Iterable[Any]) -> Any:
+    if name in present:
+        return name
+    wanted = _fold(name)
+    return next((key for key in present if _fold(str(key)) == wanted), None)
+
+
+def _fold(name: str) -> str:
+    return re.sub(r"[\s_-]+", "_", name.strip().casefold())

@@ -1,0 +1,199 @@
+"""Count the word and character n-grams of texts, as scikit-learn's analysers would.
+
+Words are runs of two or more letters, digits or marks, in lower case. Character n-grams stay within
+a whitespace-separated token, padded with a space on each side. The work is done once for each
+distinct token, in Arrow and SciPy, without the GIL.
+"""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import scipy.sparse as sp
+
+from hotdist.errors import InputError
+from hotdist.features.featurizer import About, FeatureRows
+from hotdist.features.matrices import rows_of
+from hotdist.features.tfidf import term_kinds
+from hotdist.io.records import sparse_rows, unpack
+from hotdist.settings.text import TextSettings
+
+FEW_ROWS = 1000  # below this, a word seen once is too precious to drop
+MAX_DISTINCT_TERMS = 100_000_000
+_BETWEEN_WORDS = r"[^\pL\pN\pM_]+"
+_SPACE, _NOTHING = pa.scalar(" ", pa.large_string()), pa.scalar("", pa.large_string())
+_SLICE_BYTES = 6 << 20
+
+Counts = tuple[sp.csr_array, pa.Array]  # rows × terms, and the terms
+
+
+@dataclass
+class TermFrequencies:
+    """In how many rows each term occurs, as tables that are merged now and then."""
+
+    rows: int = 0
+    nonzeros: int = 0
+    tables: dict[str, list[pa.Table]] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, texts: pa.Array, options: About) -> "TermFrequencies":
+        total = cls(len(texts))
+        for part in _in_slices(texts):
+            for kind, (counts, terms) in _count_terms(part, options).items():
+                total.nonzeros += counts.nnz
+                rows = np.bincount(counts.indices, minlength=len(terms))
+                total.tables.setdefault(kind, []).append(pa.table({"term": terms, "rows": rows}))
+        return total
+
+    def __add__(self, other: "TermFrequencies") -> "TermFrequencies":
+        total = TermFrequencies(self.rows + other.rows, self.nonzeros + other.nonzeros)
+        for kind, more in other.tables.items():
+            tables = self.tables[kind] + more
+            # Merging only once the rest outweighs the merged table keeps the total work linear.
+            is_due = sum(map(len, tables[1:])) > max(len(tables[0]), 1_000_000)
+            total.tables[kind] = [_merged(tables)] if is_due else tables
+        return total
+
+    def keeping(self, texts: pa.Array, settings: TextSettings) -> "TermFrequencies":
+        """Add texts whose terms count as common enough, however rare they are."""
+        more, least = self.of(texts, settings.term_options()), self._least_rows(settings)
+        for kind, tables in more.tables.items():
+            table = _merged(tables)
+            rows = np.maximum(table["rows"].to_numpy(), least)
+            more.tables[kind] = [pa.table({"term": table["term"], "rows": rows})]
+        total = self + more
+        total.rows = self.rows
+        return total
+
+    def _least_rows(self, settings: TextSettings) -> int:
+        return settings.min_documents or (2 if self.rows >= FEW_ROWS else 1)
+
+    def commonest(self, settings: TextSettings) -> tuple[dict[str, pa.Array], np.ndarray]:
+        """Return the terms to keep, sorted, and in how many rows each occurs."""
+        least = self._least_rows(settings)
+        tables = {
+            kind: _merged(parts).filter(pc.field("rows") >= least).sort_by("term")
+            for kind, parts in self.tables.items()
+        }
+        rows = np.concatenate([table["rows"].to_numpy() for table in tables.values()])
+        if not len(rows):
+            raise InputError(
+                f"No term occurs in {least} or more of the {self.rows:,} texts. Check "
+                "--text-column, lower --min-documents, or try --text-features chars."
+            )
+        kept = np.zeros(len(rows), bool)
+        kept[np.argsort(-rows, kind="stable")[: settings.max_features]] = True
+        masks = np.split(kept, np.cumsum([len(table) for table in tables.values()])[:-1])
+        pairs = zip(tables.items(), masks, strict=True)
+        terms = {kind: table["term"].combine_chunks().filter(mask) for (kind, table), mask in pairs}
+        return terms, np.minimum(rows[kept], self.rows)
+
+
+def _merged(tables: list[pa.Table]) -> pa.Table:
+    groups = pa.concat_tables(tables).group_by("term", use_threads=False)
+    table = groups.aggregate([("rows", "sum")]).rename_columns({"rows_sum": "rows"})
+    if len(table) > MAX_DISTINCT_TERMS:
+        raise InputError(
+            f"The texts hold over {MAX_DISTINCT_TERMS:,} distinct terms. Use shorter n-grams."
+        )
+    return table.select(["term", "rows"])
+
+
+def count_known(
+    texts: pa.Array, options: About, vocabulary: Mapping[str, pa.Array]
+) -> dict[str, FeatureRows]:
+    """Count the vocabulary's terms of each kind, by their places in it."""
+    parts: dict[str, list[sp.csr_array]] = {kind: [] for kind in vocabulary}
+    for part in _in_slices(texts):
+        for kind, (counts, seen) in _count_terms(part, options).items():
+            # The texts' terms are hashed, not the vocabulary, so that a small batch is quick.
+            places = pc.index_in(vocabulary[kind], seen).fill_null(-1).to_numpy()
+            known = np.flatnonzero(places >= 0).astype(np.int32)
+            # Going through columns puts every row in order, in linear time.
+            chosen = counts.tocsc()[:, places[known]].tocsr()
+            rows = sparse_rows(chosen.indptr, known[chosen.indices], chosen.data, len(places))
+            parts[kind].append(rows)
+    return {kind: rows_of(sp.vstack(rows, format="csr")) for kind, rows in parts.items()}
+
+
+def _in_slices(texts: pa.Array) -> Iterator[pa.Array]:
+    """Cut texts into runs whose n-grams fit in memory."""
+    starts = unpack(texts, np.uint8)[0]
+    cuts = np.flatnonzero(np.diff(starts[:-1] // _SLICE_BYTES)) + 1
+    for start, stop in zip([0, *cuts], [*cuts, len(texts)], strict=True):
+        yield texts[start:stop]
+
+
+def _count_terms(texts: pa.Array, options: About) -> dict[str, Counts]:
+    lists = pc.utf8_split_whitespace(pc.utf8_lower(pc.utf8_normalize(texts, "NFC")))
+    rows, tokens = _flatten(lists, shortest=1)
+    codes, distinct = _encode(tokens)
+    counts, kinds = {}, term_kinds(options["text_features"])
+    if "words" in kinds:
+        counts["words"] = _word_ngrams(rows, codes, distinct, len(texts), options["word_ngrams"])
+    if "chars" in kinds:
+        by_token, terms = _char_ngrams(distinct, options["char_ngrams"])
+        counts["chars"] = _count(rows, codes, len(texts), len(distinct)) @ by_token, terms
+    return counts
+
+
+def _flatten(lists: pa.Array, shortest: int) -> tuple[np.ndarray, pa.Array]:
+    """Return the strings of at least that length, and the list that each came from."""
+    strings = lists.flatten()
+    long_enough = pc.greater_equal(pc.utf8_length(strings), shortest)
+    owners = pc.list_parent_indices(lists).filter(long_enough)
+    return owners.to_numpy(), strings.filter(long_enough)
+
+
+def _encode(values: pa.Array) -> tuple[np.ndarray, pa.Array]:
+    encoded = values.dictionary_encode()
+    return encoded.indices.to_numpy(), encoded.dictionary
+
+
+def _count(rows: np.ndarray, codes: np.ndarray, n_rows: int, width: int) -> sp.csr_array:
+    places = rows.astype(np.int32), codes.astype(np.int32)
+    return sp.coo_array((np.ones(len(rows), np.float32), places), shape=(n_rows, width)).tocsr()
+
+
+def _word_ngrams(
+    rows: np.ndarray, tokens: np.ndarray, distinct: pa.Array, n_rows: int, longest: int
+) -> Counts:
+    owners, strings = _flatten(pc.split_pattern_regex(distinct, _BETWEEN_WORDS), shortest=2)
+    codes, words = _encode(strings)
+    starts = np.searchsorted(owners, np.arange(len(distinct) + 1))
+    in_order = pa.LargeListArray.from_arrays(starts, codes).take(tokens)
+    rows, sequence = rows[pc.list_parent_indices(in_order)], in_order.flatten().to_numpy()
+    blocks, terms = [_count(rows, sequence, n_rows, len(words))], [words]
+    first, grams = np.arange(len(sequence)), sequence
+    for extra in range(1, longest):  # an n-gram is a shorter one and the word after it
+        goes_on = np.append(rows, -1)[first + extra] == rows[first]
+        first = first[goes_on]
+        pairs = grams[goes_on].astype(np.int64) * len(words) + sequence[first + extra]
+        grams, distinct_pairs = _encode(pa.array(pairs))
+        heads, tails = np.divmod(distinct_pairs.to_numpy(), max(len(words), 1))
+        terms.append(pc.binary_join_element_wise(terms[-1].take(heads), words.take(tails), _SPACE))
+        blocks.append(_count(rows[first], grams, n_rows, len(terms[-1])))
+    return sp.hstack(blocks, format="csr"), pa.concat_arrays(terms)
+
+
+def _char_ngrams(tokens: pa.Array, longest: int) -> Counts:
+    """Count the n-grams of each token. They are views of one buffer that holds all the tokens."""
+    if not len(tokens):
+        return sparse_rows(np.zeros(1), np.zeros(0, np.int32), np.zeros(0, np.float32), 0), tokens
+    padded = pc.binary_join_element_wise(_SPACE, tokens, _SPACE, _NOTHING)
+    content = unpack(padded, np.uint8)[1]
+    char_starts = np.append(np.flatnonzero(content & 0xC0 != 0x80), len(content))
+    owner = np.repeat(np.arange(len(tokens), dtype=np.int32), pc.utf8_length(padded))
+    owners, grams = [], []
+    for length in range(2, longest + 1):
+        for phase in range(min(length, len(owner))):  # n-grams that follow each other end to end
+            edges = np.arange(phase, len(char_starts), length)
+            buffers = [None, pa.py_buffer(char_starts[edges]), pa.py_buffer(content)]
+            strings = pa.Array.from_buffers(pa.large_string(), len(edges) - 1, buffers)
+            within = owner[edges[:-1]] == owner[edges[1:] - 1]
+            owners.append(owner[edges[:-1]][within])
+            grams.append(strings.filter(within))
+    codes, terms = _encode(pa.concat_arrays(grams))
+    return _count(np.concatenate(owners), codes, len(tokens), len(terms)), terms

@@ -1,0 +1,1 @@
+"""Predict for files or datasets, and write the answers."""

@@ -1,0 +1,143 @@
+"""Predict for files or datasets, and write one row for each of their rows, in their order."""
+
+import logging
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from contextlib import closing
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from hotdist import storage
+from hotdist.dataset.batches import BatchPiece, plan_batches, read_batches
+from hotdist.execution import Runner
+from hotdist.execution.dask import session
+from hotdist.inference import sources as inputs
+from hotdist.inference.ordering import in_source_order
+from hotdist.inference.writers import ROWS_AT_ONCE, format_of, write_tables
+from hotdist.model.answers import needs_probabilities
+from hotdist.model.columns import NAMED, NO_KNOWN_FEATURE, Column, answer_columns
+from hotdist.model.model import Model, for_answering
+from hotdist.settings.prediction import PredictSettings
+
+logger = logging.getLogger(__name__)
+
+_CARRIED = "carried"
+
+
+def predict(
+    model: Model | storage.Location,
+    sources: inputs.Sources,
+    out: storage.Location,
+    *,
+    cluster: Runner | None = None,
+    overwrite: bool = False,
+    **options: object,
+) -> dict[str, Any]:
+    """Write the predictions to `out`, whole or not at all, and return counts of the rows."""
+    settings, overrides = inputs.split_options(options, PredictSettings)
+    urls, carried = inputs.addresses(sources), list(dict.fromkeys(settings.carry_columns))
+    format_of(out, settings)
+    inputs.require_free(out, overwrite, [model, *urls])
+    model = for_answering(model)
+    no_rows = _no_rows(model, settings)
+    if needs_probabilities(settings):
+        inputs.warn_if_uncalibrated(model)
+    texts = [
+        pa.array([None, *x[1:]], pa.string()) for x in (model.taxonomy.names, model.display_names)
+    ]
+    counts = Counter(rows=0)
+    dropped: Counter[str] = Counter()
+
+    def counted(results: Iterable[tuple[pa.Table, Counter[str]]]) -> Iterator[pa.Table]:
+        for table, left_out in results:
+            dropped.update(left_out)
+            counts["rows"] += len(table)
+            for flag in ("backed_off", NO_KNOWN_FEATURE):
+                if flag in table.column_names:
+                    counts[flag] += int(table[flag].to_numpy().sum())
+            if "backed_off" in counts:
+                counts["abstained"] += table["probability"].null_count
+            yield table
+
+    with session(cluster) as runner:
+        pieces = plan_batches(
+            urls,
+            model.featurizer,
+            model.taxonomy,
+            labelled=False,
+            runner=runner,
+            carried=carried,
+            **overrides,
+        )
+        results = runner.map(_predict_piece, pieces, model, settings)
+        with closing(results):
+            tables = counted(results)
+            if not all(piece.in_order for piece in pieces):
+                tables = in_source_order(tables)
+            spelled = (
+                _spelled(table.slice(start, ROWS_AT_ONCE), *texts)
+                for table in tables
+                for start in range(0, len(table), ROWS_AT_ONCE)
+            )
+            write_tables(out, _spelled(no_rows, *texts).schema, spelled, settings)
+    inputs.log_dropped(dropped)
+    if guesses := counts[NO_KNOWN_FEATURE]:
+        logger.info(
+            "The model knows no feature of %s, so those answers are guesses. The column %s marks "
+            "them.",
+            f"{guesses:,} row" + "s" * (guesses != 1),
+            NO_KNOWN_FEATURE,
+        )
+    return {**counts, "dropped": dict(dropped), "out": storage.redact(out)}
+
+
+def _predict_piece(
+    piece: BatchPiece, model: Model, settings: PredictSettings
+) -> tuple[pa.Table, Counter[str]]:
+    tables = [_no_rows(model, settings)]
+    dropped: Counter[str] = Counter()
+    for batch in read_batches(piece, model.featurizer, model.taxonomy):
+        dropped.update(batch.dropped)
+        columns = answer_columns(model, batch.features, settings)
+        tables.append(_table(batch.positions, batch.ids, columns, batch.carried))
+    return pa.concat_tables(tables).combine_chunks(), dropped
+
+
+def _no_rows(model: Model, settings: PredictSettings) -> pa.Table:
+    texts = pa.struct(dict.fromkeys(settings.carry_columns, pa.string()))
+    columns = answer_columns(model, model.featurizer.matrix([]), settings)
+    return _table(np.zeros(0, int), [], columns, pa.array([], texts) if len(texts) else None)
+
+
+def _table(
+    positions: np.ndarray, ids: list[str], columns: dict[str, Column], carried: pa.Array | None
+) -> pa.Table:
+    """Nodes travel and are sorted as int32 numbers, and are spelled out as they are written."""
+    arrays = {"position": pa.array(positions, pa.int64()), "id": pa.array(ids, pa.string())}
+    for key, (values, starts) in columns.items():
+        flat = pa.array(values, from_pandas=True)  # which makes NaN a null
+        arrays[key] = flat if starts is None else pa.ListArray.from_arrays(starts, flat)
+    if carried is not None:
+        arrays[_CARRIED] = carried.cast(pa.struct([(x.name, pa.string()) for x in carried.type]))
+    return pa.table(arrays)
+
+
+def _spelled(table: pa.Table, paths: pa.Array, names: pa.Array) -> pa.Table:
+    """Turn a worker's table into the output's."""
+    arrays: dict[str, pa.Array] = {}
+    for key in table.column_names[1:]:
+        column, texts = table[key].combine_chunks(), names if key.endswith(NAMED) else paths
+        if key == _CARRIED:
+            for field, values in zip(column.type, column.flatten(), strict=True):
+                name = field.name
+                while name in arrays:
+                    name = f"input_{name}"
+                arrays[name] = values
+        elif column.type == pa.list_(pa.int32()):
+            starts = column.offsets.to_numpy()
+            arrays[key] = pa.ListArray.from_arrays(starts - starts[0], texts.take(column.flatten()))
+        else:
+            arrays[key] = texts.take(column) if column.type == pa.int32() else column
+    return pa.table(arrays)

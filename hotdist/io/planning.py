@@ -1,0 +1,140 @@
+"""Look at the sources, name their columns, and divide them into pieces of a task's size."""
+
+import zlib
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import groupby
+
+from hotdist import storage
+from hotdist.errors import InputError
+from hotdist.io.detection import Detector, Found
+from hotdist.io.files import SourceFile
+from hotdist.io.logged_tables import refuse_files_of_logged_tables
+from hotdist.io.pieces import CHUNK_BYTES, Piece
+from hotdist.io.readers import FORMATS, read_cells
+from hotdist.io.sources import Sources, as_list, find_files
+from hotdist.io.tables.cells import Cells
+from hotdist.io.tables.columns import assign_columns
+from hotdist.settings.files import FormatName
+from hotdist.settings.ingest import ReadSettings
+
+# On average. Larger groups cost fewer tasks, and more parsing again when one file changes.
+DOCUMENTS_PER_PIECE = 2048
+SMALL_FILES_PER_PIECE = 64
+
+
+@dataclass
+class Plan:
+    pieces: list[Piece]
+    settings: ReadSettings  # with every column named
+    unused_columns: list[str]
+    skipped_files: list[str]
+    sample: Cells | None  # the first rows of the first table
+
+    @property
+    def formats(self) -> list[FormatName]:
+        return list(dict.fromkeys(piece.format for piece in self.pieces))
+
+    @property
+    def has_feature_ids(self) -> bool:
+        """Whether the files number their features from an unstated 0 or 1."""
+        return any(map(has_index_base, self.formats))
+
+
+def has_index_base(format: FormatName) -> bool:
+    return FORMATS[format].holds == "indices"
+
+
+def plan_pieces(
+    sources: Sources,
+    settings: ReadSettings,
+    labelled: bool,
+    adapt: Callable[[Piece, Cells | None], Piece] = lambda piece, cells: piece,
+    taxonomy_file: str | None = None,
+    label_map: str | None = None,
+    expected: Collection[str] = (),
+    carried: Sequence[str] = (),
+) -> Plan:
+    """Plan to read the sources. `adapt` may change the settings once the files' kind is known.
+
+    The taxonomy and the label map are not rows, even if they lie in a source's folder.
+    `expected` are the records' columns that a model needs, and rule out the formats without them.
+    `carried` are input columns that the records are to bring along as text.
+    """
+    beside = {storage.absolute(x) for x in (settings.label_file, taxonomy_file, label_map) if x}
+    detector = Detector(settings, labelled, expected)
+    found: list[Found] = []
+    skipped: list[str] = []
+    refuse_files_of_logged_tables(as_list(sources))
+    for source in as_list(sources):
+        files = find_files(source, settings.include)
+        files = [file for file in files if file.url not in beside] or files
+        chosen = detector.choose(source, files)
+        read = {(file.url, file.member) for _, group in chosen for file in group}
+        skipped += [str(file) for file in files if (file.url, file.member) not in read]
+        found += chosen
+    _refuse_repeats(found)
+    wishes = settings, labelled, tuple(expected), tuple(carried)
+    whole = [adapt(Piece(name, tuple(files), *wishes), None) for name, files in found]
+    whole = [replace(piece, unit=FORMATS[piece.format].unit) for piece in whole]
+    settings, cells = whole[0].settings, None
+    unused: list[str] = []
+    for piece in whole:
+        try:
+            if cells := next(read_cells(piece), None):
+                settings, unused = assign_columns(adapt(piece, cells), cells, bool(taxonomy_file))
+                break
+        except InputError:
+            detector.refuse_misnamed(piece.file, piece.format)
+            raise
+    planned = [replace(piece, settings=settings, planned=True) for piece in whole]
+    return Plan(list(_divide(planned)), settings, unused, skipped, cells)
+
+
+def _refuse_repeats(found: Sequence[Found]) -> None:
+    seen = set()
+    for file in (file for _, files in found for file in files):
+        if (file.url, file.member) in seen:
+            raise InputError(f"{file} is among the sources twice. Name it once.")
+        seen.add((file.url, file.member))
+
+
+def _divide(whole: list[Piece]) -> Iterator[Piece]:
+    """Cut large files, and group small ones where there are many."""
+
+    def kind(piece: Piece) -> tuple[str, bool]:
+        size = CHUNK_BYTES if piece.file.size is None else piece.file.size
+        return piece.format, size * SMALL_FILES_PER_PIECE < CHUNK_BYTES
+
+    for (format, small), alike in groupby(whole, kind):
+        pieces = list(alike)
+        if format == "documents":
+            for piece in pieces:
+                groups = _groups(piece.files, DOCUMENTS_PER_PIECE)
+                yield from (replace(piece, files=files) for files in groups)
+        elif small and len(pieces) > SMALL_FILES_PER_PIECE:
+            groups = _groups([piece.file for piece in pieces], SMALL_FILES_PER_PIECE)
+            yield from (replace(pieces[0], files=files) for files in groups)
+        else:
+            yield from (part for piece in pieces for part in _cut(piece))
+
+
+def _cut(piece: Piece) -> list[Piece]:
+    cut, count = FORMATS[piece.format].cut, -(-(piece.file.size or 0) // CHUNK_BYTES)
+    return cut(piece, count) if cut and count > 1 and piece.file.has_random_access else [piece]
+
+
+def _groups(files: Sequence[SourceFile], usual: int) -> Iterator[tuple[SourceFile, ...]]:
+    """Group files at names chosen by hash, so that a new file disturbs only its own group."""
+    for archive, members in groupby(files, lambda file: file.member and file.archive):
+        if archive and archive.suffix != "zip":  # a tar can only be read from its start
+            yield tuple(members)
+            continue
+        group: list[SourceFile] = []
+        for file in members:
+            group.append(file)
+            if zlib.crc32(file.name.encode(errors="replace")) % usual == 0:
+                yield tuple(group)
+                group = []
+        if group:
+            yield tuple(group)

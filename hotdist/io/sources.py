@@ -1,0 +1,154 @@
+"""Find the files that paths, URLs and globs stand for."""
+
+import hashlib
+import os
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from fnmatch import fnmatchcase
+from typing import Any
+
+import fsspec
+
+from hotdist import storage
+from hotdist.errors import InputError
+from hotdist.io.files import ARCHIVE_SUFFIX, SourceFile, list_members
+from hotdist.io.logged_tables import refuse_logged_table
+from hotdist.io.remote import BLOCK_BYTES, open_remote
+from hotdist.storage import Location
+
+Sources = Location | Sequence[Location]
+
+_CHANGE_KEYS = ("mtime", "created", "ETag", "etag", "LastModified", "Last-Modified", "generation")
+_INSIDE_ARCHIVE = re.compile(rf"(.*?{ARCHIVE_SUFFIX})/(.+)", re.IGNORECASE)
+
+
+def as_list(sources: Sources) -> list[str]:
+    given = [sources] if isinstance(sources, str | os.PathLike) else list(sources)
+    if not given or not all(map(os.fspath, given)):
+        raise InputError("Name a file, folder, archive or glob to read.")
+    return [storage.absolute(source) for source in given]
+
+
+def source_stamps(sources: Sources) -> list[tuple[str, str]]:
+    """Return each file's address and a text that changes when it does. Archives stay shut.
+
+    A file is read only if its store gives neither a tag nor a time of change.
+    """
+    found = (file for source in as_list(sources) for file in _find(source)[0])
+    return [
+        (storage.redact(file.url), f"{file.size} {file.stamp or _digest(file)}") for file in found
+    ]
+
+
+def _digest(file: SourceFile) -> str:
+    digest = hashlib.sha256()
+    with open_remote(file.url, file.size) as stream:
+        while block := stream.read(BLOCK_BYTES):
+            digest.update(block)
+    return digest.hexdigest()
+
+
+def find_files(source: str, include: Sequence[str] = ()) -> list[SourceFile]:
+    """Return the files of one source, with each archive replaced by its members."""
+    stored, folder = _find(source)
+    files: list[SourceFile] = []
+    for file in stored:
+        if not file.is_archive:
+            files.append(file)
+            continue
+        members = list_members(file)
+        refuse_logged_table(source, [member.name for member in members])
+        for member in members:
+            inside = member.name == folder or member.name.startswith(f"{folder}/")
+            if (inside or not folder) and not _is_hidden(member.name):
+                name = member.name.removeprefix(f"{folder}/")
+                files.append(replace(member, name=name))
+    if not files:
+        raise InputError(f"{storage.redact(source)} holds no files.")
+    if not include or (len(files) == 1 and not files[0].member):
+        return files
+    chosen = [file for file in files if any(_matches(file.name, glob) for glob in include)]
+    if not chosen:
+        raise InputError(
+            f"No file in {storage.redact(source)} matches --include {' or '.join(include)}. "
+            f"Its files have names such as '{files[0].name}'."
+        )
+    return chosen
+
+
+def _matches(name: str, glob: str) -> bool:
+    """Whether the glob matches the file, or a folder above it, at any depth."""
+    return fnmatchcase(f"/{name}/", f"*/{glob.strip('/')}/*")
+
+
+def _is_hidden(name: str) -> bool:
+    return any(part.startswith(".") or part == "__MACOSX" for part in name.split("/"))
+
+
+def _find(source: str) -> tuple[list[SourceFile], str]:
+    """Return the stored files, and the folder inside them if the source reaches into an archive."""
+    files = _list(source)
+    if files is not None:
+        return files, ""
+    inside = _INSIDE_ARCHIVE.fullmatch(source)
+    if inside and (files := _list(inside[1])):
+        return files, inside[2]
+    raise InputError(f"{storage.redact(source)} does not exist, and matches no file.")
+
+
+def _list(source: str) -> list[SourceFile] | None:
+    signed = storage.is_web(source) and "?" not in storage.redact(source)
+
+    def look(filesystem: fsspec.AbstractFileSystem, path: str) -> list[SourceFile] | None:
+        found = storage.details(filesystem, path)
+        if found and found["type"] == "other":
+            raise InputError(f"{source} is a pipe or a device. Save it to a file, and name that.")
+        if found and found["type"] != "directory":
+            return [_describe(source, source.partition("?")[0].rpartition("/")[2], found)]
+        if found:
+            folder, base, matches = path, source, {path: found}
+        elif wildcard := re.search(r"/[^/]*[*?[].*", path.partition("?")[0] if signed else path):
+            folder, base = path.removesuffix(wildcard[0]), source.removesuffix(wildcard[0])
+            matches = filesystem.glob(path, detail=True)
+        else:
+            return None
+        entries = _files_under(filesystem, matches)
+        names = {entry.removeprefix(folder).lstrip("/"): about for entry, about in entries.items()}
+        refuse_logged_table(source, names, base)
+        files = [
+            _describe(storage.join(base, name), name, names[name])
+            for name in sorted(names, key=_natural_order)
+            if not _is_hidden(name)
+        ]
+        return files if files or found else None
+
+    return storage.attempt("list", source, look)
+
+
+def _files_under(
+    filesystem: fsspec.AbstractFileSystem, entries: dict[str, Any], links_left: int = 8
+) -> dict[str, Any]:
+    files = {}
+    for path, about in entries.items():
+        if about.get("islink"):  # a listing describes the link, not what it leads to
+            about = filesystem.info(os.path.realpath(path))
+        if about["type"] == "file" and not path.endswith("/"):
+            files[path] = about
+        elif about["type"] == "directory":
+            if not links_left:
+                raise OSError("its links lead in a circle")
+            files |= _files_under(filesystem, filesystem.find(path, detail=True), links_left - 1)
+    return files
+
+
+def _natural_order(name: str) -> list[Any]:
+    """Put part-2 before part-10."""
+    parts = re.split(r"([0-9]+)", name)
+    return [(int(part), part) if place % 2 else part for place, part in enumerate(parts)]
+
+
+def _describe(url: str, name: str, about: dict[str, Any]) -> SourceFile:
+    stamp = " ".join(str(about[key]) for key in _CHANGE_KEYS if about.get(key))
+    decoded = about.get("contentEncoding") == "gzip"  # GCS then gives the size before decoding
+    return SourceFile(url, name, None if decoded else about.get("size"), stamp)

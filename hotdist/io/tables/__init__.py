@@ -1,0 +1,1 @@
+"""What all tables share, from a reader's cells to records."""

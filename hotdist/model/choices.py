@@ -1,0 +1,88 @@
+"""The choices that lead rows to given columns, from which those columns' probabilities follow."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, fields
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+
+import hotdist.lazy_sparse as sp
+from hotdist.model.calibration import gaps_to_best
+from hotdist.model.scorer import Scorer
+from hotdist.objective.tree import TOP, ColumnTree
+
+# In a choice among many leaves the best few count one by one, and the rest in growing batches.
+_BATCH_STARTS = np.unique(np.append(np.arange(32), np.geomspace(32, 2**31, 100).astype(int)))
+
+
+@dataclass(frozen=True)
+class Choices:
+    # One entry a choice:
+    rows: np.ndarray
+    levels: np.ndarray
+    sizes: np.ndarray  # how many options it has
+    leads: np.ndarray  # the best option's lead over the mean
+    taken: np.ndarray  # the taken option's score, less the best one's
+    lengths: np.ndarray  # how many entries it has in the next two
+    # One entry an option, or a batch of like options:
+    gaps: np.ndarray  # its score, less the best one's
+    counts: np.ndarray
+
+    @classmethod
+    def joined(cls, parts: list[Self]) -> Self:
+        return cls(*(np.concatenate([vars(part)[x.name] for part in parts]) for x in fields(cls)))
+
+    @cached_property
+    def _starts(self) -> np.ndarray:
+        return self.lengths.cumsum() - self.lengths
+
+    def logs(self, factors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return each taken option's log probability, and its slope in the log of the factor."""
+        logits = factors.repeat(self.lengths) * self.gaps
+        terms = np.exp(np.maximum(logits, -60)) * self.counts  # denormals are slow
+        totals = np.add.reduceat(terms, self._starts)
+        expected = np.add.reduceat(terms * np.maximum(logits, -60), self._starts) / totals
+        return factors * self.taken - np.log(totals), factors * self.taken - expected
+
+
+def along_paths(scorer: Scorer, features: sp.csr_array, columns: np.ndarray) -> Choices:
+    """Under descent: one choice for each sibling group on each row's path to its column."""
+    tree = scorer.tree
+    paths = paths_to(tree, columns)
+    on_path = paths != TOP
+    groups = np.where(on_path, np.searchsorted(tree.group_starts, paths, side="right") - 1, -1)
+    scores = scorer.search.route_scores(scorer.input_map.rows(features), groups)
+    firsts = tree.group_starts[groups[on_path]]
+    sizes = tree.group_starts[groups[on_path] + 1] - firsts
+    starts = sizes.cumsum() - sizes
+    gaps = scores - np.maximum.reduceat(scores, starts).repeat(sizes)
+    leads = -np.add.reduceat(gaps, starts) / sizes
+    taken = gaps[starts + paths[on_path] - firsts]
+    rows, levels = np.nonzero(on_path)
+    return Choices(rows, levels, sizes, leads, taken, sizes, gaps, np.ones(len(gaps), np.float32))
+
+
+def among_leaves(scores: np.ndarray, places: np.ndarray) -> Choices:
+    """Under the leaf rule: one choice a row, of the option at its place in the padded `scores`."""
+    gaps, sizes, leads = gaps_to_best(scores)
+    rows = np.arange(len(gaps))
+    taken = gaps[rows, places]
+    gaps = np.sort(gaps, axis=1)[:, ::-1]
+    real, starts = gaps > -np.inf, _BATCH_STARTS[gaps.shape[1] > _BATCH_STARTS]
+    counts = np.add.reduceat(real, starts, axis=1, dtype=np.float32)
+    means = np.add.reduceat(np.where(real, gaps, 0), starts, axis=1) / np.maximum(counts, 1)
+    lengths = np.full(len(rows), len(starts))
+    return Choices(rows, 0 * rows, sizes, leads, taken, lengths, means.ravel(), counts.ravel())
+
+
+def paths_to(tree: ColumnTree, columns: np.ndarray) -> np.ndarray:
+    """Return rows × levels of the columns from the top down to each one, padded with TOP."""
+    paths = np.full((len(columns), tree.depths[columns].max(initial=1)), TOP)
+    rows = np.arange(len(columns))
+    while len(rows):
+        paths[rows, tree.depths[columns] - 1] = columns
+        columns = tree.parents[columns]
+        rows, columns = rows[columns != TOP], columns[columns != TOP]
+    return paths

@@ -1,0 +1,65 @@
+"""Give a trained model's nodes new names. No weight and no probability changes."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import TypeVar
+
+import numpy as np
+
+from hotdist.features.union import FeatureUnion
+from hotdist.io.label_map import LabelMap
+from hotdist.io.labels import LabelPolicy, LabelReader
+from hotdist.model.archive import Location
+from hotdist.model.parts import ModelParts
+from hotdist.objective.tree import ColumnTree
+from hotdist.taxonomy import Taxonomy
+
+Parts = TypeVar("Parts", bound=ModelParts)
+
+
+def renamed(model: Parts, label_map: Location | Mapping[str, str]) -> tuple[Parts, int]:
+    """Return a copy of the model, and how many of its nodes have a new name."""
+    old, featurizer = model.taxonomy, model.featurizer
+    if isinstance(label_map, Mapping):
+        to_new = LabelMap([(str(was), str(now)) for was, now in label_map.items()])
+    else:
+        to_new = LabelMap.read(label_map, separator=featurizer.settings.label_separator)
+    if featurizer.whole_tree is None:
+        taxonomy, numbers = to_new.rename(old)
+    else:
+        featurizer, taxonomy, numbers = _rename_whole_tree(featurizer, old, to_new)
+    old_numbers, tree, rule = np.argsort(numbers), model.scorer.tree, model.set_rule
+    if rule:
+        by_node = ("counts", "is_label", "offsets", "cuts")
+        moved = {name: getattr(rule, name)[old_numbers] for name in by_node}
+        rule = replace(rule, taxonomy=taxonomy, **moved)
+    counts = np.array(model.training["label_counts"])[old_numbers].tolist()
+    model = replace(
+        model,
+        taxonomy=taxonomy,
+        scorer=replace(model.scorer, tree=ColumnTree(tree.parents, numbers[tree.nodes])),
+        featurizer=featurizer,
+        training=model.training | {"label_counts": counts},
+        set_rule=rule,
+    )
+    return model, sum(part != taxonomy.parts[x] for part, x in zip(old.parts, numbers, strict=True))
+
+
+def _rename_whole_tree(
+    featurizer: FeatureUnion, part: Taxonomy, to_new: LabelMap
+) -> tuple[FeatureUnion, Taxonomy, np.ndarray]:
+    """The model has a part of the tree that labels refer to, and settings name that part."""
+    old, settings = featurizer.whole_tree, featurizer.settings
+    assert old is not None
+    whole, numbers = to_new.rename(old)
+    new_paths = {path: whole.paths[node] for path, node in zip(old.paths, numbers, strict=True)}
+    top = LabelPolicy(settings, old, featurizer.root_name).top
+    paths = [new_paths[top + path][len(top) :] for path in part.paths]
+    taxonomy = part.with_paths(dict(enumerate(paths)))
+    labels = LabelReader(settings.label_separator, old, featurizer.root_name)
+    separator, options = settings.label_separator or whole.separator, dict(featurizer.read_options)
+    for name in ("subtrees", "exclude_nodes"):
+        named = [new_paths[labels.node(label, name)] for label in options.get(name, [])]
+        options[name] = [separator.join(path) for path in named]
+    featurizer = replace(featurizer, whole_tree=whole, read_options=options)
+    return featurizer, taxonomy, np.array([taxonomy.index[path] for path in paths], np.int32)

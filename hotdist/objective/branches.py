@@ -1,0 +1,68 @@
+"""Cut a tree into branches: sets of sibling groups, which `per-node` can solve apart."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import scipy.sparse as sp
+
+from hotdist.objective.tree import TOP, ColumnTree
+
+
+@dataclass(frozen=True, eq=False)
+class Branch:
+    """One sibling group, or all that lies below some siblings."""
+
+    columns: np.ndarray  # ascending
+    # Where it lies below several siblings, they join its parts into one tree, and have no loss.
+    joints: np.ndarray
+
+    def tree(self, whole: ColumnTree) -> ColumnTree:
+        """Its joints, and then its columns."""
+        columns = np.append(self.joints, self.columns)
+        parents = np.searchsorted(columns, whole.parents[columns])
+        parents[columns[parents] != whole.parents[columns]] = TOP
+        return ColumnTree(parents.astype(np.int32), whole.nodes[columns])
+
+
+def subtrees(tree: ColumnTree) -> sp.csr_array:
+    """Return the matrix that is true at [u, v] where v is u or lies below it."""
+    lower = upper = np.arange(len(tree))
+    cells = []
+    while len(lower):
+        cells.append((upper, lower))
+        above = tree.parents[upper]
+        lower, upper = lower[above != TOP], above[above != TOP]
+    upper, lower = np.concatenate(cells, axis=1)
+    return sp.csr_array((np.ones(len(lower), bool), (upper, lower)))
+
+
+def cut(tree: ColumnTree, costs: np.ndarray, most: float) -> Iterator[Branch]:
+    """Cover the tree with branches whose columns cost `most` at the most, or are one group."""
+    below, none = subtrees(tree), np.zeros(0, np.int64)
+    beneath = below @ costs - costs
+    if costs.sum() <= most:
+        yield Branch(np.arange(len(tree)), none)
+        return
+
+    def under(joints: list[int]) -> Branch:
+        columns = np.setdiff1d(below[joints].indices, joints).astype(np.int64)
+        return Branch(columns, np.array(joints) if len(joints) > 1 else none)
+
+    waiting = [TOP]
+    for parent in waiting:
+        group = np.arange(*np.searchsorted(tree.parents, [parent, parent + 1]))
+        yield Branch(group, none)
+        joints: list[int] = []
+        total = 0.0
+        for column in group[~tree.is_leaf[group]].tolist():
+            if beneath[column] > most:
+                waiting.append(column)
+                continue
+            if total + beneath[column] > most:
+                yield under(joints)
+                joints, total = [], 0.0
+            joints.append(column)
+            total += beneath[column]
+        if joints:
+            yield under(joints)

@@ -1,0 +1,47 @@
+"""Options that say how rows become features."""
+
+import os
+from typing import Annotated, Any, Literal
+
+from pydantic import Field, field_validator
+
+from hotdist.settings.base import Settings
+
+
+class TextSettings(Settings):
+    text_features: Literal["words", "chars", "both"] = Field(
+        "words", description="TF-IDF of word n-grams, of character n-grams, or of both"
+    )
+    word_ngrams: int = Field(1, ge=1, le=5, description="the longest run of words")
+    char_ngrams: int = Field(5, ge=2, le=8, description="the longest run of characters, from 2")
+    min_documents: int | None = Field(
+        None,
+        ge=1,
+        description="keep terms that are in this many rows (default: 2, or 1 below 1,000 rows)",
+    )
+    max_features: int = Field(
+        1_000_000, ge=1, le=50_000_000, description="keep this many terms, those in most rows"
+    )
+
+    def term_options(self) -> dict[str, Any]:
+        """These settings alone, without those of a subclass."""
+        return self.model_dump(include=set(TextSettings.model_fields))
+
+
+class FeatureSettings(TextSettings):
+    encoder: str | None = Field(
+        None,
+        min_length=1,
+        description="add each text's embedding by this ONNX model: a folder, or a name on the "
+        "Hugging Face hub such as Xenova/all-MiniLM-L6-v2",
+    )
+    block_weights: dict[str, Annotated[float, Field(ge=0, le=1000)]] | None = Field(
+        None,
+        description='a JSON object from kind of features to weight, such as {"embedding": 0.5}; '
+        "0 leaves a kind out (default: 1, and 0.7 for an embedding)",
+    )
+
+    @field_validator("encoder", mode="before")
+    @classmethod
+    def _folder_is_text(cls, value: object) -> object:
+        return os.fspath(value) if isinstance(value, os.PathLike) else value

@@ -1,0 +1,1 @@
+"""The dual solver: block coordinate ascent, with a proximal step on the coordinator."""

@@ -1,0 +1,148 @@
+"""Solve the panels of one scope in rounds, on rows that are too many for one worker.
+
+In a round each of P blocks ascends on its own rows, with steps P times as long so that together
+they cannot overshoot (CoCoA+: Ma et al., ICML 2015). The coordinator then takes the proximal step.
+Workers keep nothing but rows, so a round can be run again.
+"""
+
+from collections.abc import Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from hotdist.execution import Block, Blocks
+from hotdist.kernels.lanes import LANES
+from hotdist.kernels.panel_weights import half_square
+from hotdist.kernels.squared_hinge import Steps, Terms, add_multipliers, ascend, measure_loss
+from hotdist.solvers.one_vs_rest.certificate import (
+    EMPTY,
+    SOLVING_SHARE,
+    Certificate,
+    Goal,
+    Sizes,
+    SparsePanel,
+    zero_panel,
+)
+from hotdist.solvers.one_vs_rest.loss import Labels, SquaredHinge, make_steps, sizes_of
+
+# As in `panels`, for one block. It is steered so that the weights' lag behind V stays between
+# these shares of the gap: with more the centre is too slow, and with less the multipliers are.
+_PROXIMAL, _PROXIMAL_PACE = 0.1, 1.5
+_LEAST_LAG, _MOST_LAG = 0.1, 0.5
+
+Multipliers = Mapping[int, SparsePanel]  # of one shard, by panel
+
+
+@dataclass(frozen=True)
+class _Sums:
+    """Arrays and numbers that add up over blocks, and each shard's multipliers."""
+
+    parts: tuple[Any, ...]
+    multipliers: dict[int, Multipliers]
+
+    @property
+    def nbytes(self) -> int:
+        held = [panel for shard in self.multipliers.values() for panel in shard.values()]
+        return sum(getattr(part, "nbytes", 0) for part in (*self.parts, *held))
+
+    def __add__(self, other: "_Sums") -> "_Sums":
+        parts = tuple(a + b for a, b in zip(self.parts, other.parts, strict=True))
+        return _Sums(parts, self.multipliers | other.multipliers)
+
+
+def _shards(block: Block, loss: SquaredHinge) -> Iterator[tuple[int, Terms, Labels]]:
+    for batch in block.batches():
+        yield from ((at, loss.terms(shard), loss.labels(shard)) for at, shard in batch.items())
+
+
+def _survey(loss: SquaredHinge, panels: list[np.ndarray], block: Block, _: object) -> _Sums:
+    total = _Sums((1, np.zeros(len(panels)), np.zeros(loss.width), 0.0, 0), {})
+    for _, terms, labels in _shards(block, loss):
+        at_zero = np.array([labels.signs(spans, terms.costs)[1] for spans in panels])
+        total += _Sums((0, at_zero, *sizes_of(terms, loss.width)), {})
+    return total
+
+
+def _loss(
+    loss: SquaredHinge, spans: np.ndarray, weights: SparsePanel, block: Block, _: object
+) -> _Sums:
+    dense, total = weights.to_dense(loss.width), 0.0
+    for _, terms, labels in _shards(block, loss):
+        total += measure_loss(terms, labels.signs(spans, terms.costs)[0], dense)
+    return _Sums((total,), {})
+
+
+@dataclass(frozen=True)
+class _Ascent:
+    """Measure the loss at `points`, make one pass from `queries`, and sum V afresh."""
+
+    loss: SquaredHinge
+    panels: dict[int, np.ndarray]  # those still unsolved, by number
+    points: np.ndarray  # panels × features × 16
+    queries: np.ndarray
+    by_feature: np.ndarray
+    seed: int
+
+    @property
+    def nbytes(self) -> int:
+        return self.points.nbytes + self.queries.nbytes
+
+    def __call__(self, block: Block, states: Mapping[int, Multipliers]) -> _Sums:
+        weights, points = self.queries.copy(), self.points.copy()  # writable, as the kernels ask
+        sums, totals = np.zeros(weights.shape), np.zeros((len(weights), 2, LANES))
+        losses, numbers = np.zeros(len(weights)), list(self.panels)
+
+        def work(at: int, terms: Terms, labels: Labels, steps: Steps, place: int) -> SparsePanel:
+            signs = labels.signs(self.panels[numbers[place]], terms.costs)[0]
+            losses[place] += measure_loss(terms, signs, points[place])
+            a = states.get(at, {}).get(numbers[place], EMPTY).to_dense(len(signs))
+            state = (weights[place], zero_panel(0), a, np.empty(len(signs), np.int32))
+            ascend(terms, steps, signs, *state, (0.0, 0.0, 0.0), 1.0, self.seed)
+            add_multipliers(terms, signs, a, sums[place], totals[place])
+            return SparsePanel.of(a)
+
+        multipliers: dict[int, Multipliers] = {}
+        with ThreadPoolExecutor(block.threads) as pool:
+            for at, terms, labels in _shards(block, self.loss):
+                steps = make_steps(terms, block.count * self.by_feature, np.zeros(0, np.int64))
+                found = pool.map(partial(work, at, terms, labels, steps), range(len(numbers)))
+                multipliers[at] = dict(zip(numbers, found, strict=True))
+        return _Sums((1, losses, sums, totals), multipliers)
+
+
+def solve_in_rounds(
+    blocks: Blocks, loss: SquaredHinge, panels: list[np.ndarray], goal: Goal, seed: int
+) -> list[Certificate]:
+    def measure(number: int, weights: np.ndarray) -> float:
+        job = partial(_loss, loss, panels[number], SparsePanel.of(weights))
+        return float(blocks.run(job, {}).parts[0])
+
+    count, at_zero, *sizes = blocks.run(partial(_survey, loss, panels), {}).parts
+    found = [Certificate(goal, value, Sizes(*sizes)) for value in at_zero.tolist()]
+    unsolved, proximal = np.arange(len(panels)), _PROXIMAL
+    points = queries = np.zeros((len(panels), loss.width, LANES), np.float32)
+    multipliers: dict[int, Multipliers] = {}
+    for done in range(1, goal.rule.max_rounds + 1):
+        step = ((count + proximal * count**2 * sizes[0]) ** -0.5).astype(np.float32)
+        spans = {number: panels[number] for number in unsolved.tolist()}
+        result = blocks.run(_Ascent(loss, spans, points, queries, step, seed + done), multipliers)
+        (count, losses, sums, totals), multipliers = result.parts, result.multipliers
+        following = (points + step[:, None] * (sums - points)).astype(np.float32)
+        going, gaps = np.ones(len(unsolved), bool), 0.0
+        for place, number in enumerate(spans):
+            panel = found[number]
+            panel.offer_multipliers(sums[place], totals[place])
+            gap = half_square(points[place]) + losses[place] - panel.bounds.lower
+            if gap <= SOLVING_SHARE * panel.allowed_gap or done == goal.rule.max_rounds:
+                panel.offer_weights(following[place], gap, partial(measure, number))
+            panel.sweeps, going[place], gaps = done, not panel.is_met, gaps + gap
+        lag = half_square((sums - following).reshape(-1, LANES))
+        proximal *= _PROXIMAL_PACE ** (int(lag < _LEAST_LAG * gaps) - int(lag > _MOST_LAG * gaps))
+        unsolved, points = unsolved[going], following[going]
+        queries = (points + step[:, None] * (sums[going] - points)).astype(np.float32)
+        if not len(unsolved):
+            break
+    return [panel.finish(partial(measure, number)) for number, panel in enumerate(found)]

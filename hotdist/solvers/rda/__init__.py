@@ -1,0 +1,1 @@
+"""Regularised dual averaging, the solver of the paper."""

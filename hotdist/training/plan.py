@@ -1,0 +1,120 @@
+"""A method and its settings on a dataset's labels: all that is known before a row is read."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from hotdist.errors import InputError, did_you_mean
+from hotdist.kernels.panels import Panels
+from hotdist.objective.methods import METHODS, ONE_VS_REST, Objective, build_objective
+from hotdist.objective.tree import ColumnTree
+from hotdist.settings.training import TrainSettings
+from hotdist.solvers.loss import HeldOut, Loss
+from hotdist.solvers.rounds import StoppingRule
+from hotdist.training.shards import TrainingData
+
+_MAX_ROUNDS = {"dual": 1_000, "rda": 10_000}
+_MOST_COST = 1e24  # summed over the rows; the weights are float32
+
+
+@dataclass(frozen=True, eq=False)
+class FitPlan:
+    settings: TrainSettings
+    objective: Objective
+    label_costs: np.ndarray  # C times the class weight, for each taxonomy node
+
+    @classmethod
+    def of(cls, data: TrainingData, settings: TrainSettings, k: Any = None) -> Self:
+        settings = _suited(settings, data)
+        predict_inner = data.inner_labels != "partial" and not data.multi_label
+        tree = ColumnTree.grow(data.taxonomy, data.label_counts, predict_inner)
+        if len(tree.leaves) < 2:
+            raise InputError(
+                f"The rows have only one class, '{data.taxonomy.names[tree.nodes[-1]]}'. Training "
+                "needs two or more: check the label column."
+            )
+        whole_paths = METHODS[settings.method].rule == "leaf" and settings.method != ONE_VS_REST
+        if whole_paths and has_partial_rows(data):
+            raise InputError(
+                f"--method {settings.method} compares whole paths, but some rows stop above a "
+                "leaf. Choose another method, or ingest with --inner-labels leaf or drop."
+            )
+        costs = _class_weights(data, settings)
+        if settings.C * float(costs @ data.label_weights) > _MOST_COST:
+            raise InputError("The loss overflows. Lower C, or the rows' or classes' weights.")
+        costs *= settings.C
+        if not costs @ data.label_weights > 0:
+            raise InputError("Every row's weight is zero. Give some of them a positive weight.")
+        if settings.average_loss:
+            costs /= data.label_weights.sum()
+        return cls(settings, build_objective(data.taxonomy, tree, settings, k), costs)
+
+    @property
+    def rule(self) -> StoppingRule:
+        settings = self.settings
+        rounds = settings.max_rounds or _MAX_ROUNDS[settings.solver]
+        return StoppingRule(settings.tol, rounds, settings.absolute_gap)
+
+    def has_constraints_of(self, other: "FitPlan") -> bool:
+        """Whether the multipliers of one mean the same in the other."""
+        ours, theirs = (METHODS[plan.settings.method] for plan in (self, other))
+        return (ours.margin, ours.leaves_only) == (theirs.margin, theirs.leaves_only)
+
+    def loss(self, panels: Panels, held_out: HeldOut | None) -> Loss:
+        margin = self.objective.margin
+        columns = margin.example_columns(len(self.label_costs))
+        return Loss(margin.constraints, panels, columns, self.label_costs, held_out)
+
+
+def _suited(settings: TrainSettings, data: TrainingData) -> TrainSettings:
+    """Give label sets their method, and refuse what does not go together."""
+    if data.multi_label and settings.method != ONE_VS_REST:
+        if "method" in settings.model_fields_set:
+            raise InputError(
+                f"--method {settings.method} needs one label a row, and these rows keep all of "
+                "theirs. Use --method one-vs-rest, or ingest with another --multi-path.",
+                setting="method",
+            )
+        settings = settings.model_copy(update={"method": ONE_VS_REST})
+    if settings.method == ONE_VS_REST and settings.solver == "rda":
+        raise InputError(
+            "--solver rda is for the paper's methods, and one-vs-rest has a solver of its own. "
+            "Leave --solver out.",
+            setting="solver",
+        )
+    return settings
+
+
+def has_partial_rows(data: TrainingData) -> bool:
+    """Whether some rows' labels stand for any of the leaves below them."""
+    counts = data.label_counts
+    has_rows_below = data.taxonomy.subtree_sums(counts) > counts
+    return data.inner_labels == "partial" and bool(counts[has_rows_below].any())
+
+
+def _class_weights(data: TrainingData, settings: TrainSettings) -> np.ndarray:
+    taxonomy, totals = data.taxonomy, data.label_weights
+    if settings.class_weight == "balanced":
+        mean = totals.sum() / max(1, np.count_nonzero(totals))
+        return np.divide(mean, totals, np.zeros(len(totals)), where=totals > 0)
+    weights = np.full(len(taxonomy), np.nan)
+    weights[0] = 1
+    nodes = {path[-1]: node for node, path in enumerate(taxonomy.paths) if path}
+    repeated = {
+        path[-1] for node, path in enumerate(taxonomy.paths) if path and nodes[path[-1]] != node
+    }
+    nodes = {name: node for name, node in nodes.items() if name not in repeated}
+    nodes |= {name: node for node, name in enumerate(taxonomy.names) if node}
+    for name, weight in (settings.class_weight or {}).items():
+        if name not in nodes:
+            raise InputError(
+                f"The class weight for '{name}' does not name one node of the tree; give its "
+                f"whole path.{did_you_mean(name, taxonomy.names[1:])}"
+            )
+        if weight < 0:
+            raise InputError(f"The class weight for '{name}' is negative. Give 0 or more.")
+        weights[nodes[name]] = weight
+    for node in np.flatnonzero(np.isnan(weights)):  # a parent comes first, and hands its weight on
+        weights[node] = weights[taxonomy.parents[node]]
+    return weights
