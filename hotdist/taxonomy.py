@@ -283,3 +283,10 @@ class Taxonomy:
         ):
             raise ValueError("the taxonomy is not a tree in order")
         return tree
+
+
+def nearest_node(taxonomy: Taxonomy, path: NodePath) -> int:
+    """Return the path's node, or that of its deepest ancestor in the taxonomy."""
+    while path not in taxonomy.index:
+        path = path[:-1]
+    return taxonomy.index[path]

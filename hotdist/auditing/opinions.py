@@ -8,7 +8,7 @@ from typing import Self
 import numpy as np
 import scipy.sparse as sp
 
-from hotdist.dataset.rows import Rows
+from hotdist.dataset.rows import Rows, stacked
 from hotdist.errors import InputError
 from hotdist.model.answers import answer
 from hotdist.model.calibration import Calibration
@@ -44,9 +44,7 @@ class Opinions:
     @classmethod
     def stack(cls, parts: list[Self]) -> Self:
         columns = ([getattr(part, field.name) for part in parts] for field in fields(cls))
-        return cls(
-            *(sp.vstack(x, "csr") if sp.issparse(x[0]) else np.concatenate(x) for x in columns)
-        )
+        return cls(*map(stacked, columns))
 
 
 def cross_validate(

@@ -37,7 +37,7 @@ from hotdist.io.records import (
 from hotdist.io.sources import Sources, as_list
 from hotdist.io.tables.cells import Cells, fold
 from hotdist.settings.ingest import BatchSettings, ReadSettings, SplitSettings
-from hotdist.taxonomy import MAX_DEPTH, ROOT, NodePath, Taxonomy
+from hotdist.taxonomy import MAX_DEPTH, ROOT, NodePath, Taxonomy, nearest_node
 
 
 @dataclass
@@ -297,11 +297,8 @@ def read_source_rows(
 
 def _known_sets(rows: list[list[NodePath]], taxonomy: Taxonomy) -> sp.csr_array:
     """A label that the model does not know still gives the ancestors that it does."""
-
-    def nearest(path: NodePath) -> int:
-        return taxonomy.index[path] if path in taxonomy.index else nearest(path[:-1])
-
-    nodes = [sorted({nearest(path[:MAX_DEPTH]) for path in paths} - {ROOT}) for paths in rows]
+    nearest = ({nearest_node(taxonomy, path[:MAX_DEPTH]) for path in paths} for paths in rows)
+    nodes = [sorted(each - {ROOT}) for each in nearest]
     return taxonomy.close(node_sets(nodes, len(taxonomy)))
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import scipy.sparse as sp
@@ -34,3 +34,10 @@ def node_sets(nodes: Sequence[Sequence[int]], n_nodes: int) -> sp.csr_array:
     starts = np.cumsum([0, *map(len, nodes)], dtype=np.int32)
     flat = np.fromiter(chain.from_iterable(nodes), np.int32)
     return sp.csr_array((np.ones(len(flat), bool), flat, starts), shape=(len(nodes), n_nodes))
+
+
+def stacked(parts: Sequence[Any]) -> Any:
+    """Join runs of rows, sparse or dense. Parts that are None give None."""
+    if parts[0] is None:
+        return None
+    return sp.vstack(parts, format="csr") if sp.issparse(parts[0]) else np.concatenate(parts)

@@ -12,6 +12,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from hotdist.dataset.rows import stacked
 from hotdist.errors import InputError
 from hotdist.estimator.label_sets import holds_sets, in_form
 from hotdist.estimator.outputs import Outputs
@@ -243,8 +244,7 @@ class HierarchicalSVC(ClassifierMixin, BaseEstimator):
         if not is_collection(X):
             return output(outputs, self._features(X))
         validate_data(self, no_rows_of(X), reset=False, skip_check_array=True)
-        parts = map_parts(_apply_to_part, X, output, outputs)
-        return sp.vstack(parts, format="csr") if sp.issparse(parts[0]) else np.concatenate(parts)
+        return stacked(map_parts(_apply_to_part, X, output, outputs))
 
 
 def _apply_to_part(part: Any, output: Output, outputs: Outputs) -> Any:

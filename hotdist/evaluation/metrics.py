@@ -28,13 +28,6 @@ def number_truths(label_paths: Sequence[Sequence[NodePath]]) -> tuple[list[Truth
     return list(numbering), np.array(numbers, np.int64)
 
 
-def nearest_node(taxonomy: Taxonomy, path: NodePath) -> int:
-    """Return the path's node, or that of its deepest ancestor in the taxonomy."""
-    while path not in taxonomy.index:
-        path = path[:-1]
-    return taxonomy.index[path]
-
-
 def shared_depth(first: NodePath, second: NodePath) -> int:
     depth = 0
     for one, other in zip(first, second, strict=False):

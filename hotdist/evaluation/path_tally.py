@@ -12,7 +12,6 @@ from hotdist.evaluation.metrics import (
     Truths,
     confusion_of,
     judged_pair,
-    nearest_node,
     number_truths,
     score_confusion,
     shared_depth,
@@ -22,7 +21,7 @@ from hotdist.model.model import Model
 from hotdist.model.search import rank
 from hotdist.objective.tree import TOP
 from hotdist.settings.prediction import SearchSettings
-from hotdist.taxonomy import NodePath, Taxonomy
+from hotdist.taxonomy import NodePath, Taxonomy, nearest_node
 
 CONFIDENCES = (0.0, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99)
 

@@ -10,7 +10,7 @@ import scipy.sparse as sp
 from hotdist import storage
 from hotdist.dataset.batches import Batch, BatchPiece, plan_batches, read_batches
 from hotdist.dataset.dataset import Dataset
-from hotdist.dataset.rows import node_sets
+from hotdist.dataset.rows import node_sets, stacked
 from hotdist.errors import InputError
 from hotdist.evaluation.set_tally import true_sets
 from hotdist.execution import Runner
@@ -124,10 +124,7 @@ def _thinned(samples: list[_Sample]) -> list[_Sample]:
     """Keys are hashes, so the lowest are a fair sample, however the rows were cut into pieces."""
     if not samples:
         return []
-    keys, weights, features, labels = (
-        sp.vstack(parts, format="csr") if sp.issparse(parts[0]) else np.concatenate(parts)
-        for parts in zip(*samples, strict=True)
-    )
+    keys, weights, features, labels = map(stacked, zip(*samples, strict=True))
     kept = np.argsort(keys, kind="stable")[:_MOST_ROWS]
     kept = kept[np.cumsum(np.diff(sp.csr_array(features).indptr)[kept]) <= _MOST_NONZEROS]
     return [_Sample(keys[kept], weights[kept], features[kept], labels[kept])] * (len(kept) > 0)

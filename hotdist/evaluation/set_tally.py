@@ -7,14 +7,14 @@ import scipy.sparse as sp
 
 from hotdist.dataset.batches import Batch
 from hotdist.evaluation.examples import Mistake
-from hotdist.evaluation.metrics import Metrics, nearest_node, number_truths, ratio
+from hotdist.evaluation.metrics import Metrics, number_truths, ratio
 from hotdist.evaluation.set_metrics import RANKS, SetSums, score_sets
 from hotdist.evaluation.tally import BINS, LISTED, Tally
 from hotdist.model.candidates import Pairs
 from hotdist.model.model import Model
 from hotdist.model.set_rule import SetRule
 from hotdist.settings.prediction import SearchSettings
-from hotdist.taxonomy import NodePath, Taxonomy
+from hotdist.taxonomy import NodePath, Taxonomy, nearest_node
 
 CONFIDENCES = (0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99)
 

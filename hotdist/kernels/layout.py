@@ -5,6 +5,8 @@ from typing import NamedTuple, Self
 import numpy as np
 import scipy.sparse as sp
 
+_CACHE_LINE = 64
+
 
 class SparseRows(NamedTuple):
     starts: np.ndarray  # int64
@@ -93,3 +95,9 @@ class Worst(NamedTuple):
     @classmethod
     def unknown(cls, size: int) -> Self:
         return cls(np.full(size, -1, np.int32), np.full(size, -np.inf), np.zeros(size, np.float32))
+
+
+def aligned_zeros(size: int, dtype: type = np.float32) -> np.ndarray:
+    """Return zeros that start on a cache line."""
+    spare: np.ndarray = np.zeros(size + _CACHE_LINE, dtype)
+    return spare[-spare.ctypes.data % _CACHE_LINE // spare.itemsize :][:size]

@@ -11,10 +11,8 @@ import numpy as np
 import scipy.sparse as sp
 
 from hotdist.kernels.compiling import inner, kernel, view
-from hotdist.kernels.layout import SparseRows
+from hotdist.kernels.layout import SparseRows, aligned_zeros
 from hotdist.kernels.vectors import MAX_LANES
-
-_CACHE_LINE = 64
 
 
 class Panels(NamedTuple):
@@ -109,9 +107,7 @@ class PackedWeights(NamedTuple):
 
     @classmethod
     def zeros(cls, panels: Panels, dtype: type = np.float32) -> Self:
-        spare: np.ndarray = np.zeros(panels.size + MAX_LANES + _CACHE_LINE, dtype)
-        aligned = spare[-spare.ctypes.data % _CACHE_LINE // spare.itemsize :]
-        return cls(aligned[: panels.size + MAX_LANES], panels)
+        return cls(aligned_zeros(panels.size + MAX_LANES, dtype), panels)
 
     @classmethod
     def pack(cls, entries: np.ndarray, panels: Panels) -> Self:

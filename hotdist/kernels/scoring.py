@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from hotdist.kernels.compiling import inner
+from hotdist.kernels.compiling import inner, view
 from hotdist.kernels.layout import SparseRows
 from hotdist.kernels.panels import PackedWeights, row_places
 from hotdist.kernels.vectors import MAX_LANES, prefetch, row_product
@@ -12,23 +12,22 @@ _times_24, _times_32, _times_48 = row_product(24, 2), row_product(32, 1), row_pr
 _times_64, _times_80, _times_most = row_product(64, 1), row_product(80, 1), row_product(96, 1)
 
 
-@inner
-def score_panel(
-    rows: SparseRows,
-    row: int,
-    weights: PackedWeights,
-    panel: int,
-    scratch: np.ndarray,
+@view
+def times_panel(
+    j: np.ndarray,
+    x: np.ndarray,
+    a: int,
+    b: int,
+    w: np.ndarray,
+    offset: int,
+    first: int,
+    stop: int,
     scores: np.ndarray,
 ) -> None:
-    """Set a panel's `scores` to w·x. Up to MAX_LANES entries after them are overwritten too."""
-    panels, w = weights.panels, weights.data
-    j = row_places(rows, row, panels, panel, scratch)
-    x, a, b = rows.values[np.uint64(rows.starts[row]) :], 0, len(j)
-    first, stop = np.int64(panels.starts[panel]), np.int64(panels.starts[panel + 1])
+    """Set `scores[first:stop]` to the entries a:b of a row times the panel at `w[offset]`."""
     stride = stop - first
     for at in range(first, stop, MAX_LANES):
-        base = panels.offsets[panel] + at - first
+        base = offset + at - first
         width = stop - at
         if width <= 4:
             _times_4(j, x, a, b, w, base, stride, scores, at)
@@ -48,6 +47,24 @@ def score_panel(
             _times_80(j, x, a, b, w, base, stride, scores, at)
         else:
             _times_most(j, x, a, b, w, base, stride, scores, at)
+
+
+@inner
+def score_panel(
+    rows: SparseRows,
+    row: int,
+    weights: PackedWeights,
+    panel: int,
+    scratch: np.ndarray,
+    scores: np.ndarray,
+) -> None:
+    """Set a panel's `scores` to w·x. Up to MAX_LANES entries after them are overwritten too."""
+    panels = weights.panels
+    places = row_places(rows, row, panels, panel, scratch)
+    values = rows.values[np.uint64(rows.starts[row]) :]
+    first, stop = np.int64(panels.starts[panel]), np.int64(panels.starts[panel + 1])
+    offset = panels.offsets[panel]
+    times_panel(places, values, 0, len(places), weights.data, offset, first, stop, scores)
 
 
 @inner

@@ -7,14 +7,11 @@ import numpy as np
 
 from hotdist.kernels.compiling import inner, kernel, vector_loop
 from hotdist.kernels.layout import SparseRows
-from hotdist.kernels.vectors import MAX_LANES, prefetch, row_product
+from hotdist.kernels.scoring import times_panel
+from hotdist.kernels.vectors import MAX_LANES, prefetch
 
 LARGEST_SCORE = 1e30  # huge feature values overflow float32 scores
 BEST_FIRST, EVERY_LEAF = 0, -1  # in place of a beam's width
-
-_times_4, _times_8, _times_16 = row_product(4, 4), row_product(8, 4), row_product(16, 2)
-_times_24, _times_32, _times_48 = row_product(24, 2), row_product(32, 1), row_product(48, 1)
-_times_64, _times_80, _times_most = row_product(64, 1), row_product(80, 1), row_product(96, 1)
 
 
 class Panels(NamedTuple):
@@ -48,30 +45,8 @@ class Panels(NamedTuple):
 def _score_expanded(
     rows: SparseRows, row: int, w: np.ndarray, width: int, first: int, stop: int, scores: np.ndarray
 ) -> None:
-    j, x = rows.indices, rows.values
     a, b = rows.starts[row], rows.starts[row + 1]
-    stride = stop - first
-    for at in range(first, stop, MAX_LANES):
-        base = first * width + at - first
-        lanes = stop - at
-        if lanes <= 4:
-            _times_4(j, x, a, b, w, base, stride, scores, at)
-        elif lanes <= 8:
-            _times_8(j, x, a, b, w, base, stride, scores, at)
-        elif lanes <= 16:
-            _times_16(j, x, a, b, w, base, stride, scores, at)
-        elif lanes <= 24:
-            _times_24(j, x, a, b, w, base, stride, scores, at)
-        elif lanes <= 32:
-            _times_32(j, x, a, b, w, base, stride, scores, at)
-        elif lanes <= 48:
-            _times_48(j, x, a, b, w, base, stride, scores, at)
-        elif lanes <= 64:
-            _times_64(j, x, a, b, w, base, stride, scores, at)
-        elif lanes <= 80:
-            _times_80(j, x, a, b, w, base, stride, scores, at)
-        else:
-            _times_most(j, x, a, b, w, base, stride, scores, at)
+    times_panel(rows.indices, rows.values, a, b, w, first * width, first, stop, scores)
 
 
 @vector_loop

@@ -7,7 +7,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from hotdist.kernels import search as kernels
-from hotdist.kernels.layout import SparseRows
+from hotdist.kernels.layout import SparseRows, aligned_zeros
 from hotdist.kernels.search import Panels
 from hotdist.kernels.vectors import MAX_LANES
 from hotdist.model.input_map import InputMap
@@ -17,7 +17,6 @@ from hotdist.objective.tree import ColumnTree
 # Dense panels score long rows several times faster. They are built if they take no more than
 # this many entries, or no more than this many for each stored weight.
 _MOST_EXPANDED, _MOST_GROWTH = 1 << 24, 3
-_CACHE_LINE = 64
 _FEWEST_FOR_A_TABLE = 64  # weights of a feature; fewer are searched as quickly
 _NO_ROUTES, _NO_BEST = np.empty((0, 0), np.float32), np.empty(0, np.int32)
 
@@ -84,8 +83,7 @@ class PanelSearch:
             return self._sparse
         kept, width = np.flatnonzero(self.competes), self.input_map.width
         starts = np.searchsorted(kept, self.starts).astype(np.int32)
-        spare = np.zeros(len(kept) * width + MAX_LANES + _CACHE_LINE // 4, np.float32)
-        expanded = spare[-spare.ctypes.data % _CACHE_LINE // 4 :]
+        expanded = aligned_zeros(len(kept) * width + MAX_LANES)
         blend, step = self.blend[kept], max(1, (1 << 22) // self.weights.shape[0])
         for first in range(0, width, step):
             block = (blend @ self.weights[:, first : first + step].toarray(order="C")).T

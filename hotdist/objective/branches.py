@@ -25,13 +25,13 @@ class Branch:
         return ColumnTree(parents.astype(np.int32), whole.nodes[columns])
 
 
-def subtrees(tree: ColumnTree) -> sp.csr_array:
+def subtrees(parents: np.ndarray) -> sp.csr_array:
     """Return the matrix that is true at [u, v] where v is u or lies below it."""
-    lower = upper = np.arange(len(tree))
+    lower = upper = np.arange(len(parents))
     cells = []
     while len(lower):
         cells.append((upper, lower))
-        above = tree.parents[upper]
+        above = parents[upper]
         lower, upper = lower[above != TOP], above[above != TOP]
     upper, lower = np.concatenate(cells, axis=1)
     return sp.csr_array((np.ones(len(lower), bool), (upper, lower)))
@@ -39,7 +39,7 @@ def subtrees(tree: ColumnTree) -> sp.csr_array:
 
 def cut(tree: ColumnTree, costs: np.ndarray, most: float) -> Iterator[Branch]:
     """Cover the tree with branches whose columns cost `most` at the most, or are one group."""
-    below, none = subtrees(tree), np.zeros(0, np.int64)
+    below, none = subtrees(tree.parents), np.zeros(0, np.int64)
     beneath = below @ costs - costs
     if costs.sum() <= most:
         yield Branch(np.arange(len(tree)), none)

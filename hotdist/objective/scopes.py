@@ -7,7 +7,6 @@ smallest scope around it.
 """
 
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -63,10 +62,6 @@ class Scopes:
 
     def __len__(self) -> int:
         return len(self.starts) - 1
-
-    @cached_property
-    def scope_of(self) -> np.ndarray:
-        return np.repeat(np.arange(len(self)), np.diff(self.starts))
 
 
 def leaf_counts(tree: ColumnTree) -> np.ndarray:

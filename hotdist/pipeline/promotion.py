@@ -156,8 +156,7 @@ def _commit(store: RunStore, promotion: Promotion) -> bool:
             if storage.is_local(url):
                 _link_new(Path(path), content)
             else:
-                if not filesystem.async_impl:  # a store with real folders, such as SFTP
-                    filesystem.makedirs(path.rpartition("/")[0], exist_ok=True)
+                storage.make_parent(filesystem, path)
                 filesystem.pipe_file(path, content, mode="create")  # a conditional PUT
         except Exception:  # stores differ in how they say that the name is taken
             filesystem.invalidate_cache()

@@ -29,8 +29,8 @@ def sum_batches(
 
 
 @dataclass(frozen=True)
-class Subgradient:
-    """Put each example's whole cost on its worst violated constraint: −V is then a subgradient."""
+class AtWeights:
+    """A job that scores a block's rows under these weights."""
 
     loss: Loss
     threads: int | None
@@ -43,6 +43,10 @@ class Subgradient:
     @property
     def nbytes(self) -> int:
         return self.weights.data.nbytes
+
+
+class Subgradient(AtWeights):
+    """Put each example's whole cost on its worst violated constraint: −V is then a subgradient."""
 
     def __call__(self, block: Block, _: States) -> Totals:
         totals = sum_batches(block, self.loss, self.threads, self._set_multipliers)

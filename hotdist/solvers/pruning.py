@@ -14,7 +14,8 @@ import scipy.sparse as sp
 from hotdist.execution import Block, Blocks
 from hotdist.kernels.panels import PackedWeights
 from hotdist.kernels.penalty import MEASURE, RESIDUALS_TO_WEIGHTS, WEIGHTS_TO_RESIDUALS, TreeMatrix
-from hotdist.solvers.loss import Loss, open_shard_group
+from hotdist.solvers.jobs import AtWeights
+from hotdist.solvers.loss import open_shard_group
 from hotdist.solvers.problem import Problem, State
 from hotdist.solvers.rounds import Bounds, StoppingRule
 
@@ -36,19 +37,8 @@ class SavedWeights:
 
 
 @dataclass(frozen=True)
-class _MeasureLoss:
-    loss: Loss
-    threads: int | None
-    weights: PackedWeights
+class _MeasureLoss(AtWeights):
     share: float  # of each shard's rows, which ingest has shuffled
-
-    @property
-    def constants(self) -> tuple[object, ...]:
-        return self.loss, self.loss.panels
-
-    @property
-    def nbytes(self) -> int:
-        return self.weights.data.nbytes
 
     def __call__(self, block: Block, _: Mapping[int, Any]) -> float:
         total = 0.0

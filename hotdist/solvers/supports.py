@@ -9,6 +9,7 @@ import scipy.sparse as sp
 
 from hotdist.execution import Block, Blocks
 from hotdist.kernels.panels import Panels
+from hotdist.objective.branches import subtrees
 from hotdist.objective.margins import Margin
 
 # A full panel spares its rows a lookup, and pays with entries that no row reads. It is chosen where
@@ -48,7 +49,7 @@ def find_panels(
         return dense
     columns = tree.label_columns(len(label_nonzeros))
     label_panels = np.where(columns < 0, -1, dense.of_column[columns])
-    below = _subtrees(np.append(-1, dense.of_column[tree.parents[starts[1:-1]]]))
+    below = subtrees(np.append(-1, dense.of_column[tree.parents[starts[1:-1]]]))
     own = np.bincount(label_panels + 1, label_nonzeros, len(starts))[1:]
     affordable = _UNREAD_PER_NONZERO * (below @ own) / np.diff(starts)  # unread features
 
@@ -66,14 +67,3 @@ def find_panels(
         nearly = unread <= np.maximum(affordable, (1 - _FULL_SHARE) * n_features)
         full = with_ancestors(surely_full | nearly)
     return Panels.over(supports, starts, full)
-
-
-def _subtrees(parents: np.ndarray) -> sp.csr_array:
-    """Return the matrix that is true at [p, q] where q is p or lies below it."""
-    lower = upper = np.arange(len(parents))
-    cells = []
-    while len(lower):
-        cells.append((upper, lower))
-        lower, upper = lower[parents[upper] >= 0], parents[upper][parents[upper] >= 0]
-    upper, lower = np.concatenate(cells, axis=1)
-    return sp.csr_array((np.ones(len(lower), bool), (upper, lower)))

@@ -109,7 +109,7 @@ def _labels_below(tree: ColumnTree, n_nodes: int) -> tuple[sp.csr_array, np.ndar
     ends = sp.csr_array(
         (np.ones(len(labels), bool), (columns[labels], labels)), (len(tree), n_nodes)
     )
-    return subtrees(tree) @ ends, tree.depths[columns]
+    return subtrees(tree.parents) @ ends, tree.depths[columns]
 
 
 def _subproblems(

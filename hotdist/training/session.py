@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from hotdist.dataset.rows import Rows
+from hotdist.dataset.rows import Rows, stacked
 from hotdist.errors import InputError
 from hotdist.execution import Block, BlockCount, Blocks, Runner, describe_bytes, memory_at_hand
 from hotdist.kernels.panels import Panels
@@ -150,7 +150,7 @@ class TrainingSession:
             shards = range(len(self.data.shards))
             parts = list(self.runner.map(_read_held_out, shards, self.data, held_out))
         columns = {name: [vars(part)[name] for part in parts] for name in vars(parts[0])}
-        rows = Rows(**{name: _stacked(column) for name, column in columns.items()})
+        rows = Rows(**{name: stacked(column) for name, column in columns.items()})
         return rows.take(np.lexsort((rows.labels, rows.keys)))
 
 
@@ -160,12 +160,6 @@ def check_row_length(length: float) -> None:
             f"The rows have a length of about {length:.1g}, and their scores would overflow. "
             "Scale the features, so that a row's length is about 1."
         )
-
-
-def _stacked(parts: list[Any]) -> Any:
-    if parts[0] is None:
-        return None
-    return sp.vstack(parts, format="csr") if sp.issparse(parts[0]) else np.concatenate(parts)
 
 
 def _read_held_out(shard: int, data: TrainingData, held_out: HeldOut) -> Rows:

@@ -11,7 +11,7 @@ from dataclasses import replace
 from typing import Any
 
 from hotdist.errors import InputError
-from hotdist.objective.methods import METHODS
+from hotdist.objective.methods import METHODS, ONE_VS_REST
 from hotdist.training.tiers import FEW_LEAVES, GROUP_SIZE, has_one_tier
 from hotdist.tuning.candidates import Candidate, Space, on_grid
 from hotdist.tuning.sampling import Outline
@@ -19,7 +19,7 @@ from hotdist.tuning.scoreboard import NO_TIME, Scoreboard
 from hotdist.tuning.spaces import has_node_names
 from hotdist.tuning.trials import SHARE, fitted_part, plan_of
 
-FAST_METHOD = "one-vs-rest"
+FAST_METHOD = ONE_VS_REST
 _FEW_LANDMARKS, _MANY_LANDMARKS = 1000, (4000, 3000, 2000)
 _MOST_CLIMBS = 4
 _LEAST_GAIN = 0.005  # of the loss; a smaller gain on one fold is mostly noise

@@ -7,6 +7,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from hotdist.kernels.lanes import LANES
+from hotdist.kernels.layout import aligned_zeros
 from hotdist.kernels.panel_weights import half_square, pack, prune
 from hotdist.solvers.rounds import Bounds, StoppingRule
 
@@ -49,8 +50,7 @@ EMPTY = SparsePanel(np.zeros(0, np.int32), np.zeros(0, np.uint16), np.zeros(0, n
 
 def zero_panel(height: int, dtype: type = np.float32) -> np.ndarray:
     """Each row starts a cache line."""
-    spare: np.ndarray = np.zeros((height + 1) * LANES, dtype)
-    return spare[-spare.ctypes.data % 64 // spare.itemsize :][: height * LANES].reshape(-1, LANES)
+    return aligned_zeros(height * LANES, dtype).reshape(-1, LANES)
 
 
 class Sizes(NamedTuple):
