@@ -50,7 +50,7 @@ def unwinding() -> Iterator[None]:
     """End the block with KeyboardInterrupt after a signal, whatever became of the first one."""
     global _requested
     active, reminding = True, threading.Lock()
-    report_unraisable = sys.unraisablehook
+    report_unraisable, report_uncaught = sys.unraisablehook, sys.excepthook
 
     def remind() -> None:
         while active:
@@ -72,6 +72,8 @@ def unwinding() -> Iterator[None]:
     heeded = [n for n in SIGNALS if n == signal.SIGTERM or signal.getsignal(n) != signal.SIG_IGN]
     previous = {number: signal.signal(number, handle) for number in heeded}
     sys.unraisablehook = lambda lost: None if _requested else report_unraisable(lost)
+    # NumPy's and Numba's extensions print an interrupt that comes while they are being imported.
+    sys.excepthook = lambda *error: None if _requested else report_uncaught(*error)
     try:
         yield
         check()
@@ -83,7 +85,8 @@ def unwinding() -> Iterator[None]:
         with reminding:
             for number, handler in previous.items():
                 signal.signal(number, handler)
-        sys.unraisablehook, _requested = report_unraisable, False
+        sys.unraisablehook, sys.excepthook = report_unraisable, report_uncaught
+        _requested = False
 
 
 def _being_handled() -> bool:
