@@ -104,7 +104,7 @@ class HierarchicalSVC(ClassifierMixin, BaseEstimator):
         inner_labels: str = "leaf",
         class_weight: str | Mapping[Any, float] | None = None,
         solver: str = "dual",
-        averaging: str = "line-search",
+        averaging: str = "accelerated",
         tol: float = 0.01,
         absolute_gap: float | None = None,
         max_rounds: int | None = None,

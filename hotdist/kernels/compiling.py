@@ -60,6 +60,11 @@ def inner(function: Function) -> Any:
     return njit(**_INNER)(function)
 
 
+def inlined(function: Function) -> Any:
+    """Like `inner`, and LLVM inlines it: passing many arrays costs as much as scoring a row."""
+    return njit(forceinline=True, **_INNER)(function)
+
+
 def view(function: Function) -> Any:
     """Paste a function into its callers. Only so may a part of a kernel return a slice."""
     return njit(inline="always", **_INNER)(function)

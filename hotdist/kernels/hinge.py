@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from hotdist.kernels.compiling import inner, kernel
+from hotdist.kernels.compiling import inlined, inner, kernel
 from hotdist.kernels.layout import (
     Constraints,
     Examples,
@@ -17,7 +17,7 @@ from hotdist.kernels.scoring import prefetch_row, score_panel
 from hotdist.kernels.vectors import MAX_LANES, prefetch
 
 
-@inner
+@inlined
 def list_gains(
     rows: SparseRows,
     row: int,
@@ -65,7 +65,7 @@ def list_gains(
     return count
 
 
-@inner
+@inlined
 def true_side(tree: Constraints, truth: int, rival: int) -> int:
     """Return the column that must beat `rival`: the leaf itself, or the rival's true sibling."""
     if not tree.among_leaves:
@@ -74,7 +74,7 @@ def true_side(tree: Constraints, truth: int, rival: int) -> int:
     return truth
 
 
-@inner
+@inlined
 def climb(tree: Constraints, truth: int, rival: int) -> tuple[Any, ...]:
     """Take one step from the deeper of two columns towards the place where their paths meet.
 

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hotdist.kernels.compiling import inner, kernel, vector_loop, view
+from hotdist.kernels.compiling import inlined, inner, kernel, vector_loop, view
 from hotdist.kernels.layout import Steps
 from hotdist.kernels.panels import PackedWeights, Panels, locate
 
@@ -50,7 +50,7 @@ class Tiling(NamedTuple):
     depth: int
 
 
-class _Tile(NamedTuple):
+class Tile(NamedTuple):
     data: np.ndarray
     firsts: np.ndarray  # the first place of each panel that lies in the tile
     sizes: np.ndarray
@@ -108,22 +108,22 @@ def _dot(left: np.ndarray, right: np.ndarray) -> float:
 
 
 @vector_loop
-def _add(target: np.ndarray, ratio: float, source: np.ndarray) -> None:
+def add_scaled(target: np.ndarray, ratio: float, source: np.ndarray) -> None:
     if ratio != 0:
         for j in range(len(target)):
             target[j] += ratio * source[j]
 
 
 @vector_loop
-def _set(target: np.ndarray, ratio: float, source: np.ndarray) -> None:
+def set_scaled(target: np.ndarray, ratio: float, source: np.ndarray) -> None:
     for j in range(len(target)):
         target[j] = ratio * source[j]
 
 
 @kernel
-def _new_tile(tiling: Tiling) -> _Tile:
+def new_tile(tiling: Tiling) -> Tile:
     n_panels, width = len(tiling.panels.full), tiling.most_features
-    return _Tile(
+    return Tile(
         np.empty(tiling.most_entries),
         np.empty(n_panels, np.int64),
         np.empty(n_panels, np.int64),
@@ -134,12 +134,12 @@ def _new_tile(tiling: Tiling) -> _Tile:
 
 
 @view
-def _entries(tile: _Tile, column: int) -> np.ndarray:
+def tile_column(tile: Tile, column: int) -> np.ndarray:
     return tile.data[tile.starts[column] : tile.starts[column + 1]]
 
 
 @view
-def _within(panels: Panels, tile: _Tile, column: int, entries: np.ndarray) -> np.ndarray:
+def in_tile(panels: Panels, tile: Tile, column: int, entries: np.ndarray) -> np.ndarray:
     """Return the part of an array over all entries that lies in the tile and the column."""
     panel = panels.of_column[column]
     first = panels.offsets[panel] + (column - panels.starts[panel]) * panels.heights[panel]
@@ -156,7 +156,8 @@ def _count_below(support: np.ndarray, feature: int) -> int:
 
 
 @inner
-def _load(panels: Panels, source: np.ndarray, first: int, stop: int, tile: _Tile) -> None:
+def place_tile(panels: Panels, first: int, stop: int, tile: Tile) -> None:
+    """Lay the tile out for the features `first:stop`."""
     tile.starts[0] = 0
     for panel in range(len(panels.full)):
         low, high = first, stop
@@ -166,11 +167,30 @@ def _load(panels: Panels, source: np.ndarray, first: int, stop: int, tile: _Tile
         tile.firsts[panel], tile.sizes[panel] = low, high - low
         for column in range(panels.starts[panel], panels.starts[panel + 1]):
             tile.starts[column + 1] = tile.starts[column] + high - low
-            _set(_entries(tile, column), 1.0, _within(panels, tile, column, source))
 
 
 @inner
-def _exchange(factors: TreeMatrix, tiling: Tiling, tile: _Tile, column: int, add: bool) -> None:
+def load_tile(panels: Panels, source: np.ndarray, first: int, stop: int, tile: Tile) -> None:
+    place_tile(panels, first, stop, tile)
+    for column in range(len(panels.of_column)):
+        set_scaled(tile_column(tile, column), 1.0, in_tile(panels, tile, column, source))
+
+
+@inlined
+def pack_column(tile: Tile, column: int, weights: PackedWeights) -> None:
+    """Copy a column of the tile to its places among packed weights."""
+    panels, entries = weights.panels, tile_column(tile, column)
+    panel = panels.of_column[column]
+    stride = np.uint64(panels.starts[panel + 1] - panels.starts[panel])
+    place = np.uint64(panels.offsets[panel] + column - panels.starts[panel])
+    place += np.uint64(tile.firsts[panel]) * stride
+    for j in range(len(entries)):
+        weights.data[place] = entries[j]
+        place += stride
+
+
+@inner
+def _exchange(factors: TreeMatrix, tiling: Tiling, tile: Tile, column: int, add: bool) -> None:
     """Copy a column's ancestors, on its features, to the lineage; or add the lineage to them."""
     panels = tiling.panels
     panel = panels.of_column[column]
@@ -179,9 +199,9 @@ def _exchange(factors: TreeMatrix, tiling: Tiling, tile: _Tile, column: int, add
         places[j] = tile.firsts[panel] + j
     for pair in range(factors.pair_starts[column], factors.pair_starts[column + 1]):
         row = tile.lineage[pair - factors.pair_starts[column], :size]
-        entries = _entries(tile, factors.ancestors[pair])
+        entries = tile_column(tile, factors.ancestors[pair])
         if direct:
-            _add(entries, 1.0, row) if add else _set(row, 1.0, entries)
+            add_scaled(entries, 1.0, row) if add else set_scaled(row, 1.0, entries)
             continue
         if not panels.full[panel]:
             above = tiling.above[panels.support_starts[panel] :]
@@ -198,38 +218,38 @@ def _exchange(factors: TreeMatrix, tiling: Tiling, tile: _Tile, column: int, add
 
 @inner
 def _multiply(
-    factors: TreeMatrix, tiling: Tiling, tile: _Tile, transposed: bool, inverse: bool
+    factors: TreeMatrix, tiling: Tiling, tile: Tile, transposed: bool, inverse: bool
 ) -> None:
     """Multiply the tile by L, by Lᵀ, or by the inverse of either."""
     n_groups, sign = len(tiling.groups) - 1, -1.0 if inverse else 1.0
     for turn in range(n_groups if len(factors.pairs) else 0):
         group = turn if transposed != inverse else n_groups - 1 - turn
         first, stop = np.int64(tiling.groups[group]), np.int64(tiling.groups[group + 1])
-        size = len(_entries(tile, first))
+        size = len(tile_column(tile, first))
         depth = factors.pair_starts[first + 1] - factors.pair_starts[first]
         if size == 0:
             continue
         if not transposed:
             _exchange(factors, tiling, tile, first, transposed)
         for column in range(first, stop):
-            entries = _entries(tile, column)
+            entries = tile_column(tile, column)
             for level in range(depth):
                 ratio = sign * factors.pairs[factors.pair_starts[column] + level]
                 if not transposed:
-                    _add(entries, ratio, tile.lineage[level])
+                    add_scaled(entries, ratio, tile.lineage[level])
                 elif column == first:
-                    _set(tile.lineage[level, :size], ratio, entries)
+                    set_scaled(tile.lineage[level, :size], ratio, entries)
                 else:
-                    _add(tile.lineage[level, :size], ratio, entries)
+                    add_scaled(tile.lineage[level, :size], ratio, entries)
         if transposed:
             _exchange(factors, tiling, tile, first, transposed)
 
 
 @inner
-def _add_products(factors: TreeMatrix, tiling: Tiling, tile: _Tile, out: Products) -> None:
+def add_products(factors: TreeMatrix, tiling: Tiling, tile: Tile, out: Products) -> None:
     for group in range(len(tiling.groups) - 1):
         first, stop = np.int64(tiling.groups[group]), np.int64(tiling.groups[group + 1])
-        size, leading = len(_entries(tile, first)), factors.pair_starts[first]
+        size, leading = len(tile_column(tile, first)), factors.pair_starts[first]
         depth = factors.pair_starts[first + 1] - leading
         if size == 0:
             continue
@@ -240,36 +260,36 @@ def _add_products(factors: TreeMatrix, tiling: Tiling, tile: _Tile, out: Product
             for column in range(first, stop):
                 out.covered[factors.pair_starts[column] + level] += covered
         for column in range(first, stop):
-            left = entries = _entries(tile, column)
+            left = entries = tile_column(tile, column)
             pairs = factors.pair_starts[column]
             if not full:
                 left = tile.lineage[tiling.depth, :size]
-                _set(left, 1.0, entries)
+                set_scaled(left, 1.0, entries)
                 for level in range(depth):
-                    _add(left, factors.pairs[pairs + level], tile.lineage[level])
+                    add_scaled(left, factors.pairs[pairs + level], tile.lineage[level])
             out.norms[column] += _dot(left, entries)
             for level in range(depth):
                 out.pairs[pairs + level] += _dot(left, tile.lineage[level])
 
 
 @inner
-def _transform(
-    factors: TreeMatrix, tiling: Tiling, tile: _Tile, stages: int, out: Products
-) -> float:
+def transform(factors: TreeMatrix, tiling: Tiling, tile: Tile, stages: int, out: Products) -> float:
     quadratic = 0.0
     for bit in range(5):
         stage = stages & (1 << bit)
         if stage == MEASURE:
-            _add_products(factors, tiling, tile, out)
+            add_products(factors, tiling, tile, out)
         elif stage:
             for column in range(len(factors.diagonal) if stage == RESIDUALS_TO_SUMS else 0):
-                _set(_entries(tile, column), factors.diagonal[column], _entries(tile, column))
+                set_scaled(
+                    tile_column(tile, column), factors.diagonal[column], tile_column(tile, column)
+                )
             transposed = stage & (SUMS_TO_RESIDUALS | RESIDUALS_TO_SUMS) > 0
             _multiply(factors, tiling, tile, transposed, stage < MEASURE)
             for column in range(len(factors.diagonal) if stage == SUMS_TO_RESIDUALS else 0):
-                entries, scale = _entries(tile, column), 1 / factors.diagonal[column]
+                entries, scale = tile_column(tile, column), 1 / factors.diagonal[column]
                 quadratic += _dot(entries, entries) * scale
-                _set(entries, scale, entries)
+                set_scaled(entries, scale, entries)
     return quadratic
 
 
@@ -284,12 +304,12 @@ def sweep(
     in_place: bool,
 ) -> float:
     """Take the tiles between `edges` through `stages`. From sums V, return ⟨V, K⁻¹V⟩."""
-    tile, quadratic = _new_tile(tiling), 0.0
+    tile, quadratic = new_tile(tiling), 0.0
     for at in range(len(edges) - 1):
-        _load(tiling.panels, source, edges[at], edges[at + 1], tile)
-        quadratic += _transform(factors, tiling, tile, stages, out)
+        load_tile(tiling.panels, source, edges[at], edges[at + 1], tile)
+        quadratic += transform(factors, tiling, tile, stages, out)
         for column in range(len(factors.diagonal) if in_place else 0):
-            _set(_within(tiling.panels, tile, column, source), 1.0, _entries(tile, column))
+            set_scaled(in_tile(tiling.panels, tile, column, source), 1.0, tile_column(tile, column))
     return quadratic
 
 
@@ -328,13 +348,13 @@ def advance(
 
     Add the query's products to `out`, and return about ‖query − K⁻¹V‖² in the norm of K.
     """
-    tile, panels, distance = _new_tile(tiling), tiling.panels, 0.0
+    tile, panels, distance = new_tile(tiling), tiling.panels, 0.0
     gathered = np.empty(tiling.most_features, np.float32)
     for at in range(len(edges) - 1):
-        _load(panels, sums, edges[at], edges[at + 1], tile)
-        _transform(factors, tiling, tile, np.int64(SUMS_TO_RESIDUALS | RESIDUALS_TO_WEIGHTS), out)
+        load_tile(panels, sums, edges[at], edges[at + 1], tile)
+        transform(factors, tiling, tile, np.int64(SUMS_TO_RESIDUALS | RESIDUALS_TO_WEIGHTS), out)
         for column in range(len(factors.diagonal)):
-            entries, panel = _entries(tile, column), panels.of_column[column]
+            entries, panel = tile_column(tile, column), panels.of_column[column]
             own_steps = steps.by_feature[steps.grades[column]]
             if panels.full[panel]:
                 own_steps = own_steps[tile.firsts[panel] :]
@@ -343,13 +363,8 @@ def advance(
                 for j in range(len(entries)):
                     gathered[j] = own_steps[np.uint32(features[j])]
                 own_steps = gathered
-            moving = _within(panels, tile, column, centre), _within(panels, tile, column, previous)
+            moving = in_tile(panels, tile, column, centre), in_tile(panels, tile, column, previous)
             distance += factors.diagonal[column] * _follow(entries, *moving, own_steps, momentum)
-            stride = np.uint64(panels.starts[panel + 1] - panels.starts[panel])
-            place = np.uint64(panels.offsets[panel] + column - panels.starts[panel])
-            place += np.uint64(tile.firsts[panel]) * stride
-            for j in range(len(entries)):
-                query.data[place] = entries[j]
-                place += stride
-        _add_products(factors, tiling, tile, out)
+            pack_column(tile, column, query)
+        add_products(factors, tiling, tile, out)
     return distance

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from hotdist.kernels.compiling import inner, view
+from hotdist.kernels.compiling import inlined, view
 from hotdist.kernels.layout import SparseRows
 from hotdist.kernels.panels import PackedWeights, row_places
 from hotdist.kernels.vectors import MAX_LANES, prefetch, row_product
@@ -49,7 +49,7 @@ def times_panel(
             _times_most(j, x, a, b, w, base, stride, scores, at)
 
 
-@inner
+@inlined
 def score_panel(
     rows: SparseRows,
     row: int,
@@ -67,7 +67,7 @@ def score_panel(
     times_panel(places, values, 0, len(places), weights.data, offset, first, stop, scores)
 
 
-@inner
+@inlined
 def prefetch_row(rows: SparseRows, row: int) -> None:
     start = rows.starts[row]
     for k in range(start, min(rows.starts[row + 1], start + 192), 16):

@@ -82,8 +82,8 @@ class TrainSettings(FitSettings):
     )
     degree: int = Field(2, ge=1, le=10, description="degree of the poly kernel")
     landmarks: int = Field(2000, ge=1, le=20_000, description="rows that span the kernel's map")
-    averaging: Literal["line-search", "uniform"] = Field(
-        "line-search", description="rda: how subgradients are averaged; uniform is the paper's 1/t"
+    averaging: Literal["accelerated", "line-search", "uniform"] = Field(
+        "accelerated", description="rda: how planes are averaged; uniform is the paper's 1/t"
     )
     absolute_gap: float | None = Field(
         None, ge=0, description="stop when upper − lower is at most this, instead of at --tol"

@@ -175,9 +175,7 @@ class ShardGroup:
 
         def scan_part(part: tuple[ShardWork, int]) -> float:
             work, first = part
-            order = first + np.flatnonzero(work.examples.costs[first : first + step])
-            # Examples of one class score the same panels, which then stay in the cache.
-            order = order[np.argsort(work.examples.columns[order].astype(np.uint16), kind="stable")]
+            order = by_class(work.examples, first, first + step)
             return find_worst(
                 work.rows, work.examples, order, weights, tree, work.scratch(), work.worst
             )
@@ -222,6 +220,18 @@ class ShardGroup:
         self.each(add_part, range(n_parts))
 
 
+def by_class(examples: Examples, first: int, stop: int) -> np.ndarray:
+    """Sort the examples `first:stop` that have a cost, to keep a class's panels in the cache."""
+    order = first + np.flatnonzero(examples.costs[first:stop])
+    return order[np.argsort(examples.columns[order].astype(np.uint16), kind="stable")]
+
+
+def threads_worth(shards: Iterable[LoadedShard], most: int) -> int:
+    """Return how many threads these rows can keep busy, up to `most`."""
+    nonzeros = sum(len(shard.rows.values) for shard in shards)
+    return max(1, min(most, nonzeros // _NONZEROS_PER_THREAD))
+
+
 @contextmanager
 def thread_map(threads: int) -> Iterator[Each]:
     with ThreadPoolExecutor(threads, thread_name_prefix="hotdist") as pool:
@@ -233,7 +243,6 @@ def thread_map(threads: int) -> Iterator[Each]:
 def open_shard_group(
     loss: Loss, shards: dict[int, LoadedShard], threads: int
 ) -> Iterator[ShardGroup]:
-    nonzeros = sum(len(shard.rows.values) for shard in shards.values())
-    threads = max(1, min(threads, nonzeros // _NONZEROS_PER_THREAD))
+    threads = threads_worth(shards.values(), threads)
     with thread_map(threads) as each:
         yield ShardGroup(loss, shards, threads, each)

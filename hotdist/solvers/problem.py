@@ -1,5 +1,6 @@
 """What a solver is given, and what the rest of training may ask of it."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -14,6 +15,8 @@ from hotdist.solvers.loss import Loss
 from hotdist.solvers.rounds import Bounds
 from hotdist.solvers.statistics import DataStatistics
 from hotdist.solvers.sweeps import Sweeper
+
+_ROUNDING_PER_GAP = 0.01  # the most of the gap that sending V as float32 may cost
 
 
 @dataclass(frozen=True)
@@ -32,6 +35,21 @@ class Problem:
     def first_bounds(self) -> Bounds:
         start = self.statistics.loss_at_zero(self.loss)
         return Bounds(start, upper=start, lower=0.0)
+
+    def may_round(self, bounds: Bounds) -> bool:
+        """Tell whether V may travel as float32.
+
+        That costs the lower bound about 10⁻⁶ of itself, times the root of K's condition number.
+        """
+        allowed = _ROUNDING_PER_GAP * min(bounds.gap, 1)
+        return bool(1e-12 * self.penalty.diagonal.max() < allowed**2 * self.penalty.modulus)
+
+    def before_rounding(self, quadratic: float, rounding: float) -> float:
+        """Bound ⟨V, K(s)⁻¹V⟩ from above, given its value at sums within `rounding` of V."""
+        if not rounding:
+            return quadratic
+        # The triangle inequality, in the norm of K(s)⁻¹.
+        return (math.sqrt(quadratic) + rounding / math.sqrt(self.penalty.modulus)) ** 2
 
 
 @dataclass(frozen=True)

@@ -72,7 +72,7 @@ def save_weights(
     least, upper = threshold or 0.0, None
     room = rule.sufficient_upper(bounds) - bounds.upper
     if threshold is None and room > _ROUNDING * bounds.upper:
-        share = min(1.0, _SAMPLED_ROWS / sum(map(len, problem.statistics.keys.values())))
+        share = min(1.0, _SAMPLED_ROWS / problem.statistics.rows)
         guess = _threshold_for(residuals, _FIRST_GUESS * room)
         if share < 1:
             most = objective(0, share) + _SAMPLE_CAUTION * room

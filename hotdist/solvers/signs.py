@@ -4,12 +4,22 @@ from collections.abc import Callable
 
 import numpy as np
 
-from hotdist.kernels.penalty import Products, TreeMatrix
+from hotdist.kernels.penalty import (
+    MEASURE,
+    RESIDUALS_TO_WEIGHTS,
+    SUMS_TO_RESIDUALS,
+    Products,
+    TreeMatrix,
+)
 from hotdist.objective.penalties import Penalty
+from hotdist.solvers.loss import Totals
+from hotdist.solvers.rounds import Bounds
+from hotdist.solvers.sweeps import Sweeper
 
 Measure = Callable[[np.ndarray, TreeMatrix], tuple[float, Products]]
 
 _MAX_TRIALS = 8  # in a round; each is a sweep over W
+_SHARE_OF_GAP = 0.05  # what poor signs may cost; less takes more sweeps in a round
 
 
 class Signs:
@@ -20,7 +30,59 @@ class Signs:
         self.values = np.zeros(len(penalty.ancestors)) if start is None else np.clip(start, -1, 1)
         self.factors = penalty.factors_at(self.values)
 
-    def improve(
+    def fit_to_sums(self, sweeper: Sweeper, totals: Totals, bounds: Bounds) -> float:
+        """Raise the lower bound that some multipliers prove, and return its ⟨V, K(s)⁻¹V⟩."""
+
+        def measure(_: np.ndarray, factors: TreeMatrix) -> tuple[float, Products]:
+            stages = SUMS_TO_RESIDUALS | RESIDUALS_TO_WEIGHTS | MEASURE
+            return sweeper.sweep(factors, totals.sums, stages)
+
+        def enough(quadratic: float) -> float:
+            lower = max(bounds.lower, totals.linear - quadratic / 2)
+            return _SHARE_OF_GAP * (bounds.upper - lower)
+
+        return self._improve(measure, self._curvatures, enough)[0]
+
+    def fit_to_weights(
+        self, sweeper: Sweeper, entries: np.ndarray, bounds: Bounds
+    ) -> tuple[float, Products]:
+        """Raise ½⟨W, K(s) W⟩ towards the penalty at `entries`. Return it, and W's products."""
+        penalty, panels = self.penalty, sweeper.tiling.panels
+        stored = panels.full[panels.of_column[penalty.descendants]]
+
+        def measure(signs: np.ndarray, factors: TreeMatrix) -> tuple[float, Products]:
+            products = sweeper.sweep(factors, entries, MEASURE)[1]
+            return -penalty.value(products, signs), products
+
+        def curvatures(products: Products) -> np.ndarray:
+            """A sign moves only the implied weights, which follow the ancestor's."""
+            implied = np.where(stored, 0, products.norms[penalty.ancestors] - products.covered)
+            return penalty.absolute**2 * implied / penalty.diagonal[penalty.descendants]
+
+        enough = 0.0 if stored.all() else _SHARE_OF_GAP * (bounds.upper - bounds.lower)
+        self.step = 1.0  # so that a resumed run takes the same steps
+        negated, products = self._improve(measure, curvatures, lambda _: enough)
+        return -negated, products
+
+    def ahead(self, products: Products, stride: float) -> np.ndarray:
+        """Return the signs `stride` steps on, towards those of some weights' products."""
+        return self._stepped(products, self._curvatures(products), stride)
+
+    def _curvatures(self, products: Products) -> np.ndarray:
+        """Estimate how fast each pair's term changes with its sign, once the weights follow."""
+        lower, upper = self.penalty.descendants, self.penalty.ancestors
+        norms, diagonal = products.norms, self.penalty.diagonal
+        return self.penalty.absolute**2 * (
+            norms[lower] / diagonal[upper] + norms[upper] / diagonal[lower]
+        )
+
+    def _stepped(self, products: Products, curvatures: np.ndarray, stride: float) -> np.ndarray:
+        slopes = self.penalty.absolute * products.pairs
+        # Where there is no curvature, the move is long enough to end on a bound.
+        least = np.maximum(1e-6 * np.abs(slopes), 1e-300)
+        return np.clip(self.values + stride * (slopes / np.maximum(curvatures, least)), -1, 1)
+
+    def _improve(
         self,
         measure: Measure,
         curvatures: Callable[[Products], np.ndarray],
@@ -35,11 +97,7 @@ class Signs:
         for _ in range(_MAX_TRIALS):
             if self.shortfall(products) <= enough(value):
                 break
-            slopes = self.penalty.absolute * products.pairs
-            # Where there is no curvature, the move is long enough to end on a bound.
-            least = np.maximum(1e-6 * np.abs(slopes), 1e-300)
-            moves = slopes / np.maximum(curvatures(products), least)
-            signs = np.clip(self.values + self.step * moves, -1, 1)
+            signs = self._stepped(products, curvatures(products), self.step)
             factors = self.penalty.factors_at(signs)
             tried = measure(signs, factors)
             if tried[0] < value:

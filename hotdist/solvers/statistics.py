@@ -20,7 +20,7 @@ class DataStatistics:
     label_weights: np.ndarray  # summed row weights of each taxonomy node, without held-out rows
     squares: np.ndarray  # Σ x_j² over the sampled rows
     sampled: int
-    keys: dict[int, np.ndarray]  # of every row, by shard
+    rows: int
     blocks: int = 0
 
     def __add__(self, other: "DataStatistics") -> "DataStatistics":
@@ -28,7 +28,7 @@ class DataStatistics:
             self.label_weights + other.label_weights,
             self.squares + other.squares,
             self.sampled + other.sampled,
-            self.keys | other.keys,
+            self.rows + other.rows,
             self.blocks + other.blocks,
         )
 
@@ -61,9 +61,9 @@ class GatherStatistics:
     held_out: HeldOut | None
 
     def __call__(self, block: Block, _: Mapping[int, Any]) -> DataStatistics:
-        total = DataStatistics(np.zeros(self.n_nodes), np.zeros(self.n_features), 0, {}, blocks=1)
+        total = DataStatistics(np.zeros(self.n_nodes), np.zeros(self.n_features), 0, 0, blocks=1)
         for batch in block.batches():
-            for number, shard in batch.items():
+            for shard in batch.values():
                 weights = shard.weights
                 if self.held_out:
                     weights = weights * ~self.held_out.mask(shard.keys)
@@ -76,6 +76,6 @@ class GatherStatistics:
                         indices[sample], values[sample].astype(float) ** 2, self.n_features
                     ),
                     sampled,
-                    {number: shard.keys},
+                    len(weights),
                 )
         return total

@@ -51,12 +51,16 @@ class Sweeper:
             out = Products(*map(np.zeros_like, (factors.diagonal, factors.pairs, factors.pairs)))
             return kernel(factors, self.tiling, edges, out, *more), out
 
-        with thread_map(len(self.shares)) as each:
-            totals, parts = zip(*each(run_share, self.shares), strict=True)
+        totals, parts = zip(*self.each_share(run_share), strict=True)
         products = Products(*(np.sum(field, axis=0) for field in zip(*parts, strict=True)))
         if len(self.tiling.above):
             add_implied_products(factors, self.tiling.panels, products)
         return sum(totals), products
+
+    def each_share(self, work: Callable[[np.ndarray], Any]) -> list[Any]:
+        """Call `work` on each thread, with the edges of that thread's tiles."""
+        with thread_map(len(self.shares)) as each:
+            return each(work, self.shares)
 
 
 def _cut(panels: Panels) -> tuple[np.ndarray, int]:

@@ -29,7 +29,8 @@ logger = logging.getLogger(__name__)
 
 _FEWEST_ROWS, _MOST_ROWS, _MOST_SHARE = 50, 5_000, 0.2
 _WARM_SHARE = 0.02  # without more of its rows, the model is a worse start than none
-_LOOSE = {"solver": "dual", "tol": 0.05, "max_rounds": 100, "absolute_gap": None}
+# The twin keeps the fit's solver: under RDA, no multipliers may pile up on the coordinator.
+_LOOSE = {"averaging": "accelerated", "tol": 0.05, "max_rounds": 100, "absolute_gap": None}
 # Rare labels need more held-out rows than a few temperatures do, so a small dataset is held out
 # whole, fold by fold. Each fold costs one more loose fit.
 _MOST_ROWS_OF_SETS = 15_000

@@ -8,6 +8,7 @@ import re
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Self, TypeVar
 
@@ -18,6 +19,7 @@ from hotdist.errors import ClusterError, InputError, StorageError
 from hotdist.kernels.layout import Multipliers
 from hotdist.kernels.panels import PackedWeights, Panels
 from hotdist.model.input_map import InputMap
+from hotdist.settings.training import TrainSettings
 from hotdist.solvers.problem import State
 from hotdist.solvers.rounds import Bounds, Round
 from hotdist.training.plan import FitPlan
@@ -35,6 +37,8 @@ _FREE_SETTINGS = {
     *("tol", "absolute_gap", "max_rounds", "threads", "blocks", "calibrate", "checkpoint_seconds"),
     "set_metric",
 }
+# A run that did not name these goes on with those of its checkpoint, since their defaults changed.
+_SETTINGS_THAT_RESUME = ("averaging",)
 
 Arrays = dict[str, np.ndarray]
 Decoded = TypeVar("Decoded")
@@ -197,6 +201,20 @@ class Checkpoints:
         return Checkpoint(
             input_map, full, bounds, arrays["best"], signs, multipliers, within("solver")
         )
+
+
+def resumed_settings(out: storage.Location, settings: TrainSettings) -> TrainSettings:
+    """Return `settings`, with the defaults under which the checkpoints beside `out` were made."""
+    folder = storage.absolute(out) + SUFFIX
+    unnamed = set(_SETTINGS_THAT_RESUME) - settings.model_fields_set
+    for name in reversed(storage.list_names(folder)):
+        if unnamed and re.fullmatch(_OWN_NAMES, name):
+            content = storage.read_bytes(storage.join(folder, name))
+            with suppress(Exception), np.load(io.BytesIO(content), allow_pickle=False) as archive:
+                stored = json.loads(archive["header"].tobytes())["settings"]
+                given = settings.model_dump(exclude_unset=True)
+                return TrainSettings.parse(given | {each: stored[each] for each in unnamed})
+    return settings  # `Checkpoints` tells of any damage
 
 
 class Storing(ABC):

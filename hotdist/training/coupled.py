@@ -11,6 +11,7 @@ from hotdist.solvers.dual.solver import DualSolver
 from hotdist.solvers.loss import HeldOut
 from hotdist.solvers.problem import Problem, Solver, State
 from hotdist.solvers.pruning import SavedWeights, save_weights, trial_weights
+from hotdist.solvers.rda.accelerated import AcceleratedSolver
 from hotdist.solvers.rda.solver import RdaSolver
 from hotdist.solvers.rounds import Round, StoppingRule, run_rounds
 from hotdist.training.checkpoints import Checkpoints, Progress
@@ -57,9 +58,11 @@ def fit_coupled(
 def make_solver(
     problem: Problem, blocks: Blocks, settings: TrainSettings, rule: StoppingRule
 ) -> Solver:
-    if settings.solver == "rda":
-        return RdaSolver(problem, blocks, settings.averaging)
-    return DualSolver(problem, blocks, rule)
+    if settings.solver == "dual":
+        return DualSolver(problem, blocks, rule)
+    if settings.averaging == "accelerated":
+        return AcceleratedSolver(problem, blocks, rule)
+    return RdaSolver(problem, blocks, settings.averaging)
 
 
 def _solve(

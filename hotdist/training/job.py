@@ -1,6 +1,7 @@
 """`train`."""
 
 import logging
+from collections.abc import Collection
 from contextlib import suppress
 
 import scipy.sparse as sp
@@ -16,7 +17,7 @@ from hotdist.settings.ingest import IngestSettings
 from hotdist.settings.training import TrainSettings
 from hotdist.solvers.rounds import describe_gap
 from hotdist.training.calibrating import calibrate_by_twin
-from hotdist.training.checkpoints import SUFFIX, Checkpoints
+from hotdist.training.checkpoints import SUFFIX, Checkpoints, resumed_settings
 from hotdist.training.fit import fit
 from hotdist.training.plan import FitPlan
 from hotdist.training.result import Fit, OnRound, build_model
@@ -54,6 +55,8 @@ def train(
     settings, reading = TrainSettings.parse_apart(options, IngestSettings)
     if resume and out is None:
         raise InputError("resume needs `out`, since checkpoints are kept beside the model.")
+    if resume and out is not None:
+        settings = resumed_settings(out, settings)
     overwrite = overwrite or (resume and _ran_out(out))
     require_free(out, overwrite, source)
     if warm_start is not None and not isinstance(warm_start, Model):
@@ -61,7 +64,7 @@ def train(
     with session(cluster) as runner, open_data(source, out, runner, reading) as given:
         data = with_node_names(given, runner) if settings.node_names else given
         plan = FitPlan.of(data, settings, k)
-        _warn_of_unused(plan.settings)
+        _warn_of_unused(plan.settings, options)
         checkpoints = None if out is None else Checkpoints(out, data, plan)
         if checkpoints:
             checkpoints.begin(resume, overwrite)
@@ -114,7 +117,7 @@ def warn_of_scale(loaded: TrainingSession, fitted: Fit) -> None:
         )
 
 
-def _warn_of_unused(settings: TrainSettings) -> None:
+def _warn_of_unused(settings: TrainSettings, named: Collection[str]) -> None:
     method, kernel = f"--method {settings.method}", f"--kernel {settings.kernel}"
     unused = {
         name: method for name in METHOD_OPTIONS if name not in METHODS[settings.method].options
@@ -126,5 +129,5 @@ def _warn_of_unused(settings: TrainSettings) -> None:
     if settings.solver != "rda":
         unused["averaging"] = f"--solver {settings.solver}"
     for name, reason in unused.items():
-        if getattr(settings, name) != TrainSettings.model_fields[name].default:
+        if name in named and getattr(settings, name) != TrainSettings.model_fields[name].default:
             logger.warning("--%s has no effect with %s.", name, reason)

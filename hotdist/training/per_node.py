@@ -30,7 +30,7 @@ from hotdist.training.coupled import fit_coupled, make_solver
 from hotdist.training.independent import Solution, Subproblem, solve_all
 from hotdist.training.plan import FitPlan
 from hotdist.training.result import Fit, OnRound
-from hotdist.training.session import TrainingSession, check_row_length
+from hotdist.training.session import WORKER_BYTES, TrainingSession, check_row_length
 from hotdist.training.subproblems import compact
 
 # More branches balance more threads, but each has rounds of its own, with their fixed cost.
@@ -38,7 +38,6 @@ LEAST_BRANCH_COST, _BRANCHES = 4e6, 256
 _COST_PER_WEIGHT, _COLUMNS_PER_PASS = 6, 16  # against a non-zero of a row in a narrow group
 _FEW_WEIGHTS = 10_000_000  # up to here, one machine is faster with all its threads on each round
 _BYTES_PER_WEIGHT, _BYTES_PER_EXAMPLE = {"dual": 57, "rda": 96}, 100
-_WORKER_BYTES_PER_WEIGHT = 24
 
 
 def fit_per_node(
@@ -137,7 +136,7 @@ def _subproblems(
                 start=float(at_zero[columns].sum()),
                 detail=branch,
                 working_bytes=int(working + _BYTES_PER_EXAMPLE * rows[columns].sum()),
-                round_bytes=int(_WORKER_BYTES_PER_WEIGHT * size),
+                round_bytes=int(WORKER_BYTES[plan.settings.solver] * size),
             )
         )
     return found, float(weights.sum())
@@ -239,16 +238,18 @@ class _BranchSolver:
         """Name the multipliers as `warm` does, where slacks count from the end of a row's path."""
         parts = [(np.zeros(0, np.uint64), *np.zeros((2, 0), np.int32), np.zeros(0))]
         if state and state.multipliers and not self.held_out:
-            labels, slacks = dict(blocks.run(_labels, {})), problem.loss.example_columns.shape[1]
+            shards = dict(blocks.run(_labels_and_keys, {}))
+            slacks = problem.loss.example_columns.shape[1]
             for shard, part in sorted(state.multipliers.items()):
-                rows = part.examples // slacks
+                (labels, keys), rows = shards[shard], part.examples // slacks
                 rivals = branch.columns[part.rivals - len(branch.joints)]
-                above = self.label_depths[labels[shard][rows]] - self.tree.depths[rivals]
-                parts.append((problem.statistics.keys[shard][rows], above, rivals, part.values))
+                above = self.label_depths[labels[rows]] - self.tree.depths[rivals]
+                parts.append((keys[rows], above, rivals, part.values))
         kinds = {"keys": np.uint64, "slacks": np.uint8, "rivals": np.int32, "values": np.float32}
         columns = zip(kinds.items(), zip(*parts, strict=True), strict=True)
         return {name: np.concatenate(column).astype(kind) for (name, kind), column in columns}
 
 
-def _labels(block: Block, _: object) -> list[tuple[int, np.ndarray]]:
-    return [(number, shard.labels) for batch in block.batches() for number, shard in batch.items()]
+def _labels_and_keys(block: Block, _: object) -> list[tuple[int, tuple[np.ndarray, np.ndarray]]]:
+    shards = (each for batch in block.batches() for each in batch.items())
+    return [(number, (shard.labels, shard.keys)) for number, shard in shards]

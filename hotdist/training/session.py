@@ -26,7 +26,7 @@ from hotdist.training.worker_count import WorkerCount
 logger = logging.getLogger(__name__)
 
 # Measured at the peak of a round, for each entry of W. The first includes a worker in its process.
-_COORDINATOR_BYTES, _WORKER_BYTES = {"dual": 33, "rda": 72}, 24
+_COORDINATOR_BYTES, WORKER_BYTES = {"dual": 33, "rda": 72}, {"dual": 24, "rda": 48}
 _WORKER_BYTES_PER_ROW = 100
 _ENTRIES_SET_ASIDE = 10_000_000  # before the supports are known; more means loading shards again
 WORTH_TELLING_BYTES = 500_000_000
@@ -67,7 +67,8 @@ class TrainingSession:
             self._stack.close()
             self._placed, self._statistics = None, {}
             most_rows = max(shard.rows for shard in self.data.shards)
-            working = _WORKER_BYTES * entries + _WORKER_BYTES_PER_ROW * most_rows
+            per_entry = WORKER_BYTES[self._plan.settings.solver]
+            working = per_entry * entries + _WORKER_BYTES_PER_ROW * most_rows
             placing = self.runner.place(self.source, working, self._block_count(entries, working))
             self._placed = entries, self._stack.enter_context(placing)
             self.loading_seconds += time.perf_counter() - started
@@ -134,6 +135,10 @@ class TrainingSession:
             self._statistics[held_out] = self.blocks.run(job, {})
         return self._statistics[held_out]
 
+    def row_keys(self) -> dict[int, np.ndarray]:
+        """Fetch every row's key, by shard, to name multipliers. Nothing else needs so much."""
+        return dict(self.blocks.run(_keys, {}))
+
     def problem(self, plan: FitPlan, held_out: HeldOut | None) -> Problem:
         settings, loss = plan.settings, plan.loss(self.panels(plan), held_out)
         statistics = self.statistics(held_out)
@@ -160,6 +165,10 @@ def check_row_length(length: float) -> None:
             f"The rows have a length of about {length:.1g}, and their scores would overflow. "
             "Scale the features, so that a row's length is about 1."
         )
+
+
+def _keys(block: Block, _: object) -> list[tuple[int, np.ndarray]]:
+    return [(number, shard.keys) for batch in block.batches() for number, shard in batch.items()]
 
 
 def _read_held_out(shard: int, data: TrainingData, held_out: HeldOut) -> Rows:

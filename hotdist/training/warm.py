@@ -25,7 +25,7 @@ def keyed_multipliers(
     """Name each multiplier by its row's key, its slack in the row, and its rival's model column."""
     if not multipliers:
         return {}
-    keys, slacks = session.statistics().keys, _slacks_per_row(plan)
+    keys, slacks = session.row_keys(), _slacks_per_row(plan)
     parts = sorted(multipliers.items())
     return {
         "keys": np.concatenate([keys[shard][part.examples // slacks] for shard, part in parts]),
@@ -52,7 +52,7 @@ def carried_multipliers(
     cells = (places, old_slacks[known].astype(np.int64) * width + rivals[known])
     table = sp.csr_array((old_values[known].astype(float), cells), (len(distinct), slacks * width))
     found = {}
-    for shard, keys in session.statistics().keys.items():
+    for shard, keys in session.row_keys().items():
         at = np.minimum(np.searchsorted(distinct, keys), len(distinct) - 1)
         rows = np.flatnonzero(distinct[at] == keys)
         found[shard] = rows, at[rows]

@@ -9,7 +9,6 @@ W(V) = K(s)⁻¹ V. They go part of the way from a moving centre, with momentum:
 frequent features, whose proximal term is strong, and nearly all of it on rare ones.
 """
 
-import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 
@@ -18,14 +17,7 @@ import numpy as np
 from hotdist.execution import Blocks
 from hotdist.kernels.layout import Multipliers, Steps
 from hotdist.kernels.panels import PackedWeights
-from hotdist.kernels.penalty import (
-    MEASURE,
-    RESIDUALS_TO_WEIGHTS,
-    SUMS_TO_RESIDUALS,
-    Products,
-    TreeMatrix,
-    advance,
-)
+from hotdist.kernels.penalty import advance
 from hotdist.solvers.dual.ascent import Ascent
 from hotdist.solvers.jobs import Repair
 from hotdist.solvers.loss import Totals
@@ -44,7 +36,6 @@ _LEAST_LAG, _MOST_LAG = 0.1, 0.4  # shares of the gap between which the damping 
 _PACE_ALONE, _PACE, _SLOWEST_PACE = 1.1, 0.4, 0.02
 _DAMPING_RANGE = 1e-8, 1e4
 _GRADES = 8  # columns share a row of steps with those whose mass is within a factor of 4
-_ROUNDING_PER_GAP = 0.01  # the most of the gap that sending V as float32 may cost
 # Where the rows are nearly separable, slightly longer weights clear many small violations at once.
 _SCALES = np.array([1, 0.97, *(1 + 3.0 ** -np.arange(1, 10))], np.float32).astype(float)
 
@@ -118,7 +109,7 @@ class DualSolver:
             loss_at_zero=self.at_zero,
             scales=scales,
             enough=self.rule.sufficient_upper(bounds) - penalties,
-            may_round=self._may_round(),
+            may_round=problem.may_round(bounds),
         )
         totals = self.blocks.run(job, self.multipliers)
         del job
@@ -158,36 +149,12 @@ class DualSolver:
         by_feature = 1 / np.sqrt(1 + self.damping.value * (blocks - 1 + proximal))
         return Steps(by_column, grades.astype(np.int32), by_feature.astype(np.float32))
 
-    def _may_round(self) -> bool:
-        """Rounding costs the bound about 10⁻⁶ of itself, times the root of K's condition number."""
-        penalty, allowed = self.problem.penalty, _ROUNDING_PER_GAP * min(self.bounds.gap, 1)
-        return bool(1e-12 * penalty.diagonal.max() < allowed**2 * penalty.modulus)
-
     def _absorb(self, totals: Totals, jump: bool = False) -> None:
         """Take the lower bound from the blocks' sums, and step to the next query."""
         self.multipliers, loss = totals.multipliers, self.problem.loss
-
-        sweeper, penalty = self.problem.sweeper, self.problem.penalty
-
-        def measure(_: np.ndarray, factors: TreeMatrix) -> tuple[float, Products]:
-            stages = SUMS_TO_RESIDUALS | RESIDUALS_TO_WEIGHTS | MEASURE
-            return sweeper.sweep(factors, totals.sums, stages)
-
-        def curvatures(products: Products) -> np.ndarray:
-            lower, upper = penalty.descendants, penalty.ancestors
-            norms, diagonal = products.norms, penalty.diagonal
-            return penalty.absolute**2 * (
-                norms[lower] / diagonal[upper] + norms[upper] / diagonal[lower]
-            )
-
-        def enough(quadratic: float) -> float:
-            lower = max(self.bounds.lower, totals.linear - quadratic / 2)
-            return 0.05 * (self.bounds.upper - lower)
-
-        quadratic = self.signs.improve(measure, curvatures, enough)[0]
-        if totals.rounding:  # the triangle inequality, in the norm of K(s)⁻¹
-            quadratic = (math.sqrt(quadratic) + totals.rounding / math.sqrt(penalty.modulus)) ** 2
-        self.dual = totals.linear - quadratic / 2
+        sweeper = self.problem.sweeper
+        quadratic = self.signs.fit_to_sums(sweeper, totals, self.bounds)
+        self.dual = totals.linear - self.problem.before_rounding(quadratic, totals.rounding) / 2
         self.bounds.offer_lower(self.dual)
         steps = self.steps = self._steps(totals.mass, totals.blocks)
         if jump:

@@ -16,20 +16,12 @@ import numpy as np
 from hotdist.execution import Blocks
 from hotdist.kernels.layout import Multipliers
 from hotdist.kernels.panels import PackedWeights
-from hotdist.kernels.penalty import (
-    MEASURE,
-    RESIDUALS_TO_SUMS,
-    WEIGHTS_TO_RESIDUALS,
-    Products,
-    TreeMatrix,
-)
+from hotdist.kernels.penalty import RESIDUALS_TO_SUMS, WEIGHTS_TO_RESIDUALS
 from hotdist.solvers.jobs import Repair, Subgradient
 from hotdist.solvers.loss import Totals
 from hotdist.solvers.problem import Problem, State
 from hotdist.solvers.rda.averaging import Averaging, DualAverage, Plane, Ridge
 from hotdist.solvers.signs import Signs
-
-_SIGN_SHARE = 0.05  # of the gap that poor signs may cost; less takes more sweeps in a round
 
 
 class RdaSolver:
@@ -89,21 +81,7 @@ class RdaSolver:
     def _plane(self, totals: Totals) -> tuple[float, Plane]:
         """Return the penalty at the query, and the loss's plane with the penalty's added."""
         problem, slope = self.problem, self.query.astype(np.float64)
-        penalty, panels, bounds = problem.penalty, problem.loss.panels, self.bounds
-        stored = panels.full[panels.of_column[penalty.descendants]]
-
-        def measure(signs: np.ndarray, factors: TreeMatrix) -> tuple[float, Products]:
-            products = problem.sweeper.sweep(factors, slope, MEASURE)[1]
-            return -penalty.value(products, signs), products
-
-        def curvatures(products: Products) -> np.ndarray:
-            """A sign moves only the implied weights, which follow the ancestor's."""
-            implied = np.where(stored, 0, products.norms[penalty.ancestors] - products.covered)
-            return penalty.absolute**2 * implied / penalty.diagonal[penalty.descendants]
-
-        enough = 0.0 if stored.all() else _SIGN_SHARE * (bounds.upper - bounds.lower)
-        self.signs.step = 1.0  # so that a resumed run takes the same steps
-        negated, products = self.signs.improve(measure, curvatures, lambda _: enough)
+        quadratic, products = self.signs.fit_to_weights(problem.sweeper, slope, self.bounds)
         stages = WEIGHTS_TO_RESIDUALS | RESIDUALS_TO_SUMS
         problem.sweeper.sweep(self.signs.factors, slope, stages, in_place=True)
         slope -= totals.sums
@@ -111,5 +89,5 @@ class RdaSolver:
         slope -= shrunk
         # What the ridge leaves of the quadratic is of degree two, so its tangent meets W = 0 at
         # minus itself.
-        rest = -negated - float(np.einsum("j,j", shrunk, self.query)) / 2
-        return penalty.value(products), Plane(totals.linear - rest, slope)
+        rest = quadratic - float(np.einsum("j,j", shrunk, self.query)) / 2
+        return problem.penalty.value(products), Plane(totals.linear - rest, slope)

@@ -1,0 +1,164 @@
+"""A plane under the hinge loss, from multipliers that change smoothly with the weights.
+
+A subgradient puts an example's whole cost on its worst rival. Here its rivals get the shares
+
+    a = the projection of  gains / μ + SHIFT  onto  {a ≥ 0, Σ a ≤ 1},
+
+which is Nesterov's smoothing (Mathematical Programming 103, 2005). Any such a gives a true plane.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from hotdist.kernels.compiling import inlined, inner, kernel
+from hotdist.kernels.hinge import climb, list_gains, true_side
+from hotdist.kernels.layout import Constraints, Examples, SparseRows
+from hotdist.kernels.panels import PackedWeights, Panels, row_places
+from hotdist.kernels.scoring import prefetch_row
+from hotdist.kernels.vectors import MAX_LANES, prefetch
+
+SHIFT = 0.3  # the share of a rival on its margin; near a typical one, smoothing costs the least
+_MOST_TIED = 3  # a share for every rival would make the first round ten times as long
+_STRAIGHT_CURVATURE = 0.1  # granted to a row that is past the bend, so that no step is endless
+_ODD = np.uint64(0x9E3779B97F4A7C15)
+_ROUNDING = 1e-9
+
+
+class Moments(NamedTuple):
+    """Each column's rows, weighted by μ times the curvature that they give it."""
+
+    counts: np.ndarray  # float64, for each column
+    sums: np.ndarray  # float32: of x, over the panels' entries; empty where none are wanted
+    squares: np.ndarray  # float32: of x²
+
+
+@inner
+def _choose_shares(
+    gains: np.ndarray, rivals: np.ndarray, count: int, worst: float, mu: float, shares: np.ndarray
+) -> tuple[int, bool]:
+    """Move the rivals that get a share to the front, and set their `shares`.
+
+    Return their number, and whether the shares sum to 1. This is Michelot's projection: a threshold
+    rises until the gains above it pass it by μ in all.
+    """
+    threshold, saturated = max(worst - mu, -SHIFT * mu), worst >= (1 - SHIFT) * mu
+    while True:
+        kept, total = 0, 0.0
+        for k in range(count):
+            excess = gains[rivals[k]] - threshold
+            rivals[kept], shares[kept] = rivals[k], excess
+            kept += excess > 0
+            total += max(excess, 0.0)
+        raised = threshold + (total - mu) / kept
+        if total <= mu * (1 + _ROUNDING) or not threshold < raised < worst:
+            break
+        threshold, count, saturated = raised, kept, True
+    for k in range(kept):
+        shares[k] /= max(total, mu)
+    return kept, saturated
+
+
+@inner
+def _draw_among_ties(rows: SparseRows, row: int, rivals: np.ndarray, count: int) -> int:
+    """Keep a few of many tied rivals, as at W = 0. The row alone decides which, not its place."""
+    key = np.uint64(0)
+    for k in range(rows.starts[row], rows.starts[row + 1]):
+        key = (key + np.uint64(rows.indices[k]) + np.uint64(abs(rows.values[k]) % 1 * 2**24)) * _ODD
+    for k in range(_MOST_TIED):
+        other = k + np.int64(key >> np.uint64(33)) % (count - k)
+        rivals[k], rivals[other] = rivals[other], rivals[k]
+        key *= _ODD
+    return _MOST_TIED
+
+
+@inlined
+def _add_terms(
+    rows: SparseRows,
+    row: int,
+    panels: Panels,
+    columns: np.ndarray,
+    coefficients: np.ndarray,
+    curvature: float,
+    scratch: np.ndarray,
+    sums: np.ndarray,
+    moments: Moments,
+) -> None:
+    """Add a row to the sums and moments of some columns."""
+    start, weight = np.uint64(rows.starts[row]), np.float32(curvature)
+    for column in columns:
+        panel = np.int64(panels.of_column[column])
+        places = row_places(rows, row, panels, panel, scratch)
+        before = (column - panels.starts[panel]) * panels.heights[panel]
+        base, coefficient = np.uint64(panels.offsets[panel] + before), coefficients[column]
+        for k in range(np.uint64(len(places))):
+            sums[base + places[k]] += coefficient * rows.values[start + k]
+        if len(moments.sums):
+            moments.counts[column] += weight
+            for k in range(np.uint64(len(places))):
+                value = rows.values[start + k]
+                moments.sums[base + places[k]] += weight * value
+                moments.squares[base + places[k]] += weight * value * value
+
+
+@kernel
+def add_smoothed_planes(
+    rows: SparseRows,
+    examples: Examples,
+    order: np.ndarray,
+    weights: PackedWeights,
+    tree: Constraints,
+    mu: float,
+    scratch: np.ndarray,
+    sums: np.ndarray,
+    mass: np.ndarray,
+    moments: Moments,
+) -> tuple[float, float, float]:
+    """Add the examples in `order` to V's `sums`, the columns' `mass` and any `moments`.
+
+    Return their hinge loss, their Σ a·Δ, and the height of their plane at `weights`.
+    """
+    n_columns = len(tree.parents)
+    scores = np.empty(n_columns + MAX_LANES, np.float32)
+    gains, shares = np.empty(n_columns), np.empty(n_columns + 1)
+    rivals, touched = np.empty(n_columns + 1, np.uint32), np.empty(n_columns, np.int64)
+    coefficients, last_turn = np.empty(n_columns), np.full(n_columns, -1)
+    loss = linear = height = 0.0
+    for turn in range(len(order)):
+        later = order[min(turn + 6, len(order) - 1)]
+        prefetch(rows.starts, later // examples.per_row)
+        prefetch_row(rows, order[min(turn + 2, len(order) - 1)] // examples.per_row)
+        example = order[turn]
+        row, truth = example // examples.per_row, np.int64(examples.columns[example])
+        count = list_gains(rows, row, truth, weights, tree, scratch, scores, gains, rivals)
+        worst, mildest = -np.inf, np.inf
+        for k in range(count):
+            worst, mildest = max(worst, gains[rivals[k]]), min(mildest, gains[rivals[k]])
+        if worst <= -SHIFT * mu:
+            continue
+        cost = examples.costs[example]
+        loss += cost * max(worst, 0.0)
+        if mildest == worst and count > _MOST_TIED:
+            count = _draw_among_ties(rows, row, rivals, count)
+        count, saturated = _choose_shares(gains, rivals, count, worst, mu, shares)
+        n_touched = 0
+        for k in range(count):
+            rival, multiplier = np.int64(rivals[k]), cost * shares[k]
+            height += multiplier * gains[rival]
+            winner, edges = true_side(tree, truth, rival), 0
+            while winner != rival:
+                column, sign, winner, rival = climb(tree, winner, rival)
+                edges += 1
+                if last_turn[column] != turn:
+                    last_turn[column], touched[n_touched], coefficients[column] = turn, column, 0.0
+                    n_touched += 1
+                coefficients[column] += sign * multiplier
+                mass[column] += multiplier
+            linear += multiplier * (edges / 2 if tree.by_distance else 1.0)
+        is_straight = saturated and count == 1
+        curvature = cost * (_STRAIGHT_CURVATURE * mu if is_straight else 1.0)
+        columns = touched[:n_touched]
+        _add_terms(
+            rows, row, weights.panels, columns, coefficients, curvature, scratch, sums, moments
+        )
+    return loss, linear, height
