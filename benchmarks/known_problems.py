@@ -16,7 +16,7 @@ from hotdist.execution import InlineRunner
 
 OPTIMA = CHECKOUT / "tests" / "fixtures" / "optima"
 OPTIMUM_ERROR = 2e-5  # relative
-TOLERANCES = {"dual": 1e-4, "rda": 0.05, "per-node": 1e-3, "one-vs-rest": 1e-3}
+TOLERANCES = {"dual": 1e-4, "rda": 1e-4, "per-node": 1e-3, "one-vs-rest": 1e-3}
 WORKERS = 3
 
 

@@ -35,11 +35,15 @@ def compare(scratch: Path, skipped: list[str]) -> None:
     cold, warm = (hotdist(*short, NUMBA_CACHE_DIR=str(scratch / "numba")) for _ in range(2))
     print(f"Compilation, needed once: {cold['wall_seconds'] - warm['wall_seconds']:.1f} s")
     hotdist(*short)
+    hotdist(*short, "--solver", "rda")
 
     ours = median_run(lambda: command(training))
     results = {
         "hotdist orthogonal": ours | {"error": error_of(Model.load(model), Dataset.open(test))}
     }
+    by_rda = median_run(lambda: command(training, "--solver", "rda"))
+    error = error_of(Model.load(model), Dataset.open(test))
+    results["hotdist orthogonal, by RDA"] = by_rda | {"error": error}
     if "liblinear" not in skipped:
         peer = contender("liblinear")
         results["hotdist flat"] = median_run(lambda: contender("flat", peer["upper"]))

@@ -1,6 +1,6 @@
 """Train on a real Dask cluster under seeded faults, and hold every bound against a known optimum.
 
-    python -m benchmarks.soak [--faults 60] [--seed 0] [--json]
+    python -m benchmarks.soak [--faults 60] [--seed 0] [--kind rda] [--json]
 
 The faults are shared evenly among the two solvers' rounds, on `orthogonal`, and the independent
 tasks of `per-node` and `one-vs-rest`. The optima come from other solvers. The exit code is 0 only
@@ -214,7 +214,7 @@ def disturb(trial: Trial, deck: Deck, count: int, random: Random) -> Result:
     return trial.result
 
 
-def soak(bed: Testbed, faults: int, seed: int) -> Iterator[Result]:
+def soak(bed: Testbed, faults: int, seed: int, kinds: list[str]) -> Iterator[Result]:
     random, orthogonal, generated = (
         Random(seed),
         read_problems(bed.folder),
@@ -222,8 +222,8 @@ def soak(bed: Testbed, faults: int, seed: int) -> Iterator[Result]:
     )
     harms = WORKER_FAULTS + RUN_FAULTS + (LINK_FAULTS if bed.namespaces else [])
     number = 0
-    for kind, most in FAULTS_A_RUN.items():
-        deck, left = Deck(harms, random), -(-faults // len(FAULTS_A_RUN))
+    for kind in kinds:
+        deck, left, most = Deck(harms, random), -(-faults // len(kinds)), FAULTS_A_RUN[kind]
         while left > 0:
             problem, number = generated.get(kind) or random.choice(orthogonal), number + 1
             print(f"Run {number}: {kind}, {problem.name}", file=sys.stderr)
@@ -265,6 +265,7 @@ def main(argv: list[str] | None = None) -> int:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--faults", type=int, default=60, help="how many, at least")
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--kind", action="append", choices=FAULTS_A_RUN, help="run only these")
     parser.add_argument("--json", action="store_true", help="print one JSON object")
     parser.add_argument("--keep", type=Path, help="a new folder in which to keep every log")
     args = parser.parse_args(argv)
@@ -274,7 +275,7 @@ def main(argv: list[str] | None = None) -> int:
         tempfile.TemporaryDirectory(prefix="hotdist-soak-") as scratch,
         Testbed(args.keep or Path(scratch), namespaces) as bed,
     ):
-        results = list(soak(bed, args.faults, args.seed))
+        results = list(soak(bed, args.faults, args.seed, args.kind or list(FAULTS_A_RUN)))
     summary = summarise(results)
     if args.json:
         print(json.dumps(summary | {"results": [*map(asdict, results)]}))

@@ -19,9 +19,9 @@ from hotdist.kernels.scoring import prefetch_row
 from hotdist.kernels.vectors import MAX_LANES, prefetch
 
 SHIFT = 0.3  # the share of a rival on its margin; near a typical one, smoothing costs the least
-_MOST_TIED = 3  # a share for every rival would make the first round ten times as long
+_MOST_TIED = 2  # a share for every rival would make the first round ten times as long
 _STRAIGHT_CURVATURE = 0.1  # granted to a row that is past the bend, so that no step is endless
-_ODD = np.uint64(0x9E3779B97F4A7C15)
+_HASHED, _ODD = 8, np.uint64(0x9E3779B97F4A7C15)  # the entries that draw among ties; a multiplier
 _ROUNDING = 1e-9
 
 
@@ -63,8 +63,9 @@ def _choose_shares(
 def _draw_among_ties(rows: SparseRows, row: int, rivals: np.ndarray, count: int) -> int:
     """Keep a few of many tied rivals, as at W = 0. The row alone decides which, not its place."""
     key = np.uint64(0)
-    for k in range(rows.starts[row], rows.starts[row + 1]):
-        key = (key + np.uint64(rows.indices[k]) + np.uint64(abs(rows.values[k]) % 1 * 2**24)) * _ODD
+    for k in range(rows.starts[row], min(rows.starts[row] + _HASHED, rows.starts[row + 1])):
+        digits = np.uint64(min(abs(rows.values[k]), 1e9) * 1e9)
+        key = (key + np.uint64(rows.indices[k]) + digits) * _ODD
     for k in range(_MOST_TIED):
         other = k + np.int64(key >> np.uint64(33)) % (count - k)
         rivals[k], rivals[other] = rivals[other], rivals[k]

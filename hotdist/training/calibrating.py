@@ -21,7 +21,7 @@ from hotdist.taxonomy import ROOT
 from hotdist.training.coupled import scorer_of
 from hotdist.training.fit import fit
 from hotdist.training.plan import FitPlan
-from hotdist.training.result import Fit
+from hotdist.training.result import Fit, OnRound
 from hotdist.training.session import TrainingSession
 from hotdist.training.shards import TrainingData
 
@@ -29,8 +29,9 @@ logger = logging.getLogger(__name__)
 
 _FEWEST_ROWS, _MOST_ROWS, _MOST_SHARE = 50, 5_000, 0.2
 _WARM_SHARE = 0.02  # without more of its rows, the model is a worse start than none
+_LOOSE_GAP = 0.05
 # The twin keeps the fit's solver: under RDA, no multipliers may pile up on the coordinator.
-_LOOSE = {"averaging": "accelerated", "tol": 0.05, "max_rounds": 100, "absolute_gap": None}
+_LOOSE = {"averaging": "accelerated", "tol": _LOOSE_GAP, "max_rounds": 100, "absolute_gap": None}
 # Rare labels need more held-out rows than a few temperatures do, so a small dataset is held out
 # whole, fold by fold. Each fold costs one more loose fit.
 _MOST_ROWS_OF_SETS = 15_000
@@ -53,9 +54,11 @@ def calibrate_by_twin(
     whole = plan.label_costs @ session.data.label_weights
     if not plan.label_costs[rows.labels] @ rows.weights < whole * (1 - 1e-6):
         return None
-    if held_out.stop <= _WARM_SHARE and fitted and fitted.state and fitted.state.multipliers:
+    if held_out.stop > _WARM_SHARE or not (fitted and fitted.state):
+        return calibrate(_loose_twin(session, plan, held_out), rows)
+    if fitted.state.multipliers:
         return calibrate(_warm_twin(session, fitted, held_out), rows)
-    return calibrate(_loose_twin(session, plan, held_out), rows)
+    return calibrate(_loose_twin(session, plan, held_out, _once_near(fitted)), rows)
 
 
 def calibrate(scorer: Scorer, rows: Rows) -> Calibration | None:
@@ -91,11 +94,25 @@ def _scored(rule: SetRule, scorer: Scorer, rows: Rows) -> ScoredRows:
     return ScoredRows.of(rule, scorer, rows.features, rows.label_sets, rows.weights, counted=True)
 
 
-def _loose_twin(session: TrainingSession, plan: FitPlan, held_out: HeldOut) -> Scorer:
+def _loose_twin(
+    session: TrainingSession, plan: FitPlan, held_out: HeldOut, on_round: OnRound | None = None
+) -> Scorer:
     if session.n_rows * session.row_size > _NONZEROS_WORTH_TELLING:
         logger.info("Fitting a looser model without some rows, for the probabilities.")
     loose = replace(plan, settings=plan.settings.model_copy(update=_LOOSE))
-    return fit(session, loose, held_out).scorer
+    return fit(session, loose, held_out, on_round=on_round).scorer
+
+
+def _once_near(fitted: Fit) -> OnRound | None:
+    """End a twin of nearly all the rows once its J is near the lower bound of the fit.
+
+    RDA's weights are good long before its own lower bound shows it. At a small C this cannot tell,
+    since the rows that are left out change J by more than any weights do.
+    """
+    bounds = fitted.bounds
+    if bounds.scale < bounds.upper:
+        return None
+    return lambda played: played.upper <= (1 + _LOOSE_GAP) * bounds.lower
 
 
 def _warm_twin(session: TrainingSession, fitted: Fit, held_out: HeldOut) -> Scorer:

@@ -37,8 +37,6 @@ _FREE_SETTINGS = {
     *("tol", "absolute_gap", "max_rounds", "threads", "blocks", "calibrate", "checkpoint_seconds"),
     "set_metric",
 }
-# A run that did not name these goes on with those of its checkpoint, since their defaults changed.
-_SETTINGS_THAT_RESUME = ("averaging",)
 
 Arrays = dict[str, np.ndarray]
 Decoded = TypeVar("Decoded")
@@ -171,7 +169,8 @@ class Checkpoints:
             return f"was made from other data. {remedy}"
         now = self.plan.settings.model_dump(mode="json")
         for name, value in header["settings"].items():
-            if now[name] != value:
+            has_effect = name != "averaging" or now["solver"] == "rda"
+            if has_effect and now[name] != value:
                 return f"was made with other settings: {name} = {value}, not {now[name]}. {remedy}"
         return f"was made with another k. {remedy}" if header["k"] != self.identity["k"] else None
 
@@ -204,17 +203,18 @@ class Checkpoints:
 
 
 def resumed_settings(out: storage.Location, settings: TrainSettings) -> TrainSettings:
-    """Return `settings`, with the defaults under which the checkpoints beside `out` were made."""
-    folder = storage.absolute(out) + SUFFIX
-    unnamed = set(_SETTINGS_THAT_RESUME) - settings.model_fields_set
+    """Give an RDA run that names no averaging that of its checkpoint, whatever the default is."""
+    if settings.solver != "rda" or "averaging" in settings.model_fields_set:
+        return settings
+    folder, given = storage.absolute(out) + SUFFIX, settings.model_dump(exclude_unset=True)
     for name in reversed(storage.list_names(folder)):
-        if unnamed and re.fullmatch(_OWN_NAMES, name):
+        if re.fullmatch(_OWN_NAMES, name):
             content = storage.read_bytes(storage.join(folder, name))
+            # `Checkpoints` tells of any damage.
             with suppress(Exception), np.load(io.BytesIO(content), allow_pickle=False) as archive:
                 stored = json.loads(archive["header"].tobytes())["settings"]
-                given = settings.model_dump(exclude_unset=True)
-                return TrainSettings.parse(given | {each: stored[each] for each in unnamed})
-    return settings  # `Checkpoints` tells of any damage
+                return TrainSettings.parse(given | {"averaging": stored["averaging"]})
+    return settings
 
 
 class Storing(ABC):

@@ -1,7 +1,6 @@
 """`train`."""
 
 import logging
-from collections.abc import Collection
 from contextlib import suppress
 
 import scipy.sparse as sp
@@ -64,7 +63,7 @@ def train(
     with session(cluster) as runner, open_data(source, out, runner, reading) as given:
         data = with_node_names(given, runner) if settings.node_names else given
         plan = FitPlan.of(data, settings, k)
-        _warn_of_unused(plan.settings, options)
+        _warn_of_unused(plan.settings)
         checkpoints = None if out is None else Checkpoints(out, data, plan)
         if checkpoints:
             checkpoints.begin(resume, overwrite)
@@ -117,7 +116,7 @@ def warn_of_scale(loaded: TrainingSession, fitted: Fit) -> None:
         )
 
 
-def _warn_of_unused(settings: TrainSettings, named: Collection[str]) -> None:
+def _warn_of_unused(settings: TrainSettings) -> None:
     method, kernel = f"--method {settings.method}", f"--kernel {settings.kernel}"
     unused = {
         name: method for name in METHOD_OPTIONS if name not in METHODS[settings.method].options
@@ -129,5 +128,5 @@ def _warn_of_unused(settings: TrainSettings, named: Collection[str]) -> None:
     if settings.solver != "rda":
         unused["averaging"] = f"--solver {settings.solver}"
     for name, reason in unused.items():
-        if name in named and getattr(settings, name) != TrainSettings.model_fields[name].default:
+        if getattr(settings, name) != TrainSettings.model_fields[name].default:
             logger.warning("--%s has no effect with %s.", name, reason)

@@ -30,7 +30,7 @@ def problems(tmp_path_factory):
     """Two datasets and settings whose optima are known."""
     known = read_problems(tmp_path_factory.mktemp("problems"))
     quick = [each for each in known if each.name.startswith("two-level") and "C=0.5" in each.name]
-    return [replace(each, tolerances={"dual": 1e-3, "rda": 0.2}) for each in quick]
+    return [replace(each, tolerances={"dual": 1e-3, "rda": 0.01}) for each in quick]
 
 
 @pytest.fixture

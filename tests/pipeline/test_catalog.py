@@ -66,7 +66,7 @@ def test_official_addresses_and_checksums_are_those_of_scikit_learn():
 
 def test_every_entry_lists_and_shows(cli):
     entries = cli("catalog", "list", "--json").json["entries"]
-    assert len(entries) == 9
+    assert len(entries) == 10
     for entry in entries:
         assert "Terms: " in cli("catalog", "show", entry["name"]).out
     assert "'20news'" in cli("catalog", "show", "20new").err
@@ -169,6 +169,12 @@ def test_rcv1_in_its_official_layout_is_downloaded_and_trained_on(corpora, web, 
     whole = hotdist.run_pipeline("rcv1", overrides={"report": False, "train.calibrate": False})
     assert (whole.status, whole.result("evaluate")["rows"]) == ("promoted", 3000)
     assert whole.result("evaluate")["error"] < 0.3
+
+    swapped = hotdist.run_pipeline("rcv1-rda")
+    assert (swapped.status, swapped.result("evaluate")["rows"]) == ("promoted", 13_842)
+    assert swapped.result("train")["converged"]
+    assert swapped.result("train")["settings"]["solver"] == "rda"
+    assert swapped.result("evaluate")["error"] < 0.4
 
     sets = hotdist.run_pipeline("rcv1-all-topics")
     assert (sets.result("ingest")["rows"], sets.result("evaluate")["rows"]) == (13_842, 3000)

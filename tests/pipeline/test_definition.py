@@ -17,7 +17,7 @@ def load(text, *assignments, date=None):
 
 
 def test_the_pipelines_ship_and_load():
-    names = {"quickstart", "20news", "rcv1", "rcv1-all-topics", "paper-rda", "nightly"}
+    names = {"quickstart", "20news", "rcv1", "rcv1-rda", "rcv1-all-topics", "paper-rda", "nightly"}
     assert {load_pipeline(name).name for name in shipped_pipelines()} == names
 
 

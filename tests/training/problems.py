@@ -1,15 +1,22 @@
 """Small seeded problems on random trees."""
 
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 import numpy as np
+import pytest
 import scipy.sparse as sp
 
 from hotdist import Taxonomy, train
 from hotdist.dataset.rows import Rows
 from hotdist.execution import InlineRunner
 from hotdist.objective.methods import METHODS
+from hotdist.settings.training import TrainSettings
+from hotdist.solvers import supports, sweeps
 from hotdist.training.in_memory import RowsInMemory
+from hotdist.training.plan import FitPlan
+from hotdist.training.session import load
+from hotdist.training.shards import fit_input_map
 
 METHOD_NAMES = [name for name in METHODS if name != "one-vs-rest"]  # it has tests of its own
 
@@ -58,3 +65,27 @@ def random_sample(seed, rows=40, features=8, nodes=9, noise=1.0, inner=True):
     dense *= (random.random(dense.shape) < 0.7) / np.sqrt(3 * features)
     weights = random.choice([0.5, 1, 2], rows).astype(np.float32)
     return Sample(taxonomy, sp.csr_array(dense.astype(np.float32)), labels, weights)
+
+
+def wordy_sample(seed, nodes=16, rows=50):
+    """Rows with a few of many features, so that deep groups see only some of them."""
+    sample = random_sample(seed, rows=rows, features=60, nodes=nodes)
+    kept = np.random.default_rng(seed).random(sample.features.shape) < 0.08
+    sample.features = sp.csr_array(4 * sample.features.toarray() * kept)
+    return sample
+
+
+@contextmanager
+def sparse_panels():
+    """Treat a tiny problem as a large one, with many tiles."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(supports, "_ALWAYS_DENSE", 0)
+        patch.setattr(sweeps, "_TILE_ENTRIES", 50)
+        patch.setattr(sweeps, "_TILE_ENTRIES_PER_COLUMN", 2)
+        yield
+
+
+def loaded_with(sample, **settings):
+    data, task = sample.data(), FitPlan.of(sample.data(), TrainSettings.parse(settings))
+    input_map = fit_input_map(data, task.settings, InlineRunner())
+    return task, load(data, input_map, task, InlineRunner())

@@ -43,11 +43,27 @@ def test_a_resumed_run_goes_on_from_its_round(sample, tmp_path, options):
     assert list(tmp_path.iterdir()) == [out]
 
 
-def test_rda_resumes_exactly(sample, tmp_path):
-    interrupt(sample, tmp_path / "model", at=30, solver="rda")
-    resumed = sample.train(tmp_path / "model", resume=True, solver="rda", max_rounds=40)
-    whole = sample.train(solver="rda", max_rounds=40)
+@pytest.mark.parametrize("averaging", ["accelerated", "line-search", "uniform"])
+def test_rda_resumes_exactly_and_under_its_own_averaging(sample, tmp_path, averaging):
+    out, options = tmp_path / "model", {"solver": "rda", "max_rounds": 40, "tol": 1e-5}
+    interrupt(sample, out, at=30, solver="rda", averaging=averaging)
+    other = "uniform" if averaging == "accelerated" else "accelerated"
+    with pytest.raises(HotdistError, match=f"averaging = {averaging}, not {other}"):
+        sample.train(out, resume=True, averaging=other, **options)
+    resumed = sample.train(out, resume=True, **options)
+    whole = sample.train(averaging=averaging, **options)
+    assert resumed.training["settings"]["averaging"] == averaging
+    assert resumed.training["lower"] == whole.training["lower"]
     np.testing.assert_array_equal(weights_of(resumed), weights_of(whole))
+
+
+def test_a_checkpoint_whose_arrays_do_not_fit_is_refused(sample, tmp_path):
+    [stored] = interrupt(sample, tmp_path / "model", solver="rda")
+    with np.load(stored) as archive:
+        arrays = dict(archive)
+    np.savez(stored, **arrays | {"solver/means": arrays["solver/means"][:-1]})
+    with pytest.raises(HotdistError, match="does not fit these rows"):
+        sample.train(tmp_path / "model", solver="rda", resume=True)
 
 
 @pytest.mark.parametrize("damage", [lambda x: x[: len(x) // 2], lambda x: x[:900] + b"?" + x[901:]])
@@ -77,17 +93,17 @@ def test_a_checkpoint_of_another_problem_is_refused_and_kept(sample, tmp_path):
     assert sample.train(out, overwrite=True, C=2).training["converged"]
 
 
-@pytest.mark.parametrize("solver", ["dual", "rda"])
-@pytest.mark.parametrize("version", [1, 2])
-def test_stored_checkpoints_of_each_format_resume(tmp_path, solver, version):
-    stored = FIXTURES / "checkpoint-v1"
-    shutil.copytree(FIXTURES / f"checkpoint-v{version}" / solver, tmp_path / "model.checkpoints")
+@pytest.mark.parametrize("name", ["v1/dual", "v1/rda", "v2/dual", "v2/rda", "v2/rda-accelerated"])
+def test_stored_checkpoints_of_each_format_resume(tmp_path, name):
+    stored, solver = FIXTURES / "checkpoint-v1", "rda" if "rda" in name else "dual"
+    shutil.copytree(FIXTURES / f"checkpoint-{name}", tmp_path / "model.checkpoints")
     seen = []
     options = {"solver": solver, "C": 0.5, "alpha": 0.3, "bias": False, "on_round": seen.append}
     model = train(
         stored / "dataset", tmp_path / "model", cluster=InlineRunner(), resume=True, **options
     )
     assert seen[0].round == 3
+    assert (model.training["settings"]["averaging"] == "line-search") == name.endswith("/rda")
     assert model.training["converged"]
     assert model.training["lower"] <= 27.3705 <= model.training["upper"]
 

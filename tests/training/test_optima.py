@@ -61,18 +61,18 @@ def test_the_dual_solver_closes_on_the_optimum(datasets, tree, case, blocks):
     assert relative_gap(training) <= 1e-4
 
 
+@pytest.mark.parametrize(("averaging", "tol"), [("accelerated", 1e-3), ("line-search", 0.01)])
 @pytest.mark.parametrize(("tree", "case"), cases())
-def test_rda_closes_on_the_optimum(datasets, tree, case):
-    training = solve(datasets[tree, 1], case, solver="rda")
+def test_rda_closes_on_the_optimum(datasets, tree, case, averaging, tol):
+    training = solve(datasets[tree, 1], case, solver="rda", averaging=averaging, tol=tol)
     assert training["converged"]
-    assert relative_gap(training) <= 0.01
+    assert relative_gap(training) <= tol
 
 
 ORTHOGONAL = cases(lambda case: case["method"] == "orthogonal")
 
 
 @pytest.mark.slow
-@pytest.mark.timeout(900)  # RDA takes up to 3,500 rounds, each with Dask's latency
 @pytest.mark.parametrize("solver", ["dual", "rda"])
 @pytest.mark.parametrize(("tree", "case"), ORTHOGONAL)
 def test_two_worker_processes_close_on_the_optimum(datasets, two_workers, tree, case, solver):

@@ -7,17 +7,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from hotdist import Model
-from hotdist.execution import InlineRunner
 from hotdist.kernels.panels import PackedWeights, Panels
-from hotdist.settings.training import TrainSettings
 from hotdist.solvers import loss as losses
 from hotdist.solvers.dual.solver import DualSolver
 from hotdist.solvers.jobs import Subgradient
-from hotdist.training.plan import FitPlan
-from hotdist.training.session import load
-from hotdist.training.shards import fit_input_map
 from tests.training import reference
-from tests.training.problems import METHOD_NAMES, random_sample
+from tests.training.problems import METHOD_NAMES, loaded_with, random_sample
 
 pytestmark = pytest.mark.kernels
 
@@ -33,12 +28,6 @@ options = st.fixed_dictionaries(
         "beta": st.sampled_from([0.5, 1.0]),
     }
 )
-
-
-def loaded_with(sample, **settings):
-    data, task = sample.data(), FitPlan.of(sample.data(), TrainSettings.parse(settings))
-    input_map = fit_input_map(data, task.settings, InlineRunner())
-    return task, load(data, input_map, task, InlineRunner())
 
 
 @given(seeds, sizes, options, st.sampled_from([1, 3]))

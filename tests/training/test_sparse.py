@@ -1,7 +1,5 @@
 """Panels over supports, and pruning, against dense weights and the plain objective."""
 
-from contextlib import contextmanager
-
 import numpy as np
 import pytest
 import scipy.sparse as sp
@@ -9,31 +7,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from hotdist import Model, Taxonomy
-from hotdist.solvers import pruning, supports, sweeps
+from hotdist.solvers import pruning
 from tests.training import reference
-from tests.training.problems import Sample, random_sample
+from tests.training.problems import Sample, sparse_panels, wordy_sample
 
 pytestmark = pytest.mark.kernels
 
 SPARSE_METHODS = ["orthogonal", "hierarchical", "multitask", "per-node"]
-
-
-def wordy_sample(seed, nodes=16, rows=50):
-    """Rows with a few of many features, so that deep groups see only some of them."""
-    sample = random_sample(seed, rows=rows, features=60, nodes=nodes)
-    kept = np.random.default_rng(seed).random(sample.features.shape) < 0.08
-    sample.features = sp.csr_array(4 * sample.features.toarray() * kept)
-    return sample
-
-
-@contextmanager
-def sparse_panels():
-    """Treat a tiny problem as a large one, with many tiles."""
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(supports, "_ALWAYS_DENSE", 0)
-        patch.setattr(sweeps, "_TILE_ENTRIES", 50)
-        patch.setattr(sweeps, "_TILE_ENTRIES_PER_COLUMN", 2)
-        yield
 
 
 def true_objective(model, sample):
@@ -62,11 +42,12 @@ def test_sparse_panels_solve_the_dense_problem(seed, nodes, method, run, bias):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("method", ["orthogonal", "multitask"])
-def test_rda_closes_the_gap_on_sparse_panels(method):
+@pytest.mark.parametrize("averaging", ["accelerated", "line-search"])
+def test_rda_closes_the_gap_on_sparse_panels(method, averaging):
     sample = wordy_sample(0)
     exact = sample.train(method=method, C=0.1, tol=1e-5).training
     with sparse_panels():
-        found = sample.train(method=method, C=0.1, solver="rda").training
+        found = sample.train(method=method, C=0.1, solver="rda", averaging=averaging).training
     assert found["converged"]
     assert found["lower"] <= exact["upper"]
     assert exact["lower"] <= found["upper"]

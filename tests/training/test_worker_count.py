@@ -72,11 +72,17 @@ def test_rounded_sums_keep_the_bounds_true_and_any_gap_within_reach(monkeypatch,
 
 
 # A few more than were measured, so that a change which costs rounds is noticed.
-MOST_ROUNDS = {"rcv1": {1: 10, 8: 30}, "20news": {1: 10, 8: 31}, "clinc150": {1: 10, 8: 35}}
+MOST_ROUNDS = {
+    "rcv1": {("dual", 1): 10, ("dual", 8): 30, ("rda", 1): 60, ("rda", 8): 60},
+    "20news": {("dual", 1): 10, ("dual", 8): 31, ("rda", 1): 50},
+    "clinc150": {("dual", 1): 10, ("dual", 8): 35, ("rda", 1): 50, ("rda", 8): 50},
+    "occupations": {("rda", 1): 85},
+}
 SOURCES = {
     "rcv1": ("train.libsvm.xz", {"taxonomy": "rcv1/rcv1.topics.hier.orig", "multi_path": "drop"}),
     "20news": ("20news-bydate.tar.xz", {"include": "*-train/*", "encoding": "latin-1"}),
     "clinc150": ("train.csv", {}),
+    "occupations": ("train.csv.xz", {}),
 }
 
 
@@ -90,7 +96,8 @@ def test_real_corpora_take_no_more_rounds_than_they_did(name, corpora, tmp_path,
         options = options | {"taxonomy": str(corpora / options["taxonomy"])}
     runner = InlineRunner(1)
     data = ingest(corpora / name / file, tmp_path / "data", shards=8, cluster=runner, **options)
-    for blocks, most in MOST_ROUNDS[name].items():
-        found = train(data, cluster=runner, blocks=blocks, calibrate=False, prune=0).training
+    for (solver, blocks), most in MOST_ROUNDS[name].items():
+        solving = {"method": "orthogonal", "solver": solver, "blocks": blocks}
+        found = train(data, cluster=runner, calibrate=False, prune=0, **solving).training
         assert found["converged"]
         assert found["rounds"] <= most
