@@ -178,7 +178,7 @@ def absorb(
     """
     tile, panels = new_tile(tiling), tiling.panels
     out = np.zeros((len(factors.diagonal), _N_SUMS))
-    unused = Products(out[0], out[0], out[0])
+    unused = Products(np.empty(0), np.empty(0), np.empty(0))
     for at in range(len(edges) - 1):
         load_tile(panels, now.query, edges[at], edges[at + 1], tile)
         transform(factors, tiling, tile, np.int64(WEIGHTS_TO_RESIDUALS | RESIDUALS_TO_SUMS), unused)

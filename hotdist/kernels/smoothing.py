@@ -22,7 +22,7 @@ SHIFT = 0.3  # the share of a rival on its margin; near a typical one, smoothing
 _MOST_TIED = 2  # a share for every rival would make the first round ten times as long
 _STRAIGHT_CURVATURE = 0.1  # granted to a row that is past the bend, so that no step is endless
 _HASHED, _ODD = 8, np.uint64(0x9E3779B97F4A7C15)  # the entries that draw among ties; a multiplier
-_ROUNDING = 1e-9
+_ROUNDING = 1e-6  # of μ, in a sum over many rivals
 
 
 class Moments(NamedTuple):
@@ -40,22 +40,23 @@ def _choose_shares(
     """Move the rivals that get a share to the front, and set their `shares`.
 
     Return their number, and whether the shares sum to 1. This is Michelot's projection: a threshold
-    rises until the gains above it pass it by μ in all.
+    rises until the gains above it pass it by μ in all. It is kept as a depth below the worst gain,
+    since μ may be too small to change that in a sum.
     """
-    threshold, saturated = max(worst - mu, -SHIFT * mu), worst >= (1 - SHIFT) * mu
+    depth = min(mu, worst + SHIFT * mu)
+    saturated = depth == mu
     while True:
         kept, total = 0, 0.0
         for k in range(count):
-            excess = gains[rivals[k]] - threshold
+            excess = (gains[rivals[k]] - worst) + depth
             rivals[kept], shares[kept] = rivals[k], excess
             kept += excess > 0
             total += max(excess, 0.0)
-        raised = threshold + (total - mu) / kept
-        if total <= mu * (1 + _ROUNDING) or not threshold < raised < worst:
+        if not total > mu * (1 + _ROUNDING):
             break
-        threshold, count, saturated = raised, kept, True
+        depth, count, saturated = depth - (total - mu) / kept, kept, True
     for k in range(kept):
-        shares[k] /= max(total, mu)
+        shares[k] /= total if saturated else max(total, mu)
     return kept, saturated
 
 
@@ -135,7 +136,7 @@ def add_smoothed_planes(
         worst, mildest = -np.inf, np.inf
         for k in range(count):
             worst, mildest = max(worst, gains[rivals[k]]), min(mildest, gains[rivals[k]])
-        if worst <= -SHIFT * mu:
+        if not worst + SHIFT * mu > 0:
             continue
         cost = examples.costs[example]
         loss += cost * max(worst, 0.0)

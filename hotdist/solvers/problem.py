@@ -16,6 +16,7 @@ from hotdist.solvers.rounds import Bounds
 from hotdist.solvers.statistics import DataStatistics
 from hotdist.solvers.sweeps import Sweeper
 
+MISFIT = "The checkpoint does not fit these rows. Start afresh with --overwrite."
 _ROUNDING_PER_GAP = 0.01  # the most of the gap that sending V as float32 may cost
 
 

@@ -20,7 +20,7 @@ from hotdist.kernels.layout import Multipliers
 from hotdist.kernels.panels import PackedWeights, Panels
 from hotdist.model.input_map import InputMap
 from hotdist.settings.training import TrainSettings
-from hotdist.solvers.problem import State
+from hotdist.solvers.problem import MISFIT, State
 from hotdist.solvers.rounds import Bounds, Round
 from hotdist.training.plan import FitPlan
 from hotdist.training.shards import TrainingData
@@ -55,9 +55,7 @@ class Checkpoint:
     def state(self, panels: Panels) -> State:
         best = PackedWeights.zeros(panels)
         if best.data.shape != self.best.shape:
-            raise InputError(
-                "The checkpoint does not fit these rows. Start afresh with --overwrite."
-            )
+            raise InputError(MISFIT)
         best.data[:] = self.best
         return State(self.bounds, best, self.best_signs, self.multipliers, self.own)
 

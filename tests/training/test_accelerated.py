@@ -124,6 +124,11 @@ def test_siblings_may_have_very_different_penalties(options, panels):
         assert_closes_on_the_dual_solvers_optimum(wordy_sample(5, rows=200), **options)
 
 
+@pytest.mark.parametrize("C", [1e-7, 1e-9])
+def test_a_tiny_c_converges(C):
+    assert_closes_on_the_dual_solvers_optimum(random_sample(2, rows=60), C=C)
+
+
 def test_steps_that_run_away_are_taken_back():
     sample = random_sample(6, rows=300)
     exact = sample.train(tol=1e-4).training

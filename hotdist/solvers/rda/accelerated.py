@@ -29,7 +29,7 @@ from hotdist.kernels.panels import PackedWeights
 from hotdist.kernels.penalty import MEASURE, SUMS_TO_RESIDUALS
 from hotdist.solvers.jobs import Repair
 from hotdist.solvers.loss import Totals
-from hotdist.solvers.problem import Problem, State
+from hotdist.solvers.problem import MISFIT, Problem, State
 from hotdist.solvers.rda.curvature import Curvature, Preconditioner
 from hotdist.solvers.rda.smoothed import PlaneSums, SmoothedPlanes
 from hotdist.solvers.rounds import StoppingRule
@@ -38,12 +38,14 @@ from hotdist.solvers.signs import Signs
 # The constants took the fewest rounds on text and image corpora, from a tiny C to 100.
 # μ falls until smoothing costs this share of the gap, or this share of the gap that is wanted.
 _SHARE_OF_GAP, _SHARE_OF_GOAL = 0.15, 0.6
-_MU_FALL, _FASTEST_MU_FALL = 0.9, 0.5  # in a round; the second where smoothing is most of the gap
+# It falls by the first factor in a round, or faster while smoothing is most of the gap.
+_MU_FALL, _FASTEST_MU_FALL, _MOST_OF_GAP = 0.9, 0.5, 0.7
+_LEAST_MU = 1e-15  # gains near 1 cannot differ by less
 _LIPSCHITZ_FALL, _LIPSCHITZ_RISE = 0.85, 4.0  # the most in a round
-_MOST_WEIGHT = 2.0  # of the planes, in units of the metric's stiffness; more makes W oscillate
+_MOST_RIDGE = 2.0  # Aλ may reach this many times the least of P; more makes W oscillate
 _FORGETTING = 2.0  # a plane's share of the lower bound's average, in units of t
 _FIRST_STEPS, _FIRST_INTERVAL, _INTERVAL = 12, 3, 12  # between measurements of the curvature
-_SIGN_STRIDE = 2.0  # times the root of the stiffness, which bears so much more curvature
+_SIGN_STRIDE = 3.0  # times the root of the stiffness, which bears so much more curvature
 _RUNAWAY = 10.0  # a query this many times as bad as W = 0 is given up
 
 
@@ -54,20 +56,23 @@ class _Schedule:
     mu: float = 1.0
     lipschitz: float = 4.0  # L
     least_lipschitz: float = 1.0
-    weight: float = 0.0  # A
+    total_weight: float = 0.0  # A
     steps: int = 0
 
     @property
     def next_weight(self) -> float:
-        return (1 + math.sqrt(1 + 4 * self.lipschitz * self.weight)) / (2 * self.lipschitz)
+        return (1 + math.sqrt(1 + 4 * self.lipschitz * self.total_weight)) / (2 * self.lipschitz)
 
     @property
     def next_share(self) -> float:
-        return self.next_weight / (self.weight + self.next_weight)
+        return self.next_weight / (self.total_weight + self.next_weight)
 
     @property
     def measures_curvature(self) -> bool:
         return self.steps % (_FIRST_INTERVAL if self.steps < _FIRST_STEPS else _INTERVAL) == 0
+
+    def sharpened(self, factor: float) -> "_Schedule":
+        return replace(self, mu=max(factor * self.mu, _LEAST_MU))
 
     def following(self, curvature: float) -> "_Schedule":
         """Move L towards the curvature that the last step met."""
@@ -77,7 +82,7 @@ class _Schedule:
 
 @dataclass(frozen=True)
 class _Average:
-    """Of the loss's planes, with the meanings that `Totals` gives these names."""
+    """The average of the loss's planes. Its fields mean what they do in `Totals`."""
 
     sums: np.ndarray
     linear: float = 0.0
@@ -112,9 +117,7 @@ class AcceleratedSolver:
         own = state.own
         for name, like in self.state().own.items():  # kernels check no index
             if name not in own or (own[name].shape, own[name].dtype) != (like.shape, like.dtype):
-                raise InputError(
-                    "The checkpoint does not fit these rows. Start afresh with --overwrite."
-                )
+                raise InputError(MISFIT)
         self.bounds, self.best, self.best_signs = state.bounds.copy(), state.best, state.best_signs
         self.signs, self.last_query = Signs(self.problem.penalty, own["signs"]), own["last_query"]
         self.curvature = Curvature(*(own[name] for name in Curvature._fields))
@@ -149,17 +152,16 @@ class AcceleratedSolver:
         value = plane.totals.loss + problem.penalty.value(self.products)
         if bounds.offer_upper(value):
             self.best, self.best_signs = self.query, self.signs.values
+        smoothing_cost, excess = plane.totals.loss - plane.height, value - bounds.lower
         if not value <= _RUNAWAY * bounds.start:
             self._retreat()
-            return
-        smoothing_cost = plane.totals.loss - plane.height
-        if smoothing_cost > 2 * (value - bounds.lower) and not schedule.steps:
-            # A warm start is nearer the optimum than so much smoothing would lead.
-            self.schedule = replace(schedule, mu=schedule.mu / 4)
-            return
-        self._step(plane)
-        self._prove(self.average)
-        self._lower_mu(smoothing_cost, value - bounds.lower)
+        elif not schedule.steps and smoothing_cost > excess:
+            # A warm start is nearer the optimum than this plane would lead, so ask for a sharper.
+            self.schedule = schedule.sharpened(excess / smoothing_cost / 2)
+        else:
+            self._step(plane)
+            self._prove(self.average)
+            self._lower_mu(smoothing_cost, value - bounds.lower)
 
     def _go_to(self, iterates: Iterates) -> None:
         problem, self.iterates = self.problem, iterates
@@ -168,14 +170,15 @@ class AcceleratedSolver:
         self.products = problem.sweeper.sweep(self.signs.factors, entries, MEASURE)[1]
 
     def _start_at(self, weights: PackedWeights) -> None:
-        self.schedule = replace(self.schedule, weight=0.0, steps=0)
+        self.schedule = replace(self.schedule, total_weight=0.0, steps=0)
         entries = weights.unpack()
         self._go_to(Iterates(entries, entries, np.zeros_like(entries)))
 
     def _retreat(self) -> None:
-        """Start again from the best weights, with shorter steps from now on."""
-        least = min(2 * self.schedule.least_lipschitz, 1e30)
-        self.schedule = replace(self.schedule, lipschitz=4 * least, least_lipschitz=least)
+        """Start again from the best weights. If steps led astray, shorten all later ones."""
+        if self.schedule.steps:
+            least = min(2 * self.schedule.least_lipschitz, 1e30)
+            self.schedule = replace(self.schedule, lipschitz=4 * least, least_lipschitz=least)
         self.signs = Signs(self.problem.penalty, self.best_signs)
         self._start_at(self.best)
 
@@ -188,8 +191,9 @@ class AcceleratedSolver:
             if schedule.steps >= _FIRST_STEPS:
                 measured.blend_in(self.curvature)
             self.curvature = measured
-        weight = schedule.weight + schedule.next_weight
-        metric = self.preconditioner.metric(self.curvature, totals.mass, schedule.mu, weight)
+        # The new L is measured in this metric, so the metric has to take A from the old L.
+        expected = schedule.total_weight + schedule.next_weight
+        metric = self.preconditioner.metric(self.curvature, totals.mass, schedule.mu, expected)
         stiffness = self.preconditioner.stiffness(schedule.mu)
 
         # The method of multipliers on the absolute values: the tangent is taken at signs that lean
@@ -199,8 +203,9 @@ class AcceleratedSolver:
         if schedule.steps:
             schedule = schedule.following(sums.secant(metric, schedule.lipschitz))
         weight, share = schedule.next_weight, schedule.next_share
-        total = min(schedule.weight + weight, _MOST_WEIGHT * stiffness)
-        self.schedule = replace(schedule, weight=total, steps=schedule.steps + 1)
+        ceiling = _MOST_RIDGE * stiffness / self.preconditioner.ridge_share
+        total = min(schedule.total_weight + weight, ceiling)
+        self.schedule = replace(schedule, total_weight=total, steps=schedule.steps + 1)
         signs = self.signs.values
         self.signs = Signs(problem.penalty, signs + share * (leaning - signs))
 
@@ -262,6 +267,5 @@ class AcceleratedSolver:
         goal = self.rule.sufficient_upper(bounds) - bounds.lower
         allowed = max(_SHARE_OF_GAP * (bounds.upper - bounds.lower), _SHARE_OF_GOAL * goal)
         if smoothing_cost > allowed:
-            fall = min(max(0.7 * excess / smoothing_cost, _FASTEST_MU_FALL), _MU_FALL)
-            mu = self.schedule.mu * max(fall, allowed / smoothing_cost)
-            self.schedule = replace(self.schedule, mu=mu)
+            fall = min(max(_MOST_OF_GAP * excess / smoothing_cost, _FASTEST_MU_FALL), _MU_FALL)
+            self.schedule = self.schedule.sharpened(max(fall, allowed / smoothing_cost))

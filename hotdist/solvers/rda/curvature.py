@@ -48,14 +48,15 @@ class Preconditioner:
         mean_cost = problem.loss.label_costs @ statistics.label_weights / statistics.rows
         self.row_curvature = mean_cost * (statistics.mean_squares.sum() or 1.0)
         self.diagonal = problem.penalty.diagonal
-        self.ridge = problem.penalty.convex_share(self.diagonal) * self.diagonal
+        self.ridge_share = problem.penalty.convex_share(self.diagonal)
+        self.ridge = self.ridge_share * self.diagonal
         self.groups = tree.parents + 1
         # Between leaves, only the top group is on every path.
         self.has_common_part = (tree.parents < 0) | (not tree.among_leaves)
 
     def stiffness(self, mu: float) -> float:
-        """Return how many times the ridge the metric is, at the least."""
-        return float(np.min((_FLOOR * self.row_curvature / mu + self.diagonal) / self.ridge))
+        """Return how many times the penalty's diagonal the metric is, at the least."""
+        return float(1 + _FLOOR * self.row_curvature / mu / self.diagonal.max())
 
     def metric(self, curvature: Curvature, mass: np.ndarray, mu: float, weight: float) -> Metric:
         """`mass` is that of this round's multipliers, and `weight` that of all planes so far."""
