@@ -88,9 +88,11 @@ def _add_terms(
 ) -> None:
     """Add a row to the sums and moments of some columns."""
     start, weight = np.uint64(rows.starts[row]), np.float32(curvature)
+    panel, places = -1, scratch[:0]
     for column in columns:
-        panel = np.int64(panels.of_column[column])
-        places = row_places(rows, row, panels, panel, scratch)
+        if panels.of_column[column] != panel:  # siblings come together, and share the lookups
+            panel = np.int64(panels.of_column[column])
+            places = row_places(rows, row, panels, panel, scratch)
         before = (column - panels.starts[panel]) * panels.heights[panel]
         base, coefficient = np.uint64(panels.offsets[panel] + before), coefficients[column]
         for k in range(np.uint64(len(places))):
