@@ -112,7 +112,7 @@ def test_it_serves_every_method(method, options):
 @pytest.mark.parametrize(
     "options",
     [
-        {"method": "multitask", "beta": 100},
+        pytest.param({"method": "multitask", "beta": 100}, marks=pytest.mark.slow),
         {"method": "path-01", "sharing": 0.01},
         {"diagonal": "subtree"},
     ],
