@@ -88,7 +88,7 @@ def _add_terms(
 ) -> None:
     """Add a row to the sums and moments of some columns."""
     start, weight = np.uint64(rows.starts[row]), np.float32(curvature)
-    panel, places = -1, scratch[:0]
+    panel, places = np.int64(-1), scratch[:0]
     for column in columns:
         if panels.of_column[column] != panel:  # siblings come together, and share the lookups
             panel = np.int64(panels.of_column[column])
