@@ -21,6 +21,7 @@ class DataStatistics:
     squares: np.ndarray  # Σ x_j² over the sampled rows
     sampled: int
     rows: int
+    keys: dict[int, np.ndarray]  # of every row, by shard; empty unless they were asked for
     blocks: int = 0
 
     def __add__(self, other: "DataStatistics") -> "DataStatistics":
@@ -29,6 +30,7 @@ class DataStatistics:
             self.squares + other.squares,
             self.sampled + other.sampled,
             self.rows + other.rows,
+            self.keys | other.keys,
             self.blocks + other.blocks,
         )
 
@@ -59,11 +61,14 @@ class GatherStatistics:
     n_nodes: int
     n_features: int
     held_out: HeldOut | None
+    with_keys: bool  # they name multipliers, and are the only part that grows with the rows
 
     def __call__(self, block: Block, _: Mapping[int, Any]) -> DataStatistics:
-        total = DataStatistics(np.zeros(self.n_nodes), np.zeros(self.n_features), 0, 0, blocks=1)
+        total = DataStatistics(
+            np.zeros(self.n_nodes), np.zeros(self.n_features), 0, 0, {}, blocks=1
+        )
         for batch in block.batches():
-            for shard in batch.values():
+            for number, shard in batch.items():
                 weights = shard.weights
                 if self.held_out:
                     weights = weights * ~self.held_out.mask(shard.keys)
@@ -77,5 +82,6 @@ class GatherStatistics:
                     ),
                     sampled,
                     len(weights),
+                    {number: shard.keys} if self.with_keys else {},
                 )
         return total

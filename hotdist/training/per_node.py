@@ -227,7 +227,8 @@ class _BranchSolver:
         columns = np.full((n_nodes, levels.max() + 1), -1, np.int32)
         columns[labels, levels[places]] = len(branch.joints) + places
         loss = Loss(margin.constraints, panels, columns, self.label_costs, self.held_out)
-        statistics = blocks.run(GatherStatistics(n_nodes, width, self.held_out), {})
+        with_keys = self.settings.solver == "dual"
+        statistics = blocks.run(GatherStatistics(n_nodes, width, self.held_out, with_keys), {})
         check_row_length(math.sqrt(statistics.mean_squares.sum()))
         penalty = Penalty.ridge(np.ones(len(tree)))
         return Problem(loss, penalty, statistics, threads, self.settings.seed)
@@ -238,18 +239,16 @@ class _BranchSolver:
         """Name the multipliers as `warm` does, where slacks count from the end of a row's path."""
         parts = [(np.zeros(0, np.uint64), *np.zeros((2, 0), np.int32), np.zeros(0))]
         if state and state.multipliers and not self.held_out:
-            shards = dict(blocks.run(_labels_and_keys, {}))
-            slacks = problem.loss.example_columns.shape[1]
+            labels, slacks = dict(blocks.run(_labels, {})), problem.loss.example_columns.shape[1]
             for shard, part in sorted(state.multipliers.items()):
-                (labels, keys), rows = shards[shard], part.examples // slacks
+                rows = part.examples // slacks
                 rivals = branch.columns[part.rivals - len(branch.joints)]
-                above = self.label_depths[labels[rows]] - self.tree.depths[rivals]
-                parts.append((keys[rows], above, rivals, part.values))
+                above = self.label_depths[labels[shard][rows]] - self.tree.depths[rivals]
+                parts.append((problem.statistics.keys[shard][rows], above, rivals, part.values))
         kinds = {"keys": np.uint64, "slacks": np.uint8, "rivals": np.int32, "values": np.float32}
         columns = zip(kinds.items(), zip(*parts, strict=True), strict=True)
         return {name: np.concatenate(column).astype(kind) for (name, kind), column in columns}
 
 
-def _labels_and_keys(block: Block, _: object) -> list[tuple[int, tuple[np.ndarray, np.ndarray]]]:
-    shards = (each for batch in block.batches() for each in batch.items())
-    return [(number, (shard.labels, shard.keys)) for number, shard in shards]
+def _labels(block: Block, _: object) -> list[tuple[int, np.ndarray]]:
+    return [(number, shard.labels) for batch in block.batches() for number, shard in batch.items()]

@@ -131,13 +131,17 @@ class TrainingSession:
 
     def statistics(self, held_out: HeldOut | None = None) -> DataStatistics:
         if held_out not in self._statistics:
-            job = GatherStatistics(len(self.data.taxonomy), self.input_map.width, held_out)
-            self._statistics[held_out] = self.blocks.run(job, {})
+            has_multipliers = self._plan.settings.solver == "dual"
+            self._statistics[held_out] = self._gather(held_out, with_keys=has_multipliers)
         return self._statistics[held_out]
 
     def row_keys(self) -> dict[int, np.ndarray]:
-        """Fetch every row's key, by shard, to name multipliers. Nothing else needs so much."""
-        return dict(self.blocks.run(_keys, {}))
+        """Return every row's key, by shard. RDA fetches them only for a warm start."""
+        return self.statistics().keys or self._gather(None, with_keys=True).keys
+
+    def _gather(self, held_out: HeldOut | None, with_keys: bool) -> DataStatistics:
+        job = GatherStatistics(len(self.data.taxonomy), self.input_map.width, held_out, with_keys)
+        return self.blocks.run(job, {})
 
     def problem(self, plan: FitPlan, held_out: HeldOut | None) -> Problem:
         settings, loss = plan.settings, plan.loss(self.panels(plan), held_out)
@@ -165,10 +169,6 @@ def check_row_length(length: float) -> None:
             f"The rows have a length of about {length:.1g}, and their scores would overflow. "
             "Scale the features, so that a row's length is about 1."
         )
-
-
-def _keys(block: Block, _: object) -> list[tuple[int, np.ndarray]]:
-    return [(number, shard.keys) for batch in block.batches() for number, shard in batch.items()]
 
 
 def _read_held_out(shard: int, data: TrainingData, held_out: HeldOut) -> Rows:
