@@ -1,5 +1,5 @@
 # One image for the scheduler, the workers and the runner, so that their versions agree.
-# From the repository's root:  docker build --file deploy/Dockerfile --tag hotdist:0.1.0 .
+# From the repository's root:  docker build --file deploy/Dockerfile --tag hotdist:0.2.0 .
 FROM python:3.11.14-slim-bookworm
 
 COPY deploy/requirements.txt /src/

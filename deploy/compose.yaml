@@ -4,7 +4,7 @@
 name: hotdist
 
 x-hotdist: &hotdist
-  image: hotdist:0.1.0
+  image: hotdist:0.2.0
   pull_policy: never
   init: true
   user: ${RUN_AS:-1000:1000}

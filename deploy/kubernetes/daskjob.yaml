@@ -17,7 +17,7 @@ spec:
         seccompProfile: {type: RuntimeDefault}
       containers:
         - name: runner
-          image: &image hotdist:0.1.0  # replace with the name that you pushed
+          image: &image hotdist:0.2.0  # replace with the name that you pushed
           args: [hotdist, run, /config/pipeline.yaml, --log-format, json]
           env:
             # The runner starts before the scheduler is up.

@@ -16,7 +16,7 @@ class Rows:
     features: sp.csr_array  # float32, finite, every index within the width
     labels: np.ndarray  # int32 nodes of the taxonomy, or UNKNOWN_LABEL
     weights: np.ndarray  # float32, not negative
-    keys: np.ndarray  # uint64 hash of a row's id or content, the same in every ingest
+    keys: np.ndarray  # uint64 hash of a row's content, which its copies share
     # Boolean, rows x nodes, closed under ancestors, without the root. Beside it, `labels` has one
     # of each row's deepest nodes, or UNKNOWN_LABEL if its set is empty.
     label_sets: sp.csr_array | None = None

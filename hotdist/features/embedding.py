@@ -47,6 +47,10 @@ class Embedding:
         return Embedding, astuple(self)  # without the running encoder
 
     @classmethod
+    def of(cls, settings: FeatureSettings) -> Self:
+        return cls.named(str(settings.encoder))
+
+    @classmethod
     def named(cls, name: str) -> Self:
         from hotdist.features.encoder import is_hub_name, locate, open_encoder
 

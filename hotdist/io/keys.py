@@ -1,5 +1,9 @@
 """A row's key, and the side of the split that follows from it."""
 
+import re
+import string
+import unicodedata
+from collections.abc import Iterable
 from hashlib import blake2b
 
 import numpy as np
@@ -8,13 +12,17 @@ import pyarrow as pa
 from hotdist.io.records import Records, has, unpack
 from hotdist.settings.ingest import SplitSettings
 
+_LOWER_CASE = bytes.maketrans(string.ascii_uppercase.encode(), string.ascii_lowercase.encode())
+# `+` and `#` stay, since they tell C++ and C# from C.
+_SPACE_AND_PUNCTUATION = (string.whitespace + string.punctuation).encode().translate(None, b"+#")
+_ACCENTS_AND_TYPOGRAPHY = re.compile("[\u00ad\u0300-\u036f\u200b-\u2027\ufeff]")
 
-def row_keys(records: Records, by_id: bool) -> np.ndarray:
-    """Hash each row's id or, where it has none, its content. The label plays no part."""
-    ids = records["id"].fill_null("")
-    named = (np.diff(unpack(ids, np.uint8)[0]) > 0) & by_id
-    if named.all():
-        return _hash_each(ids)
+
+def row_keys(records: Records) -> np.ndarray:
+    """Hash each row's content, so that copies share a key whatever their ids and labels.
+
+    Splits and folds follow from the keys, so a change here needs a new version of datasets.
+    """
     keys = np.zeros(len(records), np.uint64)
     if has(records, "indices"):
         from hotdist.kernels.sparse_rows import hash_rows
@@ -23,12 +31,20 @@ def row_keys(records: Records, by_id: bool) -> np.ndarray:
         keys += hash_rows(starts, indices, unpack(records["values"], np.uint32)[1])
     for name in ("text", "numbers", "categories", "vector"):
         if has(records, name):
-            keys += _hash_each(records[name])
-    return np.where(named, _hash_each(ids), keys) if named.any() else keys
+            cells = records[name].cast(pa.large_binary()).fill_null(b"").to_pylist()
+            keys += _hash_each(map(_folded, cells) if name in ("text", "categories") else cells)
+    return keys
 
 
-def _hash_each(column: pa.Array) -> np.ndarray:
-    cells = column.cast(pa.large_binary()).fill_null(b"").to_pylist()
+def _folded(text: bytes) -> bytes:
+    """Remove what makes no new row: letter case, width, accents, spaces and punctuation."""
+    if not text.isascii():
+        plain = unicodedata.normalize("NFKD", text.decode()).casefold()
+        text = _ACCENTS_AND_TYPOGRAPHY.sub("", plain).encode()
+    return text.translate(_LOWER_CASE, _SPACE_AND_PUNCTUATION)
+
+
+def _hash_each(cells: Iterable[bytes]) -> np.ndarray:
     return np.frombuffer(b"".join([blake2b(cell, digest_size=8).digest() for cell in cells]), "<u8")
 
 

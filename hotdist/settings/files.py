@@ -60,6 +60,11 @@ class FileSettings(Settings):
     index_base: int | None = Field(
         None, ge=0, le=1, description="LIBSVM's first feature id (default: 0 if it occurs, else 1)"
     )
+    where: list[str] = Field(
+        [], description="COLUMN=VALUE: read only the rows that match; may be repeated"
+    )
+    fill_levels: bool = Field(False, description="an empty level repeats the one in the row above")
+    checks: bool = Field(True, description="stop at signs that the files were misread")
 
     @property
     def feature_columns(self) -> list[str]:
@@ -74,7 +79,7 @@ class FileSettings(Settings):
     @field_validator(
         "include", "missing", "text_columns", "number_columns", "category_columns",
         "vector_columns", "label_columns", "indicator_columns", "subtrees", "exclude_nodes",
-        mode="before", check_fields=False,
+        "where", mode="before", check_fields=False,
     )  # fmt: skip
     @classmethod
     def _one_is_a_list(cls, value: object) -> object:

@@ -59,7 +59,7 @@ class ReadSettings(FileSettings):
 
 class SplitSettings(Settings):
     test_fraction: float = Field(
-        0.0, ge=0, lt=1, description="share of rows on the test side, by a hash of id or content"
+        0.0, ge=0, lt=1, description="share of rows on the test side, by a hash of their content"
     )
     split_seed: int = Field(0, ge=0, lt=2**64, description="seeds the split")
     side: Literal["train", "test"] = Field("train", description="which side of the split to read")
@@ -99,7 +99,6 @@ class IngestSettings(FeatureSettings, BatchSettings):
         description="make a tree of flat codes from their prefixes: of lengths such as 2,3,4, "
         "those before a mark such as '.', or those that are 'listed' as codes themselves",
     )
-    checks: bool = Field(True, description="look for signs that the labels or tree were misread")
     scale_numbers: bool = Field(
         True, description="standardise number columns, and scale rows to about unit length"
     )

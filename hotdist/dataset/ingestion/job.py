@@ -82,7 +82,7 @@ def ingest(
         check_columns(plan, labels_were_named=bool(settings.label_columns))
     tree = _given_tree(plan, settings)
     if settings.encoder:
-        Embedding.named(settings.encoder)  # fail before the files are parsed
+        Embedding.of(settings)  # fail before the files are parsed
     earlier, to_new = Earlier.open(reuse), LabelMap.of(settings)
     with drafting(url) as draft, session(cluster) as runner:
         manifest = _Ingest(plan, settings, draft, runner).run(tree, to_new, earlier)
@@ -180,7 +180,7 @@ class _Ingest:
                 f"--encoder needs texts, and the rows hold {describe(inputs)}. Name a "
                 "--text-column, or leave it out."
             )
-        embedding, chunks = Embedding.named(str(self.settings.encoder)), [p.chunk for p in placed]
+        embedding, chunks = Embedding.of(self.settings), [p.chunk for p in placed]
         chunks, self.embedded = embed_chunks(
             chunks, embedding, labelling.table, earlier.dataset, self.draft, self.runner
         )

@@ -29,9 +29,7 @@ def read_piece(piece: Piece) -> Iterator[Records]:
     is_group = len(piece.files) > 1 and piece.format != "documents"
     done = 0
     for records in _read_group(piece) if is_group else _read(piece):
-        # A file's name holds its label, which may be corrected later, so it is no key.
-        keys = row_keys(records, by_id=piece.format != "documents")
-        records = with_column(records, "key", pa.array(keys))
+        records = with_column(records, "key", pa.array(row_keys(records)))
         yield with_column(records, "row", pa.array(np.arange(done, done + len(records))))
         done += len(records)
 
