@@ -5,9 +5,12 @@ file that defines a kernel, and so keeps stale code when a function that the ker
 """
 
 import hashlib
+import logging
 import os
+import stat
 from collections.abc import Callable
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +18,8 @@ from numba import njit
 from numba.core import caching
 from numba.core import config as _config
 from numba.extending import intrinsic as _intrinsic
+
+logger = logging.getLogger(__name__)
 
 Function = Callable[..., Any]
 
@@ -36,16 +41,42 @@ def _version() -> str:
 
 
 _VERSION = _version()
+_USER = os.getuid() if hasattr(os, "getuid") else 0  # Windows gives every file the owner 0
+_ANYONE = -1
+
+
+def _writers(folder: Path) -> set[int]:
+    """Return the users who could put files in a folder, or another folder in its place."""
+    own, parent = folder.stat().st_mode, folder.parent.stat().st_mode
+    is_open = own & stat.S_IWOTH or (parent & stat.S_IWOTH and not parent & stat.S_ISVTX)
+    owners = {level.stat().st_uid for level in [folder, *folder.parents]}
+    return owners | {_ANYONE} if is_open else owners
+
+
+@cache
+def _is_private(folder: Path) -> bool:
+    """Tell whether only this user, and those who could change hotdist itself, can fill a folder."""
+    if _writers(folder) <= _writers(Path(__file__).resolve().parent) | {_USER}:
+        return True
+    logger.warning(
+        "Another user could write to %s, so the kernels are compiled again in every run. Set "
+        "NUMBA_CACHE_DIR to a folder of your own.",
+        folder,
+    )
+    return False
 
 
 class _Cache(caching.FunctionCache):
     def __init__(self, function: Function) -> None:
         super().__init__(function)
-        folder = self._cache_path
+        folder = Path(self._cache_path)
         if config.CACHE_DIR:  # installations of the same kernels then share their machine code
-            folder = os.path.join(config.CACHE_DIR, f"hotdist-{_VERSION}")
-            os.makedirs(folder, exist_ok=True)
+            folder = Path(config.CACHE_DIR, f"hotdist-{_VERSION}-{_USER}")
+            folder.mkdir(0o700, parents=True, exist_ok=True)
+        folder = folder.resolve()  # or a link could be turned elsewhere after the check
         self._cache_file = caching.IndexDataCacheFile(folder, self._impl.filename_base, _VERSION)
+        if not _is_private(folder):  # Numba unpickles what it finds there
+            self.disable()
 
 
 def kernel(function: Function) -> Any:
