@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from importlib import import_module
 
 from hotdist import __version__, interrupts
+from hotdist.cli.options import Parser
 from hotdist.cli.output import logger, report_failure, start_logging
 from hotdist.errors import HotdistError
 
@@ -26,9 +27,7 @@ COMMAND_MODULES: tuple[str, ...] = (
 
 
 def build_parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
-        prog="hotdist", description="Train classifiers whose labels form a tree."
-    )
+    parser = Parser(prog="hotdist", description="Train classifiers whose labels form a tree.")
     parser.add_argument("--version", action="version", version=f"hotdist {__version__}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     for name in COMMAND_MODULES:

@@ -13,6 +13,23 @@ from hotdist.settings.cluster import ClusterSettings
 Commands = Any  # argparse does not publish the type of `add_subparsers()`
 
 
+class Parser(argparse.ArgumentParser):
+    """Refuses a second use of a flag that takes one value, where argparse would keep the last."""
+
+    def __init__(self, **options: Any) -> None:
+        super().__init__(**options)
+        self.register("action", None, _StoreOnce)
+
+
+class _StoreOnce(argparse.Action):
+    def __call__(self, parser: Any, namespace: Any, values: Any, flag: str | None = None) -> None:
+        stored = vars(namespace).setdefault("stored_once", [])
+        if self.dest in stored:
+            raise argparse.ArgumentError(self, "takes one value, and is given twice")
+        stored.append(self.dest)
+        setattr(namespace, self.dest, values)
+
+
 def add_command(
     commands: Commands, name: str, summary: str, run: Callable[[argparse.Namespace], int | None]
 ) -> argparse.ArgumentParser:

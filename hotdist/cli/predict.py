@@ -43,7 +43,8 @@ def add_source_settings(parser: argparse.ArgumentParser) -> None:
 
 def _add_rows(parser: argparse.ArgumentParser) -> None:
     add_model_and_sources(parser, required=False)
-    parser.add_argument("--text", metavar="TEXT", help="one text, in place of SOURCE")
+    text = "a text, in place of SOURCE; may be repeated"
+    parser.add_argument("--text", action="append", metavar="TEXT", help=text)
 
 
 def _refuse_text_with_sources(args: argparse.Namespace) -> None:
@@ -57,7 +58,7 @@ def _predict(args: argparse.Namespace) -> None:
         _predict_text(args)
         return
     if not (args.sources and args.out):
-        raise InputError('Give SOURCE and --out FILE, or one text with --text "…".')
+        raise InputError('Give SOURCE and --out FILE, or a text with --text "…".')
     from hotdist.inference.prediction import predict
 
     options = given(args, PredictSettings) | given(args, BatchSettings)
@@ -77,17 +78,21 @@ def _predict_text(args: argparse.Namespace) -> None:
     from hotdist.model.model import for_answering
 
     model, options = for_answering(args.model), given(args, AnswerSettings)
-    [row] = model.answers([args.text], **options)
-    if "probability" in row:
+    rows = model.answers(args.text, **options)
+    if "probability" in rows[0]:
         from hotdist.inference.sources import warn_if_uncalibrated
 
         warn_if_uncalibrated(model)
-    if row.get("no_known_feature"):
-        logger.warning("The model knows no word of this text, so its answer is a guess.")
-    lines = _ranked_lines(row)
-    if not lines or options.keys() & {"confidence", "precision"}:
-        lines = _answer_lines(row) + lines
-    show(args, row, aligned(lines, "<><"))
+    answers = []
+    for text, row in zip(args.text, rows, strict=True):
+        if row.get("no_known_feature"):
+            logger.warning("The model knows no word of %.60r, so its answer is a guess.", text)
+        lines = _ranked_lines(row)
+        if not lines or options.keys() & {"confidence", "precision"}:
+            lines = _answer_lines(row) + lines
+        answers.append(aligned(lines, "<><"))
+    between = "\n\n" if any("\n" in answer for answer in answers) else "\n"
+    show(args, rows[0] if len(rows) == 1 else {"rows": rows}, between.join(answers))
 
 
 def _ranked_lines(row: dict[str, Any]) -> list[list[str]]:
@@ -120,7 +125,7 @@ def _explain(args: argparse.Namespace) -> None:
         _explain_nodes(args, model, settings)
         return
     if args.text is not None:
-        rows = model.explain([args.text], settings.features)
+        rows = model.explain(args.text, settings.features)
     else:
         from hotdist.inference.first_rows import first_rows
         from hotdist.model.explanation import explain_rows

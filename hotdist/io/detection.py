@@ -1,6 +1,5 @@
 """Tell which of a source's files hold rows, and in what format."""
 
-import logging
 import re
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -8,16 +7,14 @@ from dataclasses import dataclass
 from hotdist import storage
 from hotdist.errors import InputError
 from hotdist.io.files import SourceFile, open_bytes
+from hotdist.io.held_out import may_pool, refuse_mixed_source
 from hotdist.io.readers import FORMATS
-from hotdist.io.readers.documents import has_both_halves, name_by_label
+from hotdist.io.readers.documents import name_by_label
 from hotdist.io.tables.cells import fold
-from hotdist.io.tables.names import listing
 from hotdist.settings.files import FileSettings, FormatName
 
-logger = logging.getLogger(__name__)
-
 BY_SUFFIX = {suffix: name for name, known in FORMATS.items() for suffix in known.suffixes}
-_NOTES = re.compile(r"_.*|~\$.*|(readme|licen[cs]e)(\..*)?", re.IGNORECASE)
+_NOTES = re.compile(r"(?i)_[^.]*|_.*\.json|~\$.*|(readme|licen[cs]e)(\.(md|txt|rst|html|pdf))?")
 _WORK_FOLDER = re.compile(r"(^|/)_[^/=]*/")  # such as Spark's _temporary
 _NOT_READ = {
     "numbers": "from Apple's Numbers. Export it as Excel or CSV",
@@ -25,6 +22,8 @@ _NOT_READ = {
     "feather": "in Arrow's format. Save it as Parquet",
     "orc": "in the ORC format. Save it as Parquet",
     "avro": "in the Avro format. Save it as Parquet",
+    **dict.fromkeys(("zip", "tar", "tgz"), "an archive inside an archive. Unpack it"),
+    **dict.fromkeys(("7z", "rar"), "an archive of a kind that is not read. Unpack it"),
 }
 # How files start that are not what their name says: the format that reads them, and the remedy.
 _SIGNATURES: dict[bytes, tuple[FormatName | None, str]] = {
@@ -40,6 +39,18 @@ _SIGNATURES: dict[bytes, tuple[FormatName | None, str]] = {
 Found = tuple[FormatName, list[SourceFile]]
 
 
+def _refuse_copies(files: list[SourceFile]) -> None:
+    """Stop at `rows.xlsx` beside `rows.csv`, which was most likely saved from it."""
+    first: dict[str, SourceFile] = {}
+    for file in (file for file in files if file.suffix in BY_SUFFIX):
+        stem = file.name[: file.name.lower().rindex(f".{file.suffix}")]
+        if (other := first.setdefault(stem, file)) is not file:
+            raise InputError(
+                f"{other} and {file} seem to be one table in two forms. Pick one, as in --include "
+                f"'*{other.name.removeprefix(stem)}', or read both with --include '*'."
+            )
+
+
 @dataclass(frozen=True)
 class Detector:
     settings: FileSettings
@@ -53,16 +64,14 @@ class Detector:
             return [(self._format_of(files[0]), files)]
         data = self._files_of_rows(files)
         if data is None:
-            named = name_by_label(files, shown, bool(settings.include), self.labelled)
+            named = name_by_label(files, shown, settings, self.labelled)
             return [("documents", named)]
         if not data:
             raise InputError(f"{shown} holds no files of rows.")
-        names = [file.name for file in data]
-        if self.labelled and not settings.include and has_both_halves(names):
-            logger.warning(
-                "%s holds files for training and for testing, and all are read: %s. "
-                "Pick some with --include.", shown, listing(names, 6)
-            )  # fmt: skip
+        if self.labelled and not may_pool(settings):
+            refuse_mixed_source(shown, [file.name for file in data])
+        if settings.checks and "*" not in settings.include:
+            _refuse_copies(data)
         return [(self._format_of(file), [file]) for file in data]
 
     def refuse_misnamed(self, file: SourceFile, format: FormatName) -> None:
@@ -83,18 +92,22 @@ class Detector:
         if any(_WORK_FOLDER.search(f"{glob}/") for glob in self.settings.include):
             finished = data  # the user asks for such a folder by name
         known = [file for file in finished or data if file.suffix in BY_SUFFIX]
-        # Beside other tables, a workbook is likely their source or a note.
-        known = [file for file in known if BY_SUFFIX[file.suffix] != "workbook"] or known
         if known and 4 * len(known) >= len(finished) and stated != "documents":
             # Beside files of a known format, others are notes or a taxonomy, unless they hold rows.
-            suffixes = {file.suffix for file in known}
-            return [
-                file
-                for file in finished
-                if stated or file.suffix in suffixes or self._sniff(file) in ("libsvm", "parquet")
-            ]
+            suffixes = {*BY_SUFFIX, *_NOT_READ}
+            return [x for x in finished if stated or x.suffix in suffixes or self._has_rows(x)]
         is_tree = (stated or self._sniff((finished or files)[0])) in (None, "documents")
         return None if is_tree else finished
+
+    def _has_rows(self, file: SourceFile) -> bool:
+        return self._sniff(file) not in (None, "jsonl")  # a log may be JSON Lines too
+
+    def format_if_skipped(self, file: SourceFile) -> FormatName | None:
+        """Return the format in which a file that is left out could hold rows after all."""
+        is_note = _NOTES.fullmatch(file.name.rpartition("/")[2]) and file.suffix != "json"
+        if is_note or "_temporary" in file.name.split("/"):
+            return None
+        return BY_SUFFIX.get(file.suffix) or self._sniff(file) or "csv"
 
     def _start_of(self, file: SourceFile) -> list[str]:
         with open_bytes(file) as stream:

@@ -36,10 +36,12 @@ class SourceFile:
     stamp: str  # changes with the content; empty if the store offers nothing that does
     member: str = ""  # its name inside the archive at `url`
     archive_size: int | None = None
+    sheet: str = ""  # of a workbook of which several are read
     stored: bytes | None = field(default=None, compare=False, repr=False)  # see `load_each`
 
     def __str__(self) -> str:
-        return printable(storage.redact(self.url) + (f"/{self.member}" if self.member else ""))
+        address = storage.redact(self.url) + (f"/{self.member}" if self.member else "")
+        return printable(f"{address} (sheet '{self.sheet}')" if self.sheet else address)
 
     @property
     def is_archive(self) -> bool:
@@ -196,9 +198,11 @@ def wrong_encoding(where: str, encoding: str) -> InputError:
     )
 
 
-def stray_nul(where: str, encoding: str) -> InputError:
-    """This is also what UTF-16 looks like in any 8-bit encoding."""
-    return InputError(f"{wrong_encoding(where, encoding)} Or remove the NUL character there.")
+def stray_nul(where: str, encoding: str, text: str) -> InputError:
+    """Tell a NUL in the text from UTF-16 or UTF-32, which have some beside every ASCII letter."""
+    if re.search(r"\0[^\0]\0{1,3}[^\0]\0", text):
+        return wrong_encoding(where, encoding)
+    return InputError(f"{where}: the text holds a NUL character, as a damaged file may. Remove it.")
 
 
 def read_lines(file: SourceFile, encoding: str) -> Iterator[str]:
@@ -211,7 +215,7 @@ def read_lines(file: SourceFile, encoding: str) -> Iterator[str]:
                 if len(line) > MAX_LINE_BYTES:
                     raise InputError(f"{file}, line {number} {TOO_LONG}")
                 if "\0" in line:
-                    raise stray_nul(f"{file}, line {number}", encoding)
+                    raise stray_nul(f"{file}, line {number}", encoding, line)
                 yield line.removeprefix("\ufeff")  # joined files have one in the middle
                 number += 1
         except UnicodeError as error:

@@ -2,6 +2,7 @@
 
 import zlib
 from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import groupby
 
@@ -9,9 +10,11 @@ from hotdist import storage
 from hotdist.errors import InputError
 from hotdist.io.detection import Detector, Found
 from hotdist.io.files import SourceFile
+from hotdist.io.held_out import may_pool, refuse_mixed_list
 from hotdist.io.logged_tables import refuse_files_of_logged_tables
 from hotdist.io.pieces import CHUNK_BYTES, Piece
 from hotdist.io.readers import FORMATS, read_cells
+from hotdist.io.readers.workbook import sheet_names
 from hotdist.io.sources import Sources, as_list, find_files
 from hotdist.io.tables.cells import Cells
 from hotdist.io.tables.columns import assign_columns
@@ -30,6 +33,7 @@ class Plan:
     unused_columns: list[str]
     skipped_files: list[str]
     sample: Cells | None  # the first rows of the first table
+    sheets: list[str]  # the names of those that are read, of any workbook
 
     @property
     def formats(self) -> list[FormatName]:
@@ -64,19 +68,22 @@ def plan_pieces(
     beside = {storage.absolute(x) for x in (settings.label_file, taxonomy_file, label_map) if x}
     detector = Detector(settings, labelled, expected)
     found: list[Found] = []
-    skipped: list[str] = []
+    listed: list[SourceFile] = []
     refuse_files_of_logged_tables(as_list(sources))
+    if labelled and not may_pool(settings):
+        refuse_mixed_list(as_list(sources))
     for source in as_list(sources):
         files = find_files(source, settings.include)
         files = [file for file in files if file.url not in beside] or files
-        chosen = detector.choose(source, files)
-        read = {(file.url, file.member) for _, group in chosen for file in group}
-        skipped += [str(file) for file in files if (file.url, file.member) not in read]
-        found += chosen
+        found += detector.choose(source, files)
+        listed += files
     _refuse_repeats(found)
+    read = {(file.url, file.member) for _, group in found for file in group}
+    skipped = [file for file in listed if (file.url, file.member) not in read]
     wishes = settings, labelled, tuple(expected), tuple(carried)
     whole = [adapt(Piece(name, tuple(files), *wishes), None) for name, files in found]
     whole = [replace(piece, unit=FORMATS[piece.format].unit) for piece in whole]
+    whole, sheets = _by_sheet(whole, detector)
     settings, cells = whole[0].settings, None
     unused: list[str] = []
     for piece in whole:
@@ -88,7 +95,41 @@ def plan_pieces(
             detector.refuse_misnamed(piece.file, piece.format)
             raise
     planned = [replace(piece, settings=settings, planned=True) for piece in whole]
-    return Plan(list(_divide(planned)), settings, unused, skipped, cells)
+    for file in skipped if settings.checks else ():
+        if format := detector.format_if_skipped(file):
+            _refuse_skipped_rows(Piece(format, (file,), settings, labelled), planned[0], cells)
+    return Plan(list(_divide(planned)), settings, unused, [*map(str, skipped)], cells, sheets)
+
+
+def _by_sheet(whole: list[Piece], detector: Detector) -> tuple[list[Piece], list[str]]:
+    """Return the pieces with one for each sheet of a workbook, and the sheets' names."""
+    pieces, sheets = [], []
+    for piece in whole:
+        try:
+            names = sheet_names(piece) if piece.format == "workbook" else []
+        except InputError:
+            detector.refuse_misnamed(piece.file, piece.format)
+            raise
+        apart = [replace(piece, files=(replace(piece.file, sheet=name),)) for name in names]
+        pieces += apart if len(apart) > 1 else [piece]
+        sheets += names
+    return pieces, list(dict.fromkeys(sheets))
+
+
+def _refuse_skipped_rows(skipped: Piece, first: Piece, sample: Cells | None) -> None:
+    """Stop at a file that its name leaves out, if it is like those that are read."""
+    is_alike = skipped.format == first.format and not FORMATS[first.format].cells
+    with suppress(InputError):  # then it is no table
+        if sample and (cells := next(read_cells(skipped), None)):
+            given = first.settings
+            needed = given.feature_columns + (given.label_columns if first.labelled else [])
+            by_name = given.header and needed
+            is_alike = all(map(cells.find, needed)) if by_name else cells.names == sample.names
+    if is_alike:
+        raise InputError(
+            f"{skipped.file} holds rows like those of {first.file}, and would be left out for its "
+            "name. Give it as a source of its own, or choose the files with --include."
+        )
 
 
 def _refuse_repeats(found: Sequence[Found]) -> None:
@@ -104,7 +145,8 @@ def _divide(whole: list[Piece]) -> Iterator[Piece]:
 
     def kind(piece: Piece) -> tuple[str, bool]:
         size = CHUNK_BYTES if piece.file.size is None else piece.file.size
-        return piece.format, size * SMALL_FILES_PER_PIECE < CHUNK_BYTES
+        # The sheets of one member of an archive cannot be loaded as a group.
+        return piece.format, not piece.file.sheet and size * SMALL_FILES_PER_PIECE < CHUNK_BYTES
 
     for (format, small), alike in groupby(whole, kind):
         pieces = list(alike)

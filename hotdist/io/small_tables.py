@@ -15,6 +15,7 @@ from hotdist.io.files import SourceFile, all_lines
 from hotdist.io.label_text import clean_name
 from hotdist.io.pieces import Piece
 from hotdist.io.readers import FORMATS, read_cells
+from hotdist.io.readers.workbook import sheet_names
 from hotdist.io.sources import as_list, find_files
 from hotdist.io.tables.cells import Row
 from hotdist.io.tables.delimited import SAMPLE_ROWS, find_delimiter
@@ -48,6 +49,8 @@ class SmallFile:
             settings = ReadSettings.parse({"header": False, "sheet": sheet})
             try:
                 piece = Piece("workbook", (file,), settings, False, planned=True)
+                if len(sheet_names(piece)) > 1:
+                    raise InputError(f"The {what} is one sheet of {file}. Choose it with --sheet.")
                 return cls(file, "csv", _as_csv(piece))
             except InputError as error:
                 remedy = "with --taxonomy-sheet" if what == "taxonomy" else "and save it as CSV"

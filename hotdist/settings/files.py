@@ -31,7 +31,9 @@ class FileSettings(Settings):
     header: bool = Field(
         True, description="a table's first row names its columns; if not, they are 1, 2, 3 …"
     )
-    sheet: str | None = Field(None, description="of a workbook, by name or by number from 1")
+    sheet: list[str] = Field(
+        [], description="of a workbook, by name or number from 1, or '*' for all; may be repeated"
+    )
     missing: list[str] = Field(
         [], description="a word that stands for an empty cell, such as NA; may be repeated"
     )
@@ -79,7 +81,7 @@ class FileSettings(Settings):
     @field_validator(
         "include", "missing", "text_columns", "number_columns", "category_columns",
         "vector_columns", "label_columns", "indicator_columns", "subtrees", "exclude_nodes",
-        "where", mode="before", check_fields=False,
+        "where", "sheet", mode="before", check_fields=False,
     )  # fmt: skip
     @classmethod
     def _one_is_a_list(cls, value: object) -> object:
@@ -89,7 +91,12 @@ class FileSettings(Settings):
             return listed
         return [str(one) if type(one) is int else one for one in listed]
 
-    @field_validator("id_column", "weight_column", "sheet", mode="before")
+    @field_validator("sheet", mode="before")
+    @classmethod
+    def _none_is_no_sheet(cls, value: object) -> object:
+        return [] if value in (None, "") else value
+
+    @field_validator("id_column", "weight_column", mode="before")
     @classmethod
     def _number_is_text(cls, value: object) -> object:
         return str(value) if type(value) is int else value

@@ -96,11 +96,12 @@ def test_nested_labels_in_mulans_file_are_the_tree(desk):
     assert rows["label"] == ["Home/Kitchen", "Home", "Garden"]
 
 
-def test_the_class_may_come_first_as_wekas_filters_leave_it(desk, caplog):
+def test_the_class_may_come_first_as_wekas_filters_leave_it(desk):
     head = "@relation r\n@attribute @@class@@ {a b}\n@attribute x real\n"
     rows = desk.read("rows.arff", head + "@data\n{1 3}\n{0 b, 1 2}\n")
     assert (rows["label"], rows.vectors) == (["a", "b"], [{0: 3}, {0: 2}])
     (batch,) = rows.batches(desk.write("dense.arff", head + "@data\nb,5\n"))
     assert batch.features.toarray().tolist() == [[5]]
-    assert desk.read("rows.arff", head + "@attribute z {p,q}\n@data\na,1,q\n")["label"] == ["q"]
-    assert "If that is '@@class@@', pass --label-column" in caplog.text
+    content = head + "@attribute z {p,q}\n@data\na,1,q\n"
+    assert "'@@class@@' or its last attribute, 'z'" in desk.refusal("rows.arff", content)
+    assert desk.read("rows.arff", content, checks=False)["label"] == ["q"]

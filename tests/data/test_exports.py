@@ -1,6 +1,5 @@
 """Files as other programs write them. Most hold the same eight products."""
 
-import io
 import json
 import shutil
 import subprocess
@@ -8,7 +7,6 @@ import sys
 import uuid
 from pathlib import Path
 
-import openpyxl
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -32,7 +30,7 @@ FRAME = pd.DataFrame({"text": ["red kettle", "old spade"], "label": ["A/x", "B/y
     ("source", "options"),
     [
         ("fasttext-lines/train.txt", {}),
-        ("hf-classlabel/data", {}),
+        ("hf-classlabel/data/train*", {}),
         ("hive-partitions/by-label", {}),
         ("hive-partitions/by-level1", {}),
         ("hive-partitions/by-top", {}),
@@ -72,6 +70,7 @@ def test_an_export_gives_the_products_and_their_tree(desk, source, options):
         ("delta-table/t", {}, "Delta Lake"),
         ("delta-table/t", {"include": "*.parquet"}, "Delta Lake"),
         ("delta-table/t/*.parquet", {}, "Delta Lake"),
+        ("hf-classlabel/data", {}, "--include '*train*'"),
         ("no-header/train.csv", {}, "--no-header"),
         ("no-header/train.txt", {}, "--no-header"),
         ("no-header/news.csv", {}, "--no-header"),
@@ -99,10 +98,36 @@ def test_files_that_a_shell_listed_or_an_archive_holds_are_still_a_table(desk):
     assert "Iceberg" in desk.refuse(desk.folder / "ice/data/year=2024")
 
 
+def test_a_log_is_found_above_random_prefixes_and_beside_csv(desk):
+    desk.write("delta/_delta_log/0.json", "{}")
+    parts = [desk.write(f"delta/{prefix}/0.parquet", parquet(FRAME)) for prefix in ("xY", "3q")]
+    for source in (parts, parts[0].parent):
+        assert desk.refuse(source).startswith("delta is a Delta Lake table")
+    desk.write("sink/_spark_metadata/0", "v1")
+    parts = [desk.write(f"sink/part-0000{n}-ab.c000.csv", FRAME.to_csv()) for n in range(2)]
+    for source in (parts, desk.folder / "sink", desk.folder / "sink/*.csv"):
+        assert "uncommitted" in desk.refuse(source)
+
+
+@pytest.mark.parametrize("name", ["rows.csv", "rows.arff", "rows.libsvm"])
+def test_a_nul_is_told_from_utf_16(desk, name):
+    said = desk.refusal(name, "% text,label\naa\0\0\0,a\n")
+    assert said.startswith(f"{name}, line 2: the text holds a NUL")
+    assert "--encoding" in desk.refusal(name, "text,label\n".encode("utf-16-le"))
+
+
+@pytest.mark.parametrize("end", ["```", "```\n"])
+def test_a_markdown_fence_around_a_table_is_no_row(desk, end):
+    rows = desk.read("rows.csv", f"```csv\n{FRAME.to_csv(index=False)}{end}")
+    assert (rows["label"], rows.summary["rows_read"]) == (["A/x", "B/y"], 2)
+    (batch,) = rows.batches(desk.write("new.csv", f"```\ntext\nkettle\n{end}"), labelled=False)
+    assert batch.texts.to_pylist() == ["kettle"]
+
+
 def test_no_reader_needs_pandas(desk):
     at = pa.array([1, 2], pa.timestamp("ns"))  # Arrow wants pandas to make Python objects of these
     timed = desk.write("timed.parquet", parquet({"aa": at, "bb": at}))
-    sources = ["xlsx/products.xlsx", "hf-classlabel/data", "hive-partitions/by-top"]
+    sources = ["xlsx/products.xlsx", "hf-classlabel/data/train*", "hive-partitions/by-top"]
     sources += ["json-shapes/wrapped.json", "fasttext-lines/rows.csv", "fasttext-lines/train.txt"]
     program = """
 import sys
@@ -122,7 +147,7 @@ for source in sys.argv[1:]:
 """
     command = [sys.executable, "-c", program, timed, *(CASES / source for source in sources)]
     printed = subprocess.check_output(command, text=True)
-    assert printed.split() == ["refused", "8", "10", "8", "8", "8", "8"]
+    assert printed.split() == ["refused", "8", "8", "8", "8", "8", "8"]
 
 
 def test_a_label_map_in_a_source_folder_is_not_rows(desk):
@@ -146,7 +171,6 @@ def test_doubts_about_a_guess_are_said(desk, caplog):
     assert "'data.text', name each with --text-column" in caplog.text
     assert "--format fasttext" in desk.refusal("rows.tsv", "__label__a\taa\n__label__b\tbb\n")
     assert "Save it as Parquet" in desk.refusal("rows.orc", b"ORC\xff")
-    assert "NUL character" in desk.refusal("rows.csv", "text,label\naa\0,a\n")
 
 
 def test_missing_words_also_empty_stored_numbers(desk):
@@ -171,13 +195,14 @@ def test_backslash_escapes_keep_other_backslashes(desk):
     assert rows["text"] == ['The "Big" pan, 12\\', "C:\\new"]
 
 
-def test_a_model_remembers_columns_by_number(desk, caplog):
+def test_a_model_remembers_columns_by_number(desk):
     rows = desk.ingest(CASES / "no-header/news.csv", **BY_NUMBER | {"text_columns": [2, 3]})
     assert rows["label"][0] == "11"
     assert rows["text"][0] == "Red steel kettle\nA longer note on the Red steel kettle"
-    (batch,) = rows.batches(desk.write("new.csv", "label,title,body\n12,a,b\n"))
-    assert batch.label_paths[-1] == [("12",)]
-    assert "pass --header" in caplog.text
+    with pytest.raises(InputError, match="Pass --header"):
+        rows.batches(desk.write("new.csv", "label,title,body\n12,a,b\n"))
+    (batch,) = rows.batches(desk.write("new.csv", "cat1,question,a\ncat2,review,b\n"))
+    assert batch.label_paths == [[("cat1",)], [("cat2",)]]
     for content in ("kettle, red\n", "?,red kettle,\n"):  # a text, and a row of the table
         (batch,) = rows.batches(desk.write("new.txt", content), labelled=False)
         assert batch.features.nnz == 2
@@ -264,7 +289,8 @@ def test_parquet_structs_uuids_and_lists_of_classes(desk):
 
 
 def test_an_unlabelled_class_is_counted(desk):
-    assert desk.ingest(CASES / "hf-classlabel/data").summary["dropped"] == {"no label": 2}
+    rows = desk.ingest(CASES / "hf-classlabel/data", include="*")
+    assert rows.summary["dropped"] == {"no label": 2}
 
 
 def test_a_partition_is_no_feature_and_unfinished_files_are_left_out(desk):
@@ -274,56 +300,6 @@ def test_a_partition_is_no_feature_and_unfinished_files_are_left_out(desk):
     rows = desk.ingest(desk.folder / "table")
     assert (rows["numbers"], rows.summary["unused_columns"]) == ([[1], [2]], ["year"])
     assert desk.ingest(desk.folder / "table", number_columns="year")["numbers"] == [[2023], [2024]]
-
-
-def workbook(sheets, merged=()):
-    book, sink = openpyxl.Workbook(), io.BytesIO()
-    for name, rows in sheets.items():
-        sheet = book.create_sheet(name)
-        for row in rows:
-            sheet.append(row)
-        for cells in merged:
-            sheet.merge_cells(cells)
-    book.save(sink)
-    return sink.getvalue()
-
-
-def test_a_workbook_with_a_title_merged_cells_and_codes(desk):
-    cells = [["Export"], [], ["id", "text", "level1", "level2"], [12345678901, "aa", "A", 11.0]]
-    cells += [[2.5, "bb", None, "012"], [], [3, "cc", "B"]]
-    rows = desk.read("rows.xlsx", workbook({"May": cells}, ["A1:C1", "C4:C5"]))
-    assert (rows["id"], rows["label"]) == (["12345678901", "2.5", "3"], ["A/11", "A/012", "B"])
-
-
-def test_one_of_several_sheets_is_chosen_by_name_or_number(desk):
-    content = workbook(
-        {name: [["x", "label"], [1.234, name], ["?", ""]] for name in ("May", "June")}
-    )
-    assert "'May', 'June'. Choose one with --sheet" in desk.refusal("rows.xlsx", content)
-    assert "no sheet 'July'" in desk.refusal("rows.xlsx", content, sheet="July")
-    assert desk.refusal("rows.xlsx", content, sheet="May", number_columns="x").startswith(
-        "rows.xlsx, row 3: '?'"
-    )
-    for sheet in ("june", 3):
-        rows = desk.read("rows.xlsx", content, sheet=sheet, missing="?")
-        assert (rows["label"], rows["numbers"]) == (["June"], [[1.234]])
-    assert "damaged" in desk.refusal("rows.xlsx", content[:-40])
-
-
-def test_a_sheet_of_notes_needs_no_choice_and_a_name_that_was_typed_must_exist(desk):
-    table = [["text", "label"], ["kettle", "a"]]
-    content = workbook({"Read me": [["Ask Ann"], ["Made in May"]], "May": table})
-    assert desk.read("export", content)["label"] == ["a"]
-    assert "no sheet 'Mai'" in desk.refusal("rows.xlsx", content, sheet="Mai")
-    rows = desk.read("rows.xlsx", content, sheet="May")
-    (batch,) = rows.batches(desk.write("next.xlsx", workbook({"June": table})))
-    assert batch.label_paths == [[("a",)]]
-
-
-def test_a_workbook_beside_other_tables_is_skipped(desk):
-    desk.write("exports/rows.csv", FRAME.to_csv())
-    desk.write("exports/notes.xlsx", workbook({"Notes": [["Ask Ann"]]}))
-    assert desk.ingest(desk.folder / "exports").summary["files_skipped"] == 1
 
 
 def test_a_column_that_spells_out_the_label_is_not_guessed_to_be_text(desk):

@@ -7,6 +7,7 @@ import random
 
 import pytest
 
+from hotdist.errors import InputError
 from hotdist.io.planning import plan_pieces
 from hotdist.io.readers import csv as csv_reader
 from hotdist.io.readers import jsonl, read_piece
@@ -95,6 +96,35 @@ def test_a_bad_row_far_into_a_csv_is_named(desk, arrow_rows, row, said):
         b"text,label\n" + b'"aa\nbb",c\n' * 400 + (row if isinstance(row, bytes) else row.encode())
     )
     assert desk.refusal("rows.csv", content).startswith(f"rows.csv, line 802: {said}")
+
+
+@pytest.mark.parametrize("delimiter", ",\t")
+@pytest.mark.parametrize(("between", "after"), [(0, 2), (50, 0), (50, 2), (50, 400)])
+def test_two_stray_quotes_swallow_no_rows(desk, delimiter, between, after):
+    texts = ["kettle", '"Best buy lamp', *["spade"] * between, 'monitor 24"', *["pan"] * after]
+    content = "".join(f"{n},{text},c{n % 2}\n" for n, text in enumerate(texts))
+    content = f"id,text,label\n{content}".replace(",", delimiter)
+    said = desk.refusal("rows.csv", content)
+    assert said.startswith(f"rows.csv, line 3: a quote opens a cell that takes in {between + 2} ")
+    assert desk.read("rows.csv", content, quotes=False)["text"] == texts
+    assert len(desk.read("rows.csv", content, checks=False)["text"]) == 2 + after
+
+
+@pytest.mark.parametrize(("header", "start"), [("text", ""), ("id,text", "{},")])
+def test_two_stray_quotes_swallow_no_rows_to_predict(desk, header, start):
+    texts = ['"Best buy lamp', *["spade"] * 30, 'monitor 24"']
+    lines = [header, *(start.format(n) + text for n, text in enumerate(texts))]
+    rows = desk.read("rows.csv", "text,label\nlamp,a\nspade,b\n")
+    with pytest.raises(InputError, match="--no-quotes"):
+        rows.batches(desk.write("new.csv", "\n".join(lines)), labelled=False)
+
+
+@pytest.mark.parametrize("line", ["Roses are red,", "Smith, John", "\tindented"])
+@pytest.mark.parametrize("delimiter", ",\t")
+def test_lines_of_prose_in_a_cell_are_not_rows(desk, delimiter, line):
+    poem = "\n".join([line] * 30)
+    content = f'text{delimiter}label\n"{poem}"{delimiter}a\n"1,000\nlamps"{delimiter}b\n'
+    assert desk.read("rows.csv", content)["label"] == ["a", "b"]
 
 
 def test_every_piece_takes_the_decimal_mark_from_above(desk, arrow_rows):

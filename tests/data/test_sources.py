@@ -7,6 +7,7 @@ import fsspec
 import pyarrow as pa
 import pytest
 
+from hotdist.errors import InputError
 from tests.data.desk import archive, as_bytes, parquet
 
 COMPRESSORS = {
@@ -113,6 +114,59 @@ def test_the_halves_of_an_archive_are_not_classes(desk):
     for rows in (desk.ingest(source, include="news-train"), desk.ingest(source / "news-train")):
         assert (rows["label"], rows["text"]) == (["a", "b"], ["train", "train"])
     assert desk.ingest(source, include="*")["label"] == ["a", "b", "a", "b"]
+    assert "parts of a split" in desk.refuse(source, include="1")
+
+
+@pytest.mark.parametrize("layout", ["{}-00000.csv", "split={}/0.csv", "train_test/{}set.csv"])
+def test_held_out_files_are_pooled_with_training_files_only_on_purpose(desk, layout):
+    halves = ["test", "train", "validation"]
+    files = {layout.format(half): f"text,label\nword,{half}\n" for half in halves}
+    test, train, validation = (desk.write(f"data/{name}", rows) for name, rows in files.items())
+    folder, packed = desk.folder / "data", desk.write("data.zip", archive("zip", files))
+    for source in (folder, folder / "*", packed, [test, train, validation]):
+        assert "--include '*'" in desk.refuse(source)
+        assert "--include '*'" in desk.refuse(source, include="*.csv")
+        assert desk.ingest(source, include="*")["label"] == halves
+    assert desk.ingest(folder, checks=False)["label"] == halves
+    two = [layout.format(half) for half in halves[1:]]
+    assert desk.ingest(folder, include=two)["label"] == halves[1:]
+    rows = desk.ingest([train, validation, test])
+    assert len(rows.batches(folder, labelled=False)) == 3
+    with pytest.raises(InputError, match="--include"):
+        rows.batches(folder)
+
+
+def test_a_table_is_read_whatever_its_name(desk):
+    for name in ("jan", "license", "_b", "README"):
+        desk.write(f"exports/{name}.csv", f"text,label\nword,{name}\n")
+    desk.write("exports/_manifest.json", '{"files": 4}')
+    desk.write("exports/tree.txt", "label,parent\njan,\n")
+    rows = desk.ingest(desk.folder / "exports")
+    assert (len(rows["label"]), rows.summary["files_skipped"]) == (4, 2)
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("feb.txt", "label\ttext\nc\tcc\n"),
+        ("_new/feb.csv", "text,label\ncc,c\n"),
+        ("_feb.json", '[{"text": "cc", "label": "c"}]'),
+    ],
+)
+def test_rows_are_not_left_out_for_the_name_of_their_file(desk, name, content):
+    folder = desk.write("exports/jan.csv", FILES["rows.csv"]).parent
+    odd = desk.write(f"exports/{name}", content)
+    assert desk.refuse(folder).startswith(f"exports/{name} holds rows like")
+    assert desk.ingest([folder, odd])["label"] == ["a", "b", "c"]
+    assert desk.ingest(folder, include="jan*")["label"] == ["a", "b"]
+
+
+def test_a_folder_with_a_copy_or_a_table_that_cannot_be_read_is_refused(desk):
+    folder = desk.write("exports/rows.csv", FILES["rows.csv"]).parent
+    desk.write("exports/rows.jsonl", FILES["rows.jsonl"])
+    assert "--include '*.csv'" in desk.refuse(folder)
+    desk.write("exports/more.orc", b"ORC")
+    assert "ORC format" in desk.refuse(folder, include="*")
 
 
 @pytest.mark.parametrize(("kind", "kept"), [("zip", -30), ("tar", 2048), ("tar.gz", -4)])

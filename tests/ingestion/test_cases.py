@@ -1,6 +1,7 @@
 """Awkward inputs, followed from the raw files to a model's answers."""
 
 import csv
+import json
 
 import numpy as np
 import pytest
@@ -79,6 +80,31 @@ def test_how_rows_lie_in_files_and_shards_does_not_change_the_model(desk, two_wo
     uppers = [model.training["upper"] for model in models]
     assert uppers == pytest.approx([uppers[0]] * 3, rel=2e-4)
     assert len({tuple(model.predict(values)) for model in models}) == 1
+
+
+def test_each_text_on_the_command_line_is_answered(desk, cli):
+    path = desk.folder / "m.model"
+    train(desk.write("rows.csv", table(["A/x", "B/y"]))).save(path)
+    texts = "--text", "class1", "--text", "class0"
+    assert cli("predict", path, *texts).out.split() == ["B/y", "A/x"]
+    for command in ("predict", "explain"):
+        rows = json.loads(cli(command, path, *texts, "--json").out)["rows"]
+        assert [row["prediction"] for row in rows] == ["B/y", "A/x"]
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        "ingest rows.csv --out a --out b",
+        "train rows.csv --out m -C 1 -C 2",
+        "train rows.csv --out m --log-format text --log-format json",
+        "runs --limit 50 --limit 2",
+    ],
+)
+def test_a_flag_of_one_value_is_refused_twice(cli, capsys, words):
+    with pytest.raises(SystemExit, match="2"):
+        cli(*words.split())
+    assert f"{words.split()[-2]}: takes one value" in capsys.readouterr().err
 
 
 @pytest.mark.slow

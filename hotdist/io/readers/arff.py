@@ -1,6 +1,5 @@
 """ARFF as Weka specifies it, with Clus's `hierarchical` class and Mulan's or MEKA's 0/1 labels."""
 
-import logging
 from collections.abc import Iterator
 from dataclasses import replace
 from fnmatch import fnmatchcase
@@ -21,8 +20,6 @@ from hotdist.io.sources import find_files
 from hotdist.io.tables.cells import Cells, fold
 from hotdist.io.tables.names import LABEL
 from hotdist.taxonomy import NodePath
-
-logger = logging.getLogger(__name__)
 
 _BYTES_PER_CELL = 24
 
@@ -102,11 +99,11 @@ def _class_attribute(piece: Piece, attributes: list[Attribute]) -> Attribute:
         return last
     if last.kind != "nominal" and len(named) == 1:
         return named[0]
-    if piece.labelled:
-        logger.warning(
-            "The last attribute of %s, '%s', is read as the label. If that is '%s', pass "
-            "--label-column.", piece.file, last.name, named[0].name
-        )  # fmt: skip
+    if piece.labelled and piece.settings.checks:
+        raise InputError(
+            f"The label of {piece.file} may be '{named[0].name}' or its last attribute, "
+            f"'{last.name}'. Name it with --label-column."
+        )
     return last
 
 

@@ -29,10 +29,12 @@ from hotdist.io.tables.delimited import (
     find_header,
     sought_names,
 )
+from hotdist.io.tables.stray_quotes import swallowing_row
 
 WINDOW_BYTES = 256 << 10  # looked at to place a cut; a wider one allows longer rows
 _ARROW_FROM_BYTES = 4096  # below this, calling Arrow costs more than it saves
 _LINE = re.compile(rb"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+")
+_FENCE = re.compile(r"```\w*\s*")  # Markdown's, around a table that was copied from a chat
 _ESCAPES = "If a backslash escapes its quotes, as Spark writes them, pass --backslash-escapes."
 
 
@@ -63,7 +65,7 @@ class _Text:
             except UnicodeError:
                 raise wrong_encoding(self.piece.where(self.line), encoding) from None
             if "\0" in text:
-                raise stray_nul(self.piece.where(self.line), encoding)
+                raise stray_nul(self.piece.where(self.line), encoding, text)
             self.at, self.line = line.end(), self.line + 1
             yield text
 
@@ -79,8 +81,19 @@ class _Head:
 def _read(piece: Piece) -> Iterator[Cells]:
     text = _Text(piece, piece.blocks())
     head = _head_of(piece) if piece.start else _read_head(text)
-    if not head.names:
-        return
+    for cells in _read_body(text, head) if head.names else ():
+        may_swallow = piece.settings.checks and piece.settings.quotes
+        if may_swallow and (found := swallowing_row(cells, head.delimiter)):
+            raise piece.fault(
+                found[0],
+                f"a quote opens a cell that takes in {found[1]:,} lines, which look like rows. If "
+                "quotes are plain text, pass --no-quotes. If it is one cell, pass --no-checks.",
+            )
+        yield cells
+
+
+def _read_body(text: _Text, head: _Head) -> Iterator[Cells]:
+    piece = text.piece
     hint = (
         "The file may be cut off, or a cell holds the delimiter and needs quotes (see --delimiter)."
     )
@@ -139,6 +152,8 @@ def _split(text: _Text, lines: Iterable[str], delimiter: str, first: int = 0) ->
     line = first = first or text.line
     try:
         for row in reader:
+            if len(row) == 1 and _FENCE.fullmatch(last) and _FENCE.fullmatch(row[0]):
+                row = []
             if len(row) < text.width and not last.endswith(("\n", "\r")) and filled_width(row):
                 raise piece.fault(
                     line,

@@ -1,6 +1,5 @@
 """Plain text: one file a row, labelled by its folders."""
 
-import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import takewhile
@@ -16,11 +15,10 @@ from hotdist.io.files import (
     wrong_encoding,
 )
 from hotdist.io.format import Format
+from hotdist.io.held_out import find_halves, may_pool
 from hotdist.io.pieces import Piece, in_chunks
 from hotdist.io.records import NEXT_LEVEL, Records, make_records
-
-_TRAIN = re.compile(r"(?<![a-z])train(ing)?(?![a-z])", re.IGNORECASE)
-_TEST = re.compile(r"(?<![a-z])(test(ing)?|val(id(ation)?)?|dev|eval)(?![a-z])", re.IGNORECASE)
+from hotdist.settings.files import FileSettings
 
 
 def _read(piece: Piece) -> Iterator[Records]:
@@ -50,18 +48,10 @@ def _decode(file: SourceFile, content: bytes, encoding: str) -> str:
         raise wrong_encoding(str(file), encoding) from None
 
 
-def has_both_halves(names: Sequence[str]) -> bool:
-    train = {name for name in names if _TRAIN.search(name)}
-    return bool(train) and any(_TEST.search(name) for name in set(names) - train)
-
-
 def name_by_label(
-    files: Sequence[SourceFile], source: str, chosen: bool, labelled: bool
+    files: Sequence[SourceFile], source: str, settings: FileSettings, labelled: bool
 ) -> list[SourceFile]:
-    """Rename one source's files to `label/…/file`, without the folders that only wrap the tree.
-
-    `chosen` says that the user picked the files with --include.
-    """
+    """Rename one source's files to `label/…/file`, without the folders that only wrap the tree."""
     paths = [file.name.split("/") for file in files]
     folders = [path[:-1] for path in paths if len(path) > 1]
     if not folders:  # the source is one class's folder
@@ -74,16 +64,15 @@ def name_by_label(
         if len(folder) > shared + 1:
             below.setdefault(folder[shared], set()).add(folder[shared + 1])
     classes_repeat = len(set().union(*below.values())) < sum(map(len, below.values()))
-    if classes_repeat and has_both_halves(list(below)):
-        if labelled and not chosen:
-            half = next(name for name in below if _TRAIN.search(name))
+    if classes_repeat and (halves := find_halves(list(below))):
+        if labelled and not may_pool(settings):
             raise InputError(
                 f"{source} holds the folders {', '.join(sorted(below))}, which are parts of a "
-                f"split and not classes. Pick one, as in --include '{half}', or pool them with "
-                "--include '*'."
+                f"split and not classes. Pick one, as in --include '{halves[0]}', or pool them "
+                "with --include '*'."
             )
         shared += labelled
-    elif not (chosen or files[0].member):
+    elif not (settings.include or files[0].member):
         shared = 0  # the user named the top of the tree
     return [
         replace(file, name="/".join(path[min(shared, len(path) - 1) :]))

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from hotdist.errors import InputError
-from hotdist.io.files import SourceFile, wrong_encoding
+from hotdist.io.files import SourceFile, stray_nul, wrong_encoding
 from hotdist.io.format import Format
 from hotdist.io.pieces import Piece
 from hotdist.io.records import MAX_FEATURES, NEXT_LABEL, Records, make_records, pack
@@ -39,7 +39,8 @@ def read_libsvm(piece: Piece) -> Iterator[Records]:
             block, has_sizes = block[: sizes.start(1)] + block[sizes.end(1) :], True
             limits = {"features": int(sizes[3]), "labels": int(sizes[4])} if piece.labelled else {}
         if b"\0" in block[:64]:
-            raise wrong_encoding(piece.where(lines_before + 1), piece.settings.encoding)
+            where = piece.where(lines_before + 1 + block.count(b"\n", 0, block.index(0)))
+            raise stray_nul(where, piece.settings.encoding, block[:64].decode("latin-1"))
         # Sized for the worst case. Pages that the parser does not reach take no memory.
         rows = np.empty((len(block) // 2 + 1, 3), np.int32)
         rows[0] = 0

@@ -1,17 +1,15 @@
 """The layout of a table as people save it: its delimiter, its header, and which rows are rows."""
 
 import csv
-import logging
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import zip_longest
 from typing import Literal
 
 from hotdist.io.files import MAX_LINE_BYTES
 from hotdist.io.pieces import Piece
 from hotdist.io.tables.cells import MAX_COLUMNS, Row, fold
 from hotdist.io.tables.names import is_familiar
-
-logger = logging.getLogger(__name__)
 
 DELIMITERS = ",;\t|"
 SAMPLE_ROWS = 200
@@ -65,16 +63,39 @@ def find_header(piece: Piece, rows: Sequence[Row]) -> tuple[list[str], int]:
     if piece.settings.header:
         place = _header_place(rows, filled, sought_names(piece))
         header = rows[place][1]
+        if place + 1 < len(rows) and _has_headings_under(header, rows[place + 1][1]):
+            place += 1
+            pairs = zip_longest(header, rows[place][1], fillvalue="")
+            header = [lower.strip() or upper for upper, lower in pairs]
         names = [name.strip() for name in header[: filled_width(header)]]
     else:
-        if not piece.planned and known_names(rows[filled[0]][1], set()) > 1:
-            logger.warning("%s seems to have a header. If it does, pass --header.", piece.file)
+        if piece.named_columns and piece.settings.checks:  # a taxonomy's header is judged later
+            _refuse_header(piece, [rows[place] for place in filled])
         place, width = -1, max(len(rows[place][1]) for place in filled)
         names = [str(number + 1) for number in range(width)]
     if len(names) > MAX_COLUMNS:
         problem = f"more than {MAX_COLUMNS:,} columns. Use LIBSVM or Parquet."
         raise piece.fault(rows[max(place, 0)][0], problem)
     return names, place + 1
+
+
+def _has_headings_under(header: list[str], below: list[str]) -> bool:
+    """Whether a header goes on in the next row, as with `Category` over `level1` and `level2`."""
+    pairs = [(a.strip(), b.strip()) for a, b in zip_longest(header, below, fillvalue="")]
+    spans = any(lower and not upper for upper, lower in pairs[1:])
+    merged_down = any(upper and upper == lower for upper, lower in pairs)
+    return spans and (merged_down or known_names(below, set()) > 1)
+
+
+def _refuse_header(piece: Piece, rows: Sequence[Row]) -> None:
+    """Stop at a first row of names such as `text` and `label`, unless later rows have such too."""
+    (line, first), *others = rows
+    if known_names(first, set()) > 1 >= max((known_names(x, set()) for _, x in others), default=0):
+        raise piece.fault(
+            line,
+            "this row seems to be a header, and the table is read as having none. Pass --header "
+            "and the columns' names, or remove the row. If it is data, pass --no-checks.",
+        )
 
 
 def _header_place(rows: Sequence[Row], filled: list[int], named: set[str]) -> int:
