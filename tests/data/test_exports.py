@@ -1,5 +1,6 @@
 """Files as other programs write them. Most hold the same eight products."""
 
+import io
 import json
 import shutil
 import subprocess
@@ -7,6 +8,7 @@ import sys
 import uuid
 from pathlib import Path
 
+import openpyxl
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -300,6 +302,22 @@ def test_a_partition_is_no_feature_and_unfinished_files_are_left_out(desk):
     rows = desk.ingest(desk.folder / "table")
     assert (rows["numbers"], rows.summary["unused_columns"]) == ([[1], [2]], ["year"])
     assert desk.ingest(desk.folder / "table", number_columns="year")["numbers"] == [[2023], [2024]]
+
+
+def workbook(sheets, merged=(), formats=(), cells=()):
+    book, sink = openpyxl.Workbook(), io.BytesIO()
+    for name, rows in sheets.items():
+        sheet = book.create_sheet(name)
+        for row in rows:
+            sheet.append(row)
+        for span in merged:
+            sheet.merge_cells(span)
+        for place, code in dict(formats).items():
+            sheet[place].number_format = code
+        for place, value in dict(cells).items():
+            sheet[place] = value
+    book.save(sink)
+    return sink.getvalue()
 
 
 def test_a_column_that_spells_out_the_label_is_not_guessed_to_be_text(desk):

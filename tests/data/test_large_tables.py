@@ -127,6 +127,12 @@ def test_lines_of_prose_in_a_cell_are_not_rows(desk, delimiter, line):
     assert desk.read("rows.csv", content)["label"] == ["a", "b"]
 
 
+def test_a_table_in_one_of_many_long_texts_is_a_cell(desk):
+    texts = ["Hello\nthere"] * 3 + ["\n".join(f"{n},{n * n}" for n in range(9)) + "\nend"]
+    content = "text,label\n" + "".join(f'"{text}",a\n' for text in texts)
+    assert desk.read("rows.csv", content)["text"] == texts
+
+
 def test_every_piece_takes_the_decimal_mark_from_above(desk, arrow_rows):
     rows = desk.read("rows.csv", "x;label\n0,5;a\n" + "1.234;b\n" * 400)
     assert rows["numbers"] == [[0.5]] + [[1234]] * 400

@@ -5,31 +5,15 @@ import io
 import zipfile
 from pathlib import Path
 
-import openpyxl
 import pytest
 from python_calamine import CalamineWorkbook
 
 from hotdist.settings.ingest import ReadSettings
 from tests.data.desk import archive
+from tests.data.test_exports import workbook
 
 CASES = Path(__file__).parents[1] / "fixtures" / "cases"
 TABLE = [["text", "label"], ["kettle", "a"]]
-
-
-def workbook(sheets, merged=(), formats=(), cells=()):
-    book, sink = openpyxl.Workbook(), io.BytesIO()
-    for name, rows in sheets.items():
-        sheet = book.create_sheet(name)
-        for row in rows:
-            sheet.append(row)
-        for span in merged:
-            sheet.merge_cells(span)
-        for place, code in dict(formats).items():
-            sheet[place].number_format = code
-        for place, value in dict(cells).items():
-            sheet[place] = value
-    book.save(sink)
-    return sink.getvalue()
 
 
 def test_a_workbook_with_a_title_merged_cells_and_codes(desk):

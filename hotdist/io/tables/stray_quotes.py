@@ -9,15 +9,16 @@ import pyarrow.compute as pc
 from hotdist.io.tables.cells import Cells
 from hotdist.io.tables.lookup import join
 
-_MANY_LINES = 5  # fewer may look like rows by chance, so they must also repeat a column's values
+_MANY_LINES = 5
 _MANY_TEXTS = 20  # in a file of one column, where any line looks like a row
 _SHAPED_SHARE = 0.8
+_SAMPLE_ROWS = 1000  # of several lines each
 
 
 def swallowing_row(cells: Cells, delimiter: str) -> tuple[int, int] | None:
     """Return the line of the first row that is really several, and about how many it is."""
     width = len(cells.columns)
-    tall = np.flatnonzero(np.diff(cells.lines, append=np.inf) > 1)
+    tall = np.flatnonzero(np.diff(cells.lines, append=np.inf) > 1)[:_SAMPLE_ROWS]
     if not len(tall):
         return None
     texts = join([column.take(tall) for column in cells.columns], delimiter)
@@ -37,15 +38,20 @@ def swallowing_row(cells: Cells, delimiter: str) -> tuple[int, int] | None:
         return {*pc.unique(cells.columns[place]).to_pylist()} - {""}
 
     def repeats_a_column(text: str) -> bool:
+        """Whether each line has a value, such as a label, that whole rows have in that place."""
         rows = [line.removesuffix("\r").split(delimiter) for line in text.split("\n")]
         columns = zip(*(row for row in rows if len(row) == width), strict=True)
         return any(values(place).issuperset(column) for place, column in enumerate(columns))
 
-    for row in np.flatnonzero((counts > 1) & (counts >= _SHAPED_SHARE * totals)):
-        if width == 1:  # only a lone long cell without paragraphs stands out
-            is_rows = _MANY_TEXTS <= counts[row] == heights[row] and (heights > 1).sum() == 1
+    suspects = np.flatnonzero((counts > 1) & (counts >= _SHAPED_SHARE * totals))
+    # Among many true cells of several lines, a few will hold a table or look so by chance.
+    stand_out = 2 * len(suspects) >= (heights > 1).sum()
+    for row in suspects:
+        if width == 1:  # only a lone long cell without paragraphs is suspect
+            is_rows = _MANY_TEXTS <= counts[row] == heights[row] and len(suspects) == 1
         else:
-            is_rows = counts[row] >= _MANY_LINES or repeats_a_column(texts[row].as_py())
+            is_rows = stand_out and counts[row] >= _MANY_LINES
+            is_rows = is_rows or repeats_a_column(texts[row].as_py())
         if is_rows:
             return cells.lines[tall[row]], totals[row]
     return None
