@@ -1,11 +1,13 @@
 """Options that say how rows become features."""
 
 import os
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, field_validator
+from pydantic import Field, field_validator, model_validator
 
 from hotdist.settings.base import Settings
+
+Pooling = Literal["cls", "max", "mean", "mean_sqrt_len_tokens", "weightedmean", "lasttoken"]
 
 
 class TextSettings(Settings):
@@ -35,6 +37,16 @@ class FeatureSettings(TextSettings):
         description="add each text's embedding by this ONNX model: a folder, or a name on the "
         "Hugging Face hub such as Xenova/all-MiniLM-L6-v2",
     )
+    encoder_prompt: str | None = Field(
+        None,
+        description="put this before each text for the encoder, such as 'query: ' for e5 "
+        "(default: the encoder's default prompt, if it has one)",
+    )
+    encoder_pooling: Pooling | None = Field(
+        None,
+        description="how the encoder's token vectors become one (default: as its files say, or "
+        "else mean)",
+    )
     block_weights: dict[str, Annotated[float, Field(ge=0, le=1000)]] | None = Field(
         None,
         description='a JSON object from kind of features to weight, such as {"embedding": 0.5}; '
@@ -45,3 +57,9 @@ class FeatureSettings(TextSettings):
     @classmethod
     def _folder_is_text(cls, value: object) -> object:
         return os.fspath(value) if isinstance(value, os.PathLike) else value
+
+    @model_validator(mode="after")
+    def _options_have_an_encoder(self) -> Self:
+        if not self.encoder and (self.encoder_prompt or self.encoder_pooling):
+            raise ValueError("--encoder-prompt and --encoder-pooling need an --encoder.")
+        return self

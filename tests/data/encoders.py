@@ -7,6 +7,7 @@ import onnx
 from onnx import TensorProto, helper, numpy_helper
 
 WORDS = ["[UNK]", "cat", "kitten", "dog", "puppy", "saw", "blade", "axe", "hatchet"]
+SENTENCE, POOLING = "sentence_bert_config.json", "1_Pooling/config.json"
 
 
 def word_vectors(seed=0):
@@ -17,7 +18,8 @@ def word_vectors(seed=0):
     return (pairs + 0.05 * random.normal(size=pairs.shape)).astype(np.float32)
 
 
-def write_encoder(folder, seed=0, pooling="mean_tokens", length=16):
+def write_encoder(folder, seed=0, files=None, **tokenizer):
+    """`files` replace the usual settings files, and `tokenizer` adds to tokenizer.json."""
     (folder / "onnx").mkdir(parents=True, exist_ok=True)
     (folder / "1_Pooling").mkdir(exist_ok=True)
     inputs = [
@@ -31,16 +33,14 @@ def write_encoder(folder, seed=0, pooling="mean_tokens", length=16):
     model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 13)], ir_version=8)
     onnx.save(model, folder / "onnx/model.onnx")
     vocabulary = {word: place for place, word in enumerate(WORDS)}
-    files = {
-        "tokenizer.json": {
-            "version": "1.0",
-            "added_tokens": [],
-            "pre_tokenizer": {"type": "Whitespace"},
-            "model": {"type": "WordLevel", "vocab": vocabulary, "unk_token": "[UNK]"},
-        },
-        "sentence_bert_config.json": {"max_seq_length": length},
-        "1_Pooling/config.json": {f"pooling_mode_{pooling}": True},
+    tokenizer |= {
+        "version": "1.0",
+        "added_tokens": [],
+        "pre_tokenizer": {"type": "Whitespace"},
+        "model": {"type": "WordLevel", "vocab": vocabulary, "unk_token": "[UNK]"},
     }
-    for name, content in files.items():
+    if files is None:
+        files = {SENTENCE: {"max_seq_length": 16}, POOLING: {"pooling_mode_mean_tokens": True}}
+    for name, content in (files | {"tokenizer.json": tokenizer}).items():
         (folder / name).write_text(json.dumps(content))
     return folder

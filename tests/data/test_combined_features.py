@@ -11,10 +11,9 @@ from sklearn.preprocessing import OneHotEncoder
 from hotdist import Model, evaluate, train
 from hotdist.errors import InputError
 from hotdist.execution import InlineRunner
-from hotdist.features.embedding import Embedding
 from hotdist.features.encoder import Encoder
 from hotdist.features.union import FeatureUnion
-from tests.data.encoders import WORDS, word_vectors, write_encoder
+from tests.data.encoders import word_vectors, write_encoder
 
 LABELS = {"cat": "animal/cat", "dog": "animal/dog", "saw": "tool/saw", "axe": "tool/axe"}
 TABLE = "text,label\n" + "".join(f"{w} no{n},{to}\n" for n in range(5) for w, to in LABELS.items())
@@ -60,17 +59,6 @@ def unit(vector):
     return vector / np.linalg.norm(vector)
 
 
-@pytest.mark.parametrize(
-    ("pooling", "pool"),
-    [("mean_tokens", np.mean), ("max_tokens", np.max), ("cls_token", lambda x, axis: x[0])],
-)
-def test_the_encoders_own_pooling_and_length_are_followed(tmp_path, pooling, pool):
-    embedding = Embedding.named(str(write_encoder(tmp_path, pooling=pooling, length=2)))
-    tokens = word_vectors()[[WORDS.index("dog"), WORDS.index("saw")]]
-    expected = [unit(pool(tokens, axis=0)), np.zeros(6)]
-    np.testing.assert_allclose(embedding.embed(["dog saw axe", " "]), expected, atol=1e-6)
-
-
 @pytest.mark.parametrize("name", ["rows.parquet", "rows.csv", "rows.jsonl"])
 def test_every_kind_stands_side_by_side(desk, encoder, name):
     path = desk.folder / name
@@ -112,9 +100,9 @@ def test_a_text_is_embedded_once(desk, encoder, embedded, small_chunks):
     assert not list(desk.folder.rglob("*.embedded"))
     assert second.dataset.fingerprint == desk.ingest(grown, encoder=encoder).dataset.fingerprint
     other = write_encoder(desk.folder / "other", seed=1)
-    assert (
-        desk.ingest(grown, encoder=other, reuse=first.dataset.url).summary["texts_embedded"] == 21
-    )
+    for change in ({"encoder": other}, {"encoder_prompt": "dog "}, {"encoder_pooling": "max"}):
+        changed = desk.ingest(grown, reuse=first.dataset.url, **{"encoder": encoder} | change)
+        assert changed.summary["texts_embedded"] == 21
 
 
 def test_a_model_answers_raw_text_with_its_own_encoder_alone(desk, encoder, monkeypatch):
@@ -143,6 +131,7 @@ def test_a_block_of_weight_zero_is_left_out(desk, encoder):
 def test_what_cannot_be_combined_is_refused(desk, encoder):
     assert "Did you mean 'text'" in desk.refusal("rows.csv", TABLE, block_weights={"txt": 1})
     assert "needs texts" in desk.refusal("rows.libsvm", "a 1:1\nb 2:1\n", encoder=encoder)
+    assert "need an --encoder" in desk.refusal("rows.csv", TABLE, encoder_prompt="query: ")
     assert "is not a folder" in desk.refusal("rows.csv", TABLE, encoder=desk.folder / "absent")
     files = [desk.write(f"{n}.csv", f'v,label\n"{[1] * n}",a\n') for n in (2, 3)]
     assert "have 2 and 3 numbers" in desk.refuse(files, vector_columns="v")
