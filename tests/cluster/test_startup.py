@@ -4,6 +4,7 @@ import copy
 import json
 import logging
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -15,7 +16,7 @@ from concurrent.futures import ThreadPoolExecutor
 import dask.config
 import psutil
 import pytest
-from distributed import LocalCluster, Security
+from distributed import Client, LocalCluster, Security, get_worker
 
 import hotdist
 from benchmarks.testbed import CHECKOUT, Testbed, wait_until
@@ -72,6 +73,8 @@ def test_private_clusters_stay_on_loopback_and_end_quietly(start_script, workers
     family = [psutil.Process(script.pid), *children]
     bound = {each.laddr.ip for process in family for each in process.net_connections()}
     assert results == [2, 4]
+    listening = [x for each in family for x in each.net_connections() if x.status == "LISTEN"]
+    assert len(listening) == (1 + workers if workers else 0)  # none of them serves web pages
     assert bound == set(aimed_at) == ({LOOPBACK} if workers else set())
     assert script.communicate("\n", timeout=30) == ("", "")
     assert len(children) == (workers or 0)
@@ -101,6 +104,27 @@ def test_a_signal_ends_everything_in_the_middle_of_a_long_task(
     # The pipes close only when the workers, which inherit one, have ended too.
     assert script.communicate(timeout=30) == ("interrupted\n" * (harm == signal.SIGINT), "")
     assert len(children) == (workers or 0)
+
+
+@pytest.mark.slow
+def test_local_workers_admit_only_their_own_run_and_follow_the_users_tls_settings():
+    def listeners(_):
+        worker = get_worker()
+        version = worker.batched_stream.comm.extra_info["cipher"][1]
+        return [worker.scheduler.address, worker.address], version, worker.security.tls_client_key
+
+    own = {"distributed.comm.require-encryption": True, "distributed.comm.tls.max-version": 1.2}
+    with dask.config.set(own), connect(workers=1) as cluster:
+        [(_, version, key)] = cluster.map(listeners, [0])
+    assert version == "TLSv1.2"
+    with connect(workers=1) as cluster:
+        [(addresses, _, second_key)] = cluster.map(listeners, [0])
+        assert key != second_key
+        for address in addresses:
+            assert address.startswith(f"tls://{LOOPBACK}:")
+            with pytest.raises(OSError, match=r"closed|Timed out"):
+                Client(address.replace("tls", "tcp"), timeout=1)
+        assert list(cluster.map(abs, [-1])) == [1]
 
 
 def test_local_workers_share_the_cores(two_workers):
@@ -139,7 +163,6 @@ def tls_settings(folder):
 
 @pytest.mark.slow
 def test_tls(cli, tickets, tmp_path):
-    pytest.importorskip("cryptography")
     trusted = tls_settings(tmp_path / "trusted")
     variables = {
         "DASK_" + key.replace(".", "__").replace("-", "_").upper(): str(value)
@@ -151,6 +174,7 @@ def test_tls(cli, tickets, tmp_path):
         with dask.config.set(trusted):
             assert cli(*words, "--scheduler", bed.address).json["converged"]
             assert cli(*words).json["converged"]  # the settings must not break the default cluster
+            assert cli(*words, "--workers", 1).json["converged"]
         with dask.config.set(tls_settings(tmp_path / "other")):
             refused = cli(*words, "--scheduler", bed.address, "--silence-seconds", 2)
         assert refused.code == 1
@@ -169,6 +193,11 @@ def test_versions(cli, tickets, tmp_path, caplog):
     out = tmp_path / "dataset"
     older = other_installation(tmp_path / "older", "__version__ = '0.0.1'")
     none = other_installation(tmp_path / "none", "raise ModuleNotFoundError('hotdist')")
+    edited = {"environment": {"PYTHONPATH": str(tmp_path / "edited")}, "cwd": tmp_path / "edited"}
+    skipped = shutil.ignore_patterns("__pycache__")
+    shutil.copytree(CHECKOUT / "hotdist", tmp_path / "edited/hotdist", ignore=skipped)
+    with (tmp_path / "edited/hotdist/solvers/rounds.py").open("a") as source:
+        source.write("EDITED = True\n")
     with Testbed(tmp_path) as bed:
         bed.replace_scheduler(**none)
         bed.have_workers(2)
@@ -176,7 +205,11 @@ def test_versions(cli, tickets, tmp_path, caplog):
             bed.have_workers(3, **older)
             wait_until(lambda: "has hotdist 0.0.1. Going on" in caplog.text, "the warning")
             assert len(blocks.run(Count(), {}).processes) == 2
-        for options, finding in [(older, "has hotdist 0.0.1"), (none, "does not have hotdist")]:
+        for options, finding in [
+            (older, "has hotdist 0.0.1"),
+            (none, "does not have hotdist"),
+            (edited, f"has hotdist {hotdist.__version__} with another source"),
+        ]:
             stranger = bed.have_workers(3, **options)[-1]
             refused = cli("ingest", *tickets.files, "--out", out, "--scheduler", bed.address)
             assert refused.code == 1

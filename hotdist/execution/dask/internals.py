@@ -28,9 +28,8 @@ def event_loop() -> Iterator[asyncio.AbstractEventLoop]:
             runner.stop(timeout=3)
 
 
-def _private(scratch: str) -> dict[str, Any]:
+def _private(scratch: str, security: Security) -> dict[str, Any]:
     """Options, since Dask's configuration is the caller's: it is meant for their real cluster."""
-    security = Security(require_encryption=False)
     return {"extensions": {}, "local_directory": scratch, "security": security}
 
 
@@ -40,8 +39,10 @@ class PrivateScheduler(Scheduler):
     def __init__(self, in_process: bool, scratch: str) -> None:
         # To name in-process addresses, Dask would otherwise look for a route to a public host.
         global_manager._ip = global_manager._ip or LOOPBACK
-        protocol, host = ("inproc", None) if in_process else ("tcp", LOOPBACK)
-        super().__init__(protocol=protocol, host=host, port=0, dashboard=False, **_private(scratch))
+        protocol, host = ("inproc", None) if in_process else ("tls", LOOPBACK)
+        # Any user of this machine can reach a port, so only holders of a new key are let in.
+        options = _private(scratch, Security() if in_process else Security.temporary())
+        super().__init__(protocol=protocol, host=host, port=0, dashboard=False, **options)
         self.periodic_callbacks.clear()
 
     def start_http_server(self, *args: Any, **kwargs: Any) -> None:
@@ -49,8 +50,8 @@ class PrivateScheduler(Scheduler):
 
 
 class PrivateWorker(Worker):
-    def __init__(self, scheduler: str, scratch: str, **options: Any) -> None:
-        super().__init__(scheduler, lifetime="1000 weeks", **_private(scratch), **options)
+    def __init__(self, scheduler: str, scratch: str, security: Security, **options: Any) -> None:
+        super().__init__(scheduler, lifetime="1000 weeks", **_private(scratch, security), **options)
         self.batched_stream.interval = 0  # see `send_at_once`
         for sampler in ("profile", "profile-cycle", "tick", "ticks"):
             self.periodic_callbacks.pop(sampler, None)

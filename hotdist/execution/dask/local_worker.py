@@ -1,8 +1,12 @@
-"""A worker process of `--workers N`. It ends when its standard input closes, as at kill -9."""
+"""A worker process of `--workers N`.
+
+It reads the run's key from its standard input, and ends when that closes, as at kill -9.
+"""
 
 import asyncio
 import logging
 import os
+import pickle
 import shutil
 import sys
 import threading
@@ -18,11 +22,12 @@ async def serve(threads: str, scheduler: str, memory: str, scratch: str) -> None
         shutil.rmtree(scratch, ignore_errors=True)
         os._exit(0)
 
+    security = pickle.load(sys.stdin.buffer)
     threading.Thread(target=end_with_coordinator, daemon=True).start()
     if not dask.config.get("logging", None):
         logging.disable()
     limits = {"nthreads": int(threads), "memory_limit": int(memory)}
-    async with PrivateWorker(scheduler, scratch, host=LOOPBACK, **limits) as worker:
+    async with PrivateWorker(scheduler, scratch, security, host=LOOPBACK, **limits) as worker:
         await worker.finished()
 
 

@@ -28,6 +28,7 @@ logger = logging.getLogger(__name__)
 POLL_SECONDS = 0.25
 BRIEF_SECONDS = 0.01  # between looks at what is about to change
 _LOOKS_PER_STALL, _LOOKS_TO_WARN = 20, 2
+_VERSION, _SOURCE = "hotdist:__version__", "hotdist.execution.installation:SOURCE_DIGEST"
 
 
 @dataclass(eq=False)
@@ -116,7 +117,7 @@ class WorkerMonitor:
             self._listings.pop(address).forget()
         for address, report in reports.items():
             if address not in self._listings:
-                comparing = asyncio.create_task(self._compare_versions(address))
+                comparing = asyncio.create_task(self._compare_installations(address))
                 self._listings[address] = _Listing(comparing, self._clock, unpaused_at=self._clock)
             listing = self._listings[address]
             if obstacle := self._find_obstacle(address, report):
@@ -153,24 +154,33 @@ class WorkerMonitor:
         if difference and not self._began:
             raise ClusterError(
                 f"Worker {address} {difference}, and this machine has hotdist "
-                f"{hotdist.__version__}. Install the same version on every worker."
+                f"{hotdist.__version__} with the source {pkgutil.resolve_name(_SOURCE)}. Install "
+                "the same hotdist on every worker, and start the workers again."
             )
         return difference or listing.stall
 
-    async def _compare_versions(self, address: str) -> str | None:
-        while self._settings.scheduler:  # any other worker was started from this installation
-            try:
-                asked = self._client.run(
-                    pkgutil.resolve_name, "hotdist:__version__", workers=[address]
-                )
-                theirs = (await asked)[address]
-                return None if theirs == hotdist.__version__ else f"has hotdist {theirs}"
-            except (ImportError, AttributeError):
-                return "does not have hotdist installed"
-            except Exception as error:
-                logger.debug("Worker %s did not give its version: %r", address, error)
-                await asyncio.sleep(POLL_SECONDS)
+    async def _compare_installations(self, address: str) -> str | None:
+        if not self._settings.scheduler:  # the worker was started from this installation
+            return None
+        version = await self._look_up(_VERSION, address)
+        if version != hotdist.__version__:
+            return f"has hotdist {version}" if version else "does not have hotdist installed"
+        source = await self._look_up(_SOURCE, address)
+        if source != pkgutil.resolve_name(_SOURCE):
+            return f"has hotdist {version} with another source ({source or 'unknown'})"
         return None
+
+    async def _look_up(self, name: str, address: str) -> str | None:
+        """Return the value that a name has on a worker, or None if it has none."""
+        while True:
+            try:
+                asked = self._client.run(pkgutil.resolve_name, name, workers=[address])
+                return (await asked)[address]
+            except (ImportError, AttributeError):
+                return None
+            except Exception as error:
+                logger.debug("Worker %s did not give %s: %r", address, name, error)
+                await asyncio.sleep(POLL_SECONDS)
 
     async def _watch_tasks(self, address: str, listing: _Listing) -> None:
         """Look in on a worker for as long as it has tasks."""

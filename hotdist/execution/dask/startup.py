@@ -1,7 +1,8 @@
-"""Reach a scheduler, or start one whose sockets, if it has any, are on loopback."""
+"""Reach a scheduler, or start one whose sockets, if it has any, are on loopback and need a key."""
 
 import asyncio
 import os
+import pickle
 import subprocess
 import sys
 import tempfile
@@ -10,7 +11,7 @@ from typing import Any
 
 import dask.config
 from dask.utils import parse_timedelta
-from distributed import Client
+from distributed import Client, Security
 from distributed.system import MEMORY_LIMIT
 
 from hotdist.errors import ClusterError
@@ -78,24 +79,27 @@ async def _start_private(settings: ClusterSettings, started: AsyncExitStack) -> 
         tempfile.TemporaryDirectory(prefix="hotdist-", ignore_cleanup_errors=True)
     )
     scheduler = await _start(PrivateScheduler(settings.is_embedded, scratch), started)
+    address, security = scheduler.address, scheduler.security
     if count := settings.workers:
         memory = settings.worker_memory or MEMORY_LIMIT // count
-        _keep_processes(count, [scheduler.address, str(int(memory)), scratch], started)
+        _keep_processes(count, [address, str(int(memory)), scratch], security, started)
         # Whoever is late joins later; the monitor reports it if none ever does.
         with suppress(TimeoutError):
             async with asyncio.timeout(settings.silence_seconds + count):
                 while len(scheduler.running) < count:
                     await asyncio.sleep(0.02)
     else:
-        worker = PrivateWorker(scheduler.address, scratch, nthreads=usable_cores(), memory_limit=0)
+        worker = PrivateWorker(address, scratch, security, nthreads=usable_cores(), memory_limit=0)
         await _start(worker, started, executor_wait=False)
-    options = {"set_as_default": False, "security": scheduler.security, "direct_to_workers": True}
-    client = await _start(Client(scheduler.address, asynchronous=True, **options), started)
+    options = {"set_as_default": False, "security": security, "direct_to_workers": True}
+    client = await _start(Client(address, asynchronous=True, **options), started)
     send_at_once(client, scheduler)
     return client
 
 
-def _keep_processes(count: int, arguments: list[str], started: AsyncExitStack) -> None:
+def _keep_processes(
+    count: int, arguments: list[str], security: Security, started: AsyncExitStack
+) -> None:
     """Dask's nannies would run the user's script again, which fails without a `__main__` guard."""
     threads = str(max(1, usable_cores() // count))
     path = os.pathsep.join(map(os.path.abspath, sys.path))
@@ -106,10 +110,14 @@ def _keep_processes(count: int, arguments: list[str], started: AsyncExitStack) -
                 [sys.executable, "-P", "-m", f"{__package__}.local_worker", threads, *arguments],
                 env={**dict.fromkeys(THREAD_LIMITS, threads), **os.environ, "PYTHONPATH": path},
                 stdin=subprocess.PIPE,
+                bufsize=0,
                 stdout=subprocess.DEVNULL,
                 start_new_session=True,  # Ctrl-C is for the coordinator, which writes a checkpoint
             ) as process:
                 try:
+                    assert process.stdin
+                    with suppress(BrokenPipeError):  # it has ended already, and is started again
+                        process.stdin.write(pickle.dumps(security))
                     while process.poll() is None:
                         await asyncio.sleep(0.5)
                 finally:
