@@ -61,11 +61,12 @@ def audit(
         )
         listed = order[(np.arange(len(order)) < settings.rows) | (groups[order] > 0)]
         table = _table(opinions, listed, groups, dataset, runner)
-    write_tables(out, table.schema, [table], settings)
+    escaped_cells = write_tables(out, table.schema, [table], settings)
     names, titles = dataset.taxonomy.names, dataset.taxonomy.titles
     return {
         "rows": len(order),
         "written": len(table),
+        "escaped_cells": escaped_cells,
         "disputed": int(np.count_nonzero(np.diff((opinions.given != opinions.suggested).indptr))),
         "most_suspect": table.slice(0, 10).to_pylist(),
         "contradictions": _contradictions(table),

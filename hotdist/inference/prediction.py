@@ -81,7 +81,8 @@ def predict(
                 for table in tables
                 for start in range(0, len(table), ROWS_AT_ONCE)
             )
-            write_tables(out, _spelled(no_rows, *texts).schema, spelled, settings)
+            schema = _spelled(no_rows, *texts).schema
+            counts["escaped_cells"] = write_tables(out, schema, spelled, settings)
     inputs.log_dropped(dropped)
     if guesses := counts[NO_KNOWN_FEATURE]:
         logger.info(

@@ -3,9 +3,9 @@
 import csv
 import io
 import json
+import logging
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
-from functools import partial
 from itertools import pairwise
 from pathlib import PurePosixPath
 from typing import IO, Any
@@ -20,6 +20,8 @@ from hotdist import storage
 from hotdist.errors import InputError
 from hotdist.settings.prediction import OutputSettings
 
+logger = logging.getLogger(__name__)
+
 SUFFIXES = {".csv": "csv", ".tsv": "tsv", ".jsonl": "jsonl", ".ndjson": "jsonl"}
 SUFFIXES |= {".parquet": "parquet", ".pq": "parquet"}
 ROWS_AT_ONCE = 1 << 16
@@ -27,7 +29,9 @@ DIGITS = 6  # of probabilities in text formats
 LIST_DELIMITER = "|"  # between the labels of a set, in CSV and TSV
 
 _FORMULA = r"^(\s*[=+\-@]|[\t\r])"
-_NUMBER = r"^[+\-]\d+(\.\d+)?$"
+# A call needs a bracket, a bar or the like. These ids have none, and a join needs them unchanged.
+_NAME, _PHONE, _BASE64 = r"[+\-@][\pL\pM\pN_.@/:\-]*", r"\+[\d \-]+", r"\+[A-Za-z\d+/]{10,}=*"
+_ID = f"^({_NAME}|{_PHONE}|{_BASE64})$"
 
 
 def format_of(out: storage.Location, settings: OutputSettings) -> tuple[str, str | None]:
@@ -52,14 +56,15 @@ def format_of(out: storage.Location, settings: OutputSettings) -> tuple[str, str
 
 def write_tables(
     out: storage.Location, schema: pa.Schema, tables: Iterable[pa.Table], settings: OutputSettings
-) -> None:
+) -> int:
+    """Write the tables as one file, and return the number of cells that had to be escaped."""
     kind, compression = format_of(out, settings)
     with storage.writing(out) as file, ExitStack() as stack:
         if kind == "parquet":
             writer = stack.enter_context(pq.ParquetWriter(file, schema))
             for table in tables:
                 writer.write_table(table)
-            return
+            return 0
         sink: IO[bytes] = file
         if compression:
             sink = stack.enter_context(compr[compression](file, mode="w"))
@@ -67,12 +72,20 @@ def write_tables(
             for row in _rows(tables, _json_cells):
                 record = dict(zip(schema.names, row, strict=True))
                 sink.write(f"{json.dumps(record, ensure_ascii=False)}\n".encode())
-            return
+            return 0
         text = io.TextIOWrapper(sink, encoding="utf-8", newline="")
         stack.callback(text.detach)
         lines = csv.writer(text, "excel" if kind == "csv" else "excel-tab")
-        lines.writerow(schema.names)
-        lines.writerows(_rows(tables, partial(_text_cells, escape=settings.escape_formulas)))
+        cells = _TextCells(settings.escape_formulas)
+        lines.writerow(cells.of(pa.array(schema.names)))
+        lines.writerows(_rows(tables, cells.of))
+    if cells.escaped:
+        logger.info(
+            "Cells that a spreadsheet would run, and that now start with ': %s. "
+            "--no-escape-formulas leaves them as they are.",
+            f"{cells.escaped:,}",
+        )
+    return cells.escaped
 
 
 def _rows(
@@ -94,18 +107,23 @@ def _json_cells(column: pa.Array) -> list[Any]:
     return column.to_numpy(zero_copy_only=False).tolist()  # many times faster than to_pylist
 
 
-def _text_cells(column: pa.Array, escape: bool) -> list[Any]:
-    if pa.types.is_list(column.type):
-        joined = (
-            LIST_DELIMITER.join(
-                str(x).replace(LIST_DELIMITER, f"\\{LIST_DELIMITER}") for x in items
+class _TextCells:
+    """Turns columns into the cells of a CSV file, and counts those that it escapes."""
+
+    def __init__(self, escape: bool) -> None:
+        self._escape, self.escaped = escape, 0
+
+    def of(self, column: pa.Array) -> list[Any]:
+        if pa.types.is_list(column.type):
+            column = pa.array(map(_joined, _json_cells(column)), pa.string())
+        if self._escape and pa.types.is_string(column.type):
+            runs = pc.and_not(
+                pc.match_substring_regex(column, _FORMULA), pc.match_substring_regex(column, _ID)
             )
-            for items in _json_cells(column)
-        )
-        column = pa.array(joined, pa.string())
-    if escape and pa.types.is_string(column.type):
-        runs = pc.and_not(
-            pc.match_substring_regex(column, _FORMULA), pc.match_substring_regex(column, _NUMBER)
-        )
-        column = pc.if_else(runs, pc.binary_join_element_wise("'", column, ""), column)
-    return _json_cells(column)
+            self.escaped += runs.true_count
+            column = pc.if_else(runs, pc.binary_join_element_wise("'", column, ""), column)
+        return _json_cells(column)
+
+
+def _joined(items: list[Any]) -> str:
+    return LIST_DELIMITER.join(str(x).replace(LIST_DELIMITER, f"\\{LIST_DELIMITER}") for x in items)

@@ -70,13 +70,20 @@ def test_sorting_through_many_runs_keeps_every_row_once(monkeypatch):
     assert max(map(len, merged)) < 128 + len(runs) * ordering.SAMPLE_EVERY
 
 
-def test_a_spreadsheet_runs_no_cell(model, tmp_path):
-    ids = ["=cmd()", "@x", "-1+1", "-12", "01"]
-    rows = write_table(tmp_path / "in.csv", id=ids, text=["formula spreadsheet cell"] * 5)
-    predict(model, rows, tmp_path / "out.csv")
-    written = read_table(tmp_path / "out.csv")
-    assert [row["id"] for row in written] == ["'=cmd()", "'@x", "'-1+1", "-12", "01"]
+@pytest.mark.parametrize("suffix", ["csv", "tsv"])
+def test_a_spreadsheet_runs_no_cell_and_ids_stay_as_they_are(cli, model_file, tmp_path, suffix):
+    formulas = ["=cmd()", "=A1", "-1+1", "@SUM(A1)", "+cmd|x!A0", "-x\n=f()", "- an item"]
+    ids = ["-dQw4w9WgXc", "@alice", "@zoë@host.org", "-12", "01", "+44 20 7946", "+q1/Zx+0aBcD=="]
+    cells, out = formulas + ids, tmp_path / f"out.{suffix}"
+    columns = {"id": cells, "text": ["formula spreadsheet cell"] * len(cells), "=col": cells}
+    rows = write_table(tmp_path / "in.csv", **columns)
+    done = cli("predict", model_file, rows, "--out", out, "--carry-column", "=col", "--json")
+    written = READERS[suffix](out)
+    expected = [f"'{cell}" for cell in formulas] + ids
+    assert [row["id"] for row in written] == [row["'=col"] for row in written] == expected
     assert {row["prediction"] for row in written} == {"'=1+1"}
+    assert done.json["escaped_cells"] == 1 + 2 * len(formulas) + len(cells)
+    assert "--no-escape-formulas" in done.err
 
 
 def test_backing_off_and_abstaining_are_marked_and_counted(model, test_file, tmp_path):
