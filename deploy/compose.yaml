@@ -1,6 +1,7 @@
 # A scheduler, two workers and a runner that share the folder $DATA_FOLDER as /data.
 #   DATA_FOLDER=/srv/tickets deploy/compose.sh
-# No port is published: whoever reaches a Dask scheduler can run code on it.
+# Whoever Dask lets in can run code. So no port is published, and since the host's other users can
+# still reach the containers, they ask for a key.
 name: hotdist
 
 x-hotdist: &hotdist
@@ -15,8 +16,14 @@ x-hotdist: &hotdist
     - ${DATA_FOLDER:?name the folder that holds the data and receives the runs}:/data
     - /tmp  # on disk, for Numba's cache, Dask's spill and uploads in the making
   environment:
-    DASK_SCHEDULER_ADDRESS: tcp://${SCHEDULER_HOST:-scheduler}:${SCHEDULER_PORT:-8786}
+    DASK_SCHEDULER_ADDRESS: tls://${SCHEDULER_HOST:-scheduler}:${SCHEDULER_PORT:-8786}
+    DASK_DISTRIBUTED__COMM__REQUIRE_ENCRYPTION: "True"
+    DASK_DISTRIBUTED__COMM__TLS__CA_FILE: &key ${CLUSTER_KEY:?start with compose.sh, which makes one}
+    DASK_DISTRIBUTED__COMM__TLS__SCHEDULER__CERT: *key
+    DASK_DISTRIBUTED__COMM__TLS__WORKER__CERT: *key
+    DASK_DISTRIBUTED__COMM__TLS__CLIENT__CERT: *key
     HOTDIST_CACHE: catalog-cache  # under /data, where the workers find what the runner fetched
+    HF_HUB_CACHE: encoder-cache  # likewise, and an encoder is then fetched only once
     AWS_ACCESS_KEY_ID:
     AWS_SECRET_ACCESS_KEY:
     AWS_SESSION_TOKEN:
@@ -29,13 +36,13 @@ services:
       context: ..
       dockerfile: deploy/Dockerfile
     command: >-
-      dask scheduler --host ${SCHEDULER_HOST:-scheduler} --port ${SCHEDULER_PORT:-8786}
-      --no-dashboard --dashboard-address 127.0.0.1:0
+      dask scheduler --protocol tls --host ${SCHEDULER_HOST:-scheduler}
+      --port ${SCHEDULER_PORT:-8786} --no-dashboard --dashboard-address 127.0.0.1:0
 
   worker:
     <<: *hotdist
     command: >-
-      dask worker --nworkers 1 --nthreads ${WORKER_THREADS:-2}
+      dask worker --protocol tls --nworkers 1 --nthreads ${WORKER_THREADS:-2}
       --memory-limit ${WORKER_MEMORY:-4GiB} --no-dashboard --dashboard-address 127.0.0.1:0
     depends_on: [scheduler]
     restart: unless-stopped

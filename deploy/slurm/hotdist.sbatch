@@ -14,11 +14,15 @@
 set -euo pipefail
 
 private=$(mktemp --directory "$PWD/.hotdist-job.XXXXXX")
+on_node=/tmp/hotdist-$(openssl rand -hex 16)
 services=()
-trap 'kill "${services[@]}" 2>/dev/null || true; wait; rm -rf "$private"' EXIT
+trap 'kill "${services[@]}" 2>/dev/null || true; wait; rm -rf "$private"
+      srun rm -rf "$on_node" || true' EXIT
 
-# On each node's own disk: the installation may be read-only, and a shared cache is slow.
-export NUMBA_CACHE_DIR=${NUMBA_CACHE_DIR-/tmp/hotdist-numba-$UID-$SLURM_JOB_ID}
+# Numba and Dask unpickle what they keep on each node's disk, so no other user may put it there.
+srun mkdir --mode 700 "$on_node"
+export NUMBA_CACHE_DIR=${NUMBA_CACHE_DIR-$on_node/numba}
+export DASK_TEMPORARY_DIRECTORY=${DASK_TEMPORARY_DIRECTORY-$on_node}
 
 # Other users can reach these nodes. Only holders of this job's key may talk to its cluster.
 openssl req -x509 -newkey rsa:2048 -nodes -days 30 -subj /CN=hotdist \
@@ -29,6 +33,8 @@ for role in SCHEDULER WORKER CLIENT; do
     export "DASK_DISTRIBUTED__COMM__TLS__${role}__CERT=$private/cert.pem"
     export "DASK_DISTRIBUTED__COMM__TLS__${role}__KEY=$private/key.pem"
 done
+# Dask's web servers ask for no key, and would show its logs even with no dashboard.
+export DASK_DISTRIBUTED__SCHEDULER__HTTP__ROUTES='[]' DASK_DISTRIBUTED__WORKER__HTTP__ROUTES='[]'
 
 port=${SCHEDULER_PORT:-$((20000 + SLURM_JOB_ID % 10000))}
 export DASK_SCHEDULER_ADDRESS=tls://$SLURMD_NODENAME:$port

@@ -39,12 +39,13 @@ def stop(process):
 
 @pytest.mark.slow
 def test_the_compose_commands_run_the_nightly_pipeline(tmp_path, environment):
-    if not shutil.which("docker-compose"):
-        pytest.skip("docker-compose is not on PATH")
+    if not (shutil.which("docker-compose") and shutil.which("openssl")):
+        pytest.skip("docker-compose or openssl is not on PATH")
     lay_out(tmp_path)
     environment |= {"DATA_FOLDER": str(tmp_path), "SCHEDULER_HOST": LOOPBACK}
-    resolve = ["docker-compose", "--file", DEPLOY / "compose.yaml", "config", "--format", "json"]
-    services = json.loads(subprocess.check_output(resolve, env=environment))["services"]
+    add_program(tmp_path, "docker", '[ "$2" != up ] || docker-compose config --format json')
+    resolved = subprocess.check_output([DEPLOY / "compose.sh"], env=environment)
+    services = json.loads(resolved)["services"]
     assert not any("ports" in service for service in services.values())
 
     def start(name, **streams):
@@ -62,7 +63,10 @@ def test_the_compose_commands_run_the_nightly_pipeline(tmp_path, environment):
         errors = runner.communicate(timeout=200)[1]
     assert runner.returncode == 0, errors
     assert [json.loads(line) for line in errors.splitlines()][-1]["event"] == "promoted"
-    assert "Receive client connection" in (tmp_path / "scheduler.log").read_text()
+    logged = (tmp_path / "scheduler.log").read_text()
+    assert "Receive client connection" in logged
+    assert f"Register worker addr: tls://{LOOPBACK}" in logged
+    assert "PRIVATE KEY" not in logged + errors
     [predictions] = (tmp_path / "predictions").iterdir()
     assert len(predictions.read_text().splitlines()) == 13
 
@@ -72,7 +76,12 @@ def test_the_slurm_script_runs_a_pipeline_over_tls_and_cleans_up(tmp_path, envir
     if not shutil.which("openssl"):
         pytest.skip("openssl is not on PATH")
     lay_out(tmp_path)
-    add_program(tmp_path, "srun", 'while [ "${1#--}" != "$1" ]; do shift; done; exec "$@"')
+    srun = """
+while [ "${1#--}" != "$1" ]; do shift; done
+[ "$1" != dask ] || stat --format '%a %n' "$DASK_TEMPORARY_DIRECTORY" > on-node
+exec "$@"
+"""
+    add_program(tmp_path, "srun", srun)
     environment |= {"SLURM_JOB_ID": "1", "SLURMD_NODENAME": LOOPBACK, "SLURM_CPUS_PER_TASK": "1"}
     environment.setdefault("NUMBA_CACHE_DIR", "")
     command = ["bash", DEPLOY / "slurm/hotdist.sbatch", "nightly", "--set", "report=false"]
@@ -81,6 +90,8 @@ def test_the_slurm_script_runs_a_pipeline_over_tls_and_cleans_up(tmp_path, envir
     assert done.returncode == 3, done.stderr
     assert f"Registered to: tls://{LOOPBACK}" in " ".join(done.stderr.split())
     assert not list(tmp_path.glob(".hotdist-job.*"))
+    mode, on_node = (tmp_path / "on-node").read_text().split()
+    assert (mode, Path(on_node).exists()) == ("700", False)
 
 
 @pytest.mark.parametrize(

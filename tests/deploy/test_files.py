@@ -61,9 +61,8 @@ def test_the_image_pins_every_dependency_and_is_named_for_this_version():
     lines = (DEPLOY / "requirements.txt").read_text().splitlines()
     pins = dict(line.split("==") for line in lines if not line.startswith("#"))
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
-    for needed in map(
-        Requirement, project["dependencies"] + project["optional-dependencies"]["s3"]
-    ):
+    extras = project["optional-dependencies"]
+    for needed in map(Requirement, project["dependencies"] + extras["s3"] + extras["embeddings"]):
         assert pins[canonicalize_name(needed.name)] in needed.specifier
     for name in ("compose.yaml", "kubernetes/daskjob.yaml"):
         assert f"hotdist:{__version__}" in (DEPLOY / name).read_text()
