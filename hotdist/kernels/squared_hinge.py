@@ -2,7 +2,7 @@
 
 A *panel* holds their weights as (features × 16) and their multipliers as (rows × 16). A row's
 `signs` has bit l set where its y is +1 in lane l, and bit 16 + l where it is −1. With neither, it
-takes no part in that lane. solvers/one_vs_rest/panel.py states the problem.
+takes no part in that lane. solvers/one_vs_rest/__init__.py states the problem.
 """
 
 from typing import Any, NamedTuple
@@ -286,3 +286,22 @@ def measure_loss(terms: Terms, signs: np.ndarray, weights: np.ndarray) -> float:
             shortfall = y * (y - _score(terms, row, weights, doubles(-0.0)))
             loss += where_positive(shortfall, shortfall * shortfall * terms.costs[row])
     return total(loss)
+
+
+@kernel
+def add_scores(terms: Terms, signs: np.ndarray, weights: np.ndarray, totals: np.ndarray) -> None:
+    """Add to `totals` Σ c, Σ c y, Σ c w·x and Σ c y w·x, over the rows that take part in a lane."""
+    costs, ys, scores, products = load(totals, 0), load(totals, 1), load(totals, 2), load(totals, 3)
+    for row in range(len(signs)):
+        if terms.costs[row] > 0:
+            y = doubles(_y(signs[row]))
+            signed = y * terms.costs[row]
+            product = signed * _score(terms, row, weights, singles(-0.0))
+            costs += signed * y
+            ys += signed
+            scores += product * y
+            products += product
+    store(totals, 0, costs)
+    store(totals, 1, ys)
+    store(totals, 2, scores)
+    store(totals, 3, products)

@@ -30,7 +30,7 @@ class FitSettings(Settings):
     prune: float | None = Field(
         None,
         ge=0,
-        description="drop weights below this size; 0 keeps all (default: as far as --tol allows)",
+        description="drop weights below this size; 0 keeps all (default: those that hardly matter)",
     )
     set_metric: SetMetric = Field(
         "mean_f1", description="label sets: what to choose labels for; mean_f1 is of the other two"

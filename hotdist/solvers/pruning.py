@@ -15,7 +15,7 @@ from hotdist.execution import Block, Blocks
 from hotdist.kernels.panels import PackedWeights
 from hotdist.kernels.penalty import MEASURE, RESIDUALS_TO_WEIGHTS, WEIGHTS_TO_RESIDUALS, TreeMatrix
 from hotdist.solvers.jobs import AtWeights
-from hotdist.solvers.loss import open_shard_group
+from hotdist.solvers.loss import ShardGroup, open_shard_group
 from hotdist.solvers.problem import Problem, State
 from hotdist.solvers.rounds import Bounds, StoppingRule
 
@@ -23,6 +23,10 @@ _SAMPLED_ROWS = 25_000  # enough to choose a threshold, which all the rows then 
 _SAMPLE_CAUTION = 0.8  # of the room in the gap, so that they seldom refuse it
 _FIRST_GUESS = 0.05  # the pruned weights' penalty, as a share of that room
 _MOST_TRIES = 12  # thresholds, each twice or half the one before
+# At a small C or a loose --tol, the room in the gap can buy weights that decide answers. So no more
+# than this share of the training rows may be lost to pruning.
+_MOST_NEW_ERRORS = 0.001
+_MAGNIFIED = 1e100  # times the weights: a margin is then violated only by a wrong answer or a tie
 _ROUNDING = 1e-6  # of J: a larger change comes from a large C on rows that sit on their margin
 _LENGTHENINGS = (1e-6, 1e-5, 1e-4)  # longer weights take such rows off it
 
@@ -45,26 +49,44 @@ class _MeasureLoss(AtWeights):
         for shards in block.batches():
             first = {number: shard.first(self.share) for number, shard in shards.items()}
             with open_shard_group(self.loss, first, self.threads or block.threads) as group:
-                total += group.scan(self.weights)
+                total += self.measure(group)
             del shards, first, group  # a streamed shard goes before the next one comes
         return total / self.share
+
+    def measure(self, group: ShardGroup) -> float:
+        return group.scan(self.weights)
+
+
+class _MeasureErrors(_MeasureLoss):
+    """Sum the cost of the examples that violate a margin."""
+
+    def measure(self, group: ShardGroup) -> float:
+        group.scan(self.weights)
+        return sum(float(work.examples.costs @ (work.worst.rivals >= 0)) for work in group.shards)
 
 
 def save_weights(
     problem: Problem, blocks: Blocks, state: State, rule: StoppingRule, threshold: float | None
 ) -> SavedWeights:
-    """Prune at `threshold`, or with None as far as the rule allows."""
+    """Prune at `threshold`, or with None as far as the rule and the answers allow."""
     factors, residuals = _residuals(problem, state)
     bounds, panels = state.bounds, problem.loss.panels
+    sample = min(1.0, _SAMPLED_ROWS / problem.statistics.rows)
 
-    def objective(least: float, share: float = 1.0) -> float:
+    def pruned(least: float) -> tuple[PackedWeights, float]:
         weights = np.where(np.abs(residuals) >= least, residuals, 0).astype(float)
         _, products = problem.sweeper.sweep(factors, weights, RESIDUALS_TO_WEIGHTS | MEASURE, True)
-        job = _MeasureLoss(
-            problem.loss, problem.threads, PackedWeights.pack(weights, panels), share
-        )
-        del weights
-        return problem.penalty.value(products) + blocks.run(job, {})
+        return PackedWeights.pack(weights, panels), problem.penalty.value(products)
+
+    def objective(least: float, share: float = 1.0) -> float:
+        weights, penalty = pruned(least)
+        return penalty + blocks.run(_MeasureLoss(problem.loss, problem.threads, weights, share), {})
+
+    def error_rate(least: float) -> float:
+        weights = pruned(least)[0]
+        weights.data[:] *= _MAGNIFIED
+        wrong = blocks.run(_MeasureErrors(problem.loss, problem.threads, weights, sample), {})
+        return float(wrong / problem.statistics.column_costs(problem.loss).sum())
 
     def allowed(upper: float) -> bool:
         return rule.is_met(replace(bounds, upper=upper))
@@ -72,12 +94,13 @@ def save_weights(
     least, upper = threshold or 0.0, None
     room = rule.sufficient_upper(bounds) - bounds.upper
     if threshold is None and room > _ROUNDING * bounds.upper:
-        share = min(1.0, _SAMPLED_ROWS / problem.statistics.rows)
         guess = _threshold_for(residuals, _FIRST_GUESS * room)
-        if share < 1:
-            most = objective(0, share) + _SAMPLE_CAUTION * room
-            guess, _ = _search(guess, lambda t: objective(t, share), lambda value: value <= most)
-        least, upper = _search(guess, objective, allowed, may_rise=share == 1)
+        if sample < 1:
+            most = objective(0, sample) + _SAMPLE_CAUTION * room
+            guess, _ = _search(guess, lambda t: objective(t, sample), lambda value: value <= most)
+        least, upper = _search(guess, objective, allowed, may_rise=sample == 1)
+        if least and (lower := _harmless(least, error_rate)) < least:
+            least, upper = _search(lower, objective, allowed, may_rise=False)
     if upper is None:
         upper = objective(least) if bounds.upper < bounds.start else bounds.start
     if not least and upper > bounds.upper * (1 + _ROUNDING):
@@ -117,6 +140,12 @@ def _threshold_for(residuals: np.ndarray, penalty: float) -> float:
     step = (len(residuals) // 200_000) | 1
     sizes = np.sort(np.abs(residuals[::step])).astype(float)
     return float(sizes[np.searchsorted(step * np.cumsum(sizes[:-1] ** 2) / 2, penalty)])
+
+
+def _harmless(threshold: float, error_rate: Callable[[float], float]) -> float:
+    """Halve a threshold until it costs no more than a trace of the training rows."""
+    most = error_rate(0) + _MOST_NEW_ERRORS
+    return _search(threshold, error_rate, lambda rate: rate <= most, may_rise=False)[0]
 
 
 def _search(

@@ -16,7 +16,14 @@ import numpy as np
 from hotdist.execution import Block, Blocks
 from hotdist.kernels.lanes import LANES
 from hotdist.kernels.panel_weights import half_square
-from hotdist.kernels.squared_hinge import Steps, Terms, add_multipliers, ascend, measure_loss
+from hotdist.kernels.squared_hinge import (
+    Steps,
+    Terms,
+    add_multipliers,
+    add_scores,
+    ascend,
+    measure_loss,
+)
 from hotdist.solvers.one_vs_rest.certificate import (
     EMPTY,
     SOLVING_SHARE,
@@ -73,6 +80,15 @@ def _loss(
     for _, terms, labels in _shards(block, loss):
         total += measure_loss(terms, labels.signs(spans, terms.costs)[0], dense)
     return _Sums((total,), {})
+
+
+def _scores(
+    loss: SquaredHinge, spans: np.ndarray, weights: SparsePanel, block: Block, _: object
+) -> _Sums:
+    dense, totals = weights.to_dense(loss.width), np.zeros((4, LANES))
+    for _, terms, labels in _shards(block, loss):
+        add_scores(terms, labels.signs(spans, terms.costs)[0], dense, totals)
+    return _Sums((totals,), {})
 
 
 @dataclass(frozen=True)
@@ -137,7 +153,9 @@ def solve_in_rounds(
             panel.offer_multipliers(sums[place], totals[place])
             gap = half_square(points[place]) + losses[place] - panel.bounds.lower
             if gap <= SOLVING_SHARE * panel.allowed_gap or done == goal.rule.max_rounds:
-                panel.offer_weights(following[place], gap, partial(measure, number))
+                job = partial(_scores, loss, panels[number], SparsePanel.of(following[place]))
+                (scores,) = blocks.run(job, {}).parts
+                panel.offer_weights(following[place], gap, scores, partial(measure, number))
             panel.sweeps, going[place], gaps = done, not panel.is_met, gaps + gap
         lag = half_square((sums - following).reshape(-1, LANES))
         proximal *= _PROXIMAL_PACE ** (int(lag < _LEAST_LAG * gaps) - int(lag > _MOST_LAG * gaps))

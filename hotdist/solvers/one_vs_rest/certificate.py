@@ -16,6 +16,8 @@ SOLVING_SHARE = 0.5  # of the gap allowed; the rest is for pruning. Less costs p
 # has to be measured again.
 _PRUNING_SHARE = 0.9
 _PRUNING_TRIES = 3
+# The most that pruning may add to a classifier's J, as a share of its `separation`.
+_SEPARATION_SHARE = 0.005
 
 Measure = Callable[[np.ndarray], float]  # the loss at a panel's weights
 
@@ -51,6 +53,16 @@ EMPTY = SparsePanel(np.zeros(0, np.int32), np.zeros(0, np.uint16), np.zeros(0, n
 def zero_panel(height: int, dtype: type = np.float32) -> np.ndarray:
     """Each row starts a cache line."""
     return aligned_zeros(height * LANES, dtype).reshape(-1, LANES)
+
+
+def separation(scores: np.ndarray) -> np.ndarray:
+    """From the totals of `add_scores`, return each lane's Σ c (y − mean y) w·x.
+
+    That is about what its weights earn by telling its own rows from the others. At a small C this
+    is a tiny part of what they earn in all: the rest comes from giving every row a low score.
+    """
+    costs, ys, sums, products = scores
+    return np.maximum(products - sums * ys / np.maximum(costs, 1e-300), 0)
 
 
 class Sizes(NamedTuple):
@@ -99,24 +111,31 @@ class Certificate:
         self.bounds.offer_lower(float(totals[0].sum()) - half_square(sums))
         self.totals = totals
 
-    def offer_weights(self, weights: np.ndarray, gap: float, measure: Measure) -> None:
-        """Prune weights that are about `gap` above the lower bound as far as the rule allows."""
+    def offer_weights(
+        self, weights: np.ndarray, gap: float, scores: np.ndarray, measure: Measure
+    ) -> None:
+        """Prune weights that are about `gap` above the lower bound, within the rule.
+
+        `scores` has their totals from `add_scores`.
+        """
         squares, cost, n_rows = self.sizes
         room = 0.0 if self.prune == 0 else _PRUNING_SHARE * max(self.allowed_gap - gap, 0.0)
         # The kernel prices each weight alone, but those of one row add up in its loss.
-        budget = room / (1.4 + 0.25 * min(squares.sum() / max(n_rows, 1), 40))
+        overlap = 1.4 + 0.25 * min(squares.sum() / max(n_rows, 1), 40)
         objectives = np.maximum(self.totals[0], 0)
-        shares = objectives / max(objectives.sum(), 1e-300)
+        rooms = room * objectives / max(objectives.sum(), 1e-300)
+        budgets = np.minimum(rooms, _SEPARATION_SHARE * separation(scores)) / overlap
         pruned = zero_panel(len(weights))
         for tries_left in reversed(range(_PRUNING_TRIES)):
-            budgets = shares * budget * bool(tries_left)
+            if not tries_left:
+                budgets.fill(0)
             value = prune(weights, squares, self.totals[1] / cost, budgets, pruned)
             value += measure(pruned)
             if self.bounds.offer_upper(value):
                 self.best = SparsePanel.of(pruned)
-            if self.is_met or not budget:
+            if self.is_met or not budgets.any():
                 break
-            budget *= max(0.1, 0.8 * room / max(room, value - self.bounds.lower - gap))
+            budgets *= max(0.1, 0.8 * room / max(room, value - self.bounds.lower - gap))
 
     def finish(self, measure: Measure) -> Self:
         if self.prune:

@@ -5,7 +5,14 @@ from functools import partial
 import numpy as np
 
 from hotdist.kernels.lanes import LANES
-from hotdist.kernels.squared_hinge import Steps, Terms, add_multipliers, ascend, measure_loss
+from hotdist.kernels.squared_hinge import (
+    Steps,
+    Terms,
+    add_multipliers,
+    add_scores,
+    ascend,
+    measure_loss,
+)
 from hotdist.solvers.one_vs_rest.certificate import SOLVING_SHARE, Certificate, Goal, zero_panel
 from hotdist.solvers.one_vs_rest.loss import Labels, make_steps, sizes_of
 
@@ -48,11 +55,12 @@ class PanelSolver:
             gap, lag, done = ascend(terms, steps, signs, *state, aim, most, seed)
             sweeps += done
 
-            totals = np.zeros((2, LANES))
+            totals, scores = np.zeros((2, LANES)), np.zeros((4, LANES))
             sums.fill(0)
             add_multipliers(terms, signs, multipliers, sums, totals)
             found.offer_multipliers(sums, totals)
-            found.offer_weights(weights, gap, measure)
+            add_scores(terms, signs, weights, scores)
+            found.offer_weights(weights, gap, scores, measure)
             if done < most:
                 share /= 2  # should the rule not be met, the estimate was too kind
             if not found.is_met and lag > gap / 2:
