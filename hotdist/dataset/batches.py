@@ -12,6 +12,7 @@ import scipy.sparse as sp
 
 from hotdist import storage
 from hotdist.dataset.dataset import Dataset
+from hotdist.dataset.repeated_ids import NOTES_SCHEMA, Edits, note_ids, settle_ids, settles_ids
 from hotdist.dataset.rows import node_sets
 from hotdist.errors import InputError
 from hotdist.execution import Runner
@@ -21,7 +22,7 @@ from hotdist.io.detection import BY_SUFFIX
 from hotdist.io.keys import on_side
 from hotdist.io.label_map import LabelMap
 from hotdist.io.label_text import LabelFault
-from hotdist.io.labels import OTHER_SIDE, LabelPolicy, LabelReader
+from hotdist.io.labels import OTHER_SIDE, UNWANTED, LabelPolicy, LabelReader
 from hotdist.io.pieces import Piece
 from hotdist.io.planning import has_index_base, plan_pieces
 from hotdist.io.readers import read_piece
@@ -31,12 +32,15 @@ from hotdist.io.records import (
     Records,
     row_of,
     unpack,
+    wanted,
     with_carried,
     with_column,
 )
 from hotdist.io.sources import Sources, as_list
 from hotdist.io.tables.cells import Cells, fold
-from hotdist.settings.ingest import BatchSettings, ReadSettings, SplitSettings
+from hotdist.io.tables.levels import uncut
+from hotdist.io.tables.where import require_columns
+from hotdist.settings.ingest import BatchSettings, ReadSettings
 from hotdist.taxonomy import MAX_DEPTH, ROOT, NodePath, Taxonomy, nearest_node
 
 
@@ -85,6 +89,7 @@ class FilePiece:
     settings: BatchSettings
     first_row: int
     label_map: LabelMap | None
+    edits: Edits | None  # from --repeated-ids
     in_order = True
 
     @property
@@ -120,6 +125,7 @@ class ShardPiece:
     top: NodePath  # what --reroot cut from the dataset's paths
     label_map: LabelMap | None
     carried: tuple[str, ...]  # a dataset has only its text to give
+    edits = None
     in_order = False
 
     def records(self, featurizer: FeatureUnion) -> Iterator[tuple[Records, int]]:
@@ -164,12 +170,17 @@ def plan_batches(
     `carried` names input columns that each batch brings along as text.
     """
     remembered = featurizer.settings.model_dump(exclude={"format", "label_file"})
+    if not labelled:  # every row gets an answer, unless the caller gives conditions
+        del remembered["where"]
     settings = BatchSettings.parse(remembered | overrides)
+    conditions = [one for one in settings.where if one not in featurizer.settings.where]
     if labelled:
         LabelPolicy(settings, featurizer.whole_tree or taxonomy, featurizer.root_name)
     to_new = LabelMap.of(settings)
     given: list[Any] = list(sources) if isinstance(sources, list | tuple) else [sources]
     if any(isinstance(source, Dataset) or Dataset.is_at(source) for source in given):
+        if conditions:
+            raise InputError("--where is for raw files: a dataset keeps no columns to look at.")
         datasets = [one if isinstance(one, Dataset) else Dataset.open(one) for one in given]
         if "multi_path" not in overrides:  # the dataset's own choice has been applied
             several = "keep" if settings.multi_path == "keep" else "split"
@@ -178,17 +189,37 @@ def plan_batches(
     label_file = settings.label_file and as_list(settings.label_file)[0]
     own = settings.model_dump(include=set(ReadSettings.model_fields)) | {"label_file": label_file}
     adapt = partial(_adapt, featurizer, overrides)
-    pieces = plan_pieces(
+    plan = plan_pieces(
         given, ReadSettings.parse(own), labelled, adapt,
         label_map=settings.label_map, expected=featurizer.inputs, carried=carried,
-    ).pieces  # fmt: skip
+    )  # fmt: skip
+    pieces = uncut(plan.pieces)
+    if plan.sample:
+        require_columns(pieces[0], plan.sample, conditions)
+    elif conditions:
+        raise InputError(f"{pieces[0].file} is not a table, so it has no column for --where.")
     # A row's number needs the sizes of the pieces before it.
-    sizes = list(runner.map(count_rows, pieces[:-1])) if len(pieces) > 1 else []
+    if labelled and settles_ids(plan.settings):
+        sizes, notes = zip(*runner.map(_survey_ids, pieces), strict=True)
+        tree = featurizer.whole_tree or taxonomy
+        reader = LabelReader.of(settings, tree, featurizer.root_name, to_new)
+        edits = settle_ids(pieces, notes, reader)
+    else:
+        sizes, edits = tuple(runner.map(count_rows, pieces[:-1])) if pieces[1:] else (), {}
     first_rows = np.cumsum([0, *sizes]).tolist()
     return [
-        FilePiece(piece, settings, row, to_new)
-        for piece, row in zip(pieces, first_rows, strict=True)
+        FilePiece(piece, settings, first_rows[number], to_new, edits.get(number))
+        for number, piece in enumerate(pieces)
     ]
+
+
+def _survey_ids(piece: Piece) -> tuple[int, pa.Table]:
+    """Return a piece's number of rows, and the notes of their ids."""
+    rows, notes = 0, []
+    for records in read_piece(piece):
+        rows += len(records)
+        notes.append(note_ids(wanted(records)))
+    return rows, pa.Table.from_batches(notes, NOTES_SCHEMA)
 
 
 def count_rows(piece: Piece) -> int:
@@ -282,7 +313,7 @@ def read_source_rows(
         policy = LabelPolicy(settings, tree, featurizer.root_name)
         names = LabelReader.of(settings, tree, featurizer.root_name, piece.label_map)
     for records, index_base in piece.records(featurizer):
-        records, dropped = _on_side(records, settings)
+        records, dropped = _chosen_rows(piece, records)
         paths = sets = None
         if piece.labelled:
             verdicts = _judge(piece, records, names, policy)
@@ -302,11 +333,17 @@ def _known_sets(rows: list[list[NodePath]], taxonomy: Taxonomy) -> sp.csr_array:
     return taxonomy.close(node_sets(nodes, len(taxonomy)))
 
 
-def _on_side(records: Records, split: SplitSettings) -> tuple[Records, Counter[str]]:
-    kept = on_side(records["key"].to_numpy(), split)
-    if kept.all():
-        return records, Counter()
-    return records.filter(kept), Counter({OTHER_SIDE: int((~kept).sum())})
+def _chosen_rows(piece: BatchPiece, read: Records) -> tuple[Records, Counter[str]]:
+    """Apply --where, the split and --repeated-ids, and count the rows that each leaves out."""
+    records = wanted(read)
+    kept = on_side(records["key"].to_numpy(), piece.settings)
+    dropped = Counter({UNWANTED: len(read) - len(records), OTHER_SIDE: int((~kept).sum())})
+    if not kept.all():
+        records = records.filter(kept)
+    if piece.edits:
+        records = piece.edits.apply(records)
+        dropped[piece.edits.reason] = int(kept.sum()) - len(records)
+    return records, +dropped
 
 
 def _judge(

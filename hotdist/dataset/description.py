@@ -69,6 +69,8 @@ def _source_lines(summary: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
     }
     if named := [f"{role}: {columns}" for role, columns in roles.items() if columns]:
         yield "Columns", "; ".join(named)
+    if leaks := summary.get("leaking_columns"):
+        yield "", f"left out for giving the label away: {_some(leaks)}"
 
 
 def _tree_lines(summary: Mapping[str, Any]) -> Iterator[tuple[str, str]]:

@@ -29,7 +29,7 @@ class LabelMap:
         pairs = list(pairs)
         cells = [cell for pair in pairs for cell in pair]
         if not (separator and any(separator in cell for cell in cells)):
-            separator = infer_separator(cell for cell in cells if {*cell} & {*"/>→»›"})
+            separator = infer_separator(cell for cell in cells if {*cell} & {*"/>＞→»›"})
         self._separator = separator
         self._new: dict[NodePath, dict[str, None]] = {}
         for old, new in pairs:

@@ -18,6 +18,8 @@ _MISSING = re.compile(
     r"(?i)[(<#]?(n/?a|n\.a\.|null|nan|(?-i:NaT)|none|nil|blank|missing|undefined)[)>]?|\\N|#\w+[!?]|[-–—?.]+"
 )
 _ID_FIRST = re.compile(r"\s*(?:(\S+)\s+[-–:]|(\d[\w.-]*?)[:.]?)\s+(?![->→»›/\s])(.+)")
+WIDE_ARROW = "＞"  # the `>` of Chinese and Japanese keyboards
+_ON, _OFF = ("1", "1.0", "true"), ("0", "0.0", "false", "none")
 _NAMING_KEYS = ("path", "name", "label", "title", "value", "id")
 
 
@@ -57,6 +59,10 @@ def infer_separator(cells: Iterable[str]) -> str | None:
     labels = {label.strip() for label in single_labels(cells)} - {""}
     if any(NEXT_LEVEL in label for label in labels):
         return None
+    if any(WIDE_ARROW in label for label in labels):
+        narrow = infer_separator(label.replace(WIDE_ARROW, ">") for label in labels)
+        if narrow == ">":
+            return narrow if any(narrow in label for label in labels) else WIDE_ARROW
     if any(" > " in label for label in labels):
         return ">"
     for arrow in (" -> ", " --> ", " => ", " >> ", " &gt; ", " → ", " » ", " › "):
@@ -78,6 +84,8 @@ def split_path(label: str, separator: str | None, missing: Collection[str] = ())
     if NEXT_LEVEL in label:
         parts = label.split(NEXT_LEVEL)
     elif separator and separator != NO_SEPARATOR and label.strip() not in missing:
+        if separator in (">", WIDE_ARROW):
+            label, separator = label.replace(WIDE_ARROW, ">"), ">"
         parts = label.strip().removeprefix(separator).split(separator)
     else:
         parts = [label]
@@ -85,8 +93,11 @@ def split_path(label: str, separator: str | None, missing: Collection[str] = ())
     while names and not names[-1]:
         names.pop()
     if "" in names:
+        remedy = "Fill it in."
+        if NEXT_LEVEL in label:
+            remedy += " If an empty cell repeats the one above it, pass --fill-levels."
         raise LabelFault(
-            f"the label {shown(tuple(names))} has an empty level above a filled one. Fill it in."
+            f"the label {shown(tuple(names))} has an empty level above a filled one. {remedy}"
         )
     return tuple(names)
 
@@ -156,13 +167,25 @@ def _decode(text: str) -> object:
     return value if isinstance(value, list | tuple | set | dict) else text
 
 
+def _are_indicators(fields: dict[object, object]) -> bool:
+    """Tell whether an object has 0 or 1 for each label, as spaCy's `cats` does."""
+    words = [str(value).lower() for value in fields.values()]
+    may_be_an_id = len(fields) == 1 or not fields.keys().isdisjoint(_NAMING_KEYS)
+    if may_be_an_id and any(word in ("0", "1", "none") for word in words):
+        return False
+    return all(word in _ON + _OFF for word in words) and not fields.keys() <= {*_NAMING_KEYS}
+
+
 def _flatten(value: object) -> str:
+    if isinstance(value, dict) and _are_indicators(value):
+        return NEXT_LABEL.join(_flatten(key) for key in value if str(value[key]).lower() in _ON)
     if isinstance(value, dict):
         keys = [key for key in _NAMING_KEYS if key in value] or list(value)
         if len(keys) > 1 and keys[0] not in _NAMING_KEYS:
             raise LabelFault(
                 f"the label is an object with the fields {', '.join(map(repr, keys[:6]))}. Name "
-                "the one that holds it, as in --label-column COLUMN.FIELD."
+                "the one that holds it, as in --label-column COLUMN.FIELD. If each field is a "
+                "label, give it the value 0 or 1."
             )
         return _flatten(value[keys[0]]) if keys else ""
     if not isinstance(value, list | tuple | set):

@@ -18,6 +18,7 @@ INNER_LABEL = "label above a leaf"
 OUTSIDE_SUBTREES = "outside the subtrees"
 EXCLUDED = "under an excluded node"
 OTHER_SIDE = "on the other side of the split"
+UNWANTED = "not matched by --where"
 
 MULTI_PATH_REMEDY = (
     "Pass --multi-path keep to train a model that answers with sets of labels, --multi-path drop "

@@ -22,6 +22,7 @@ RECORD_SCHEMA = pa.schema(
         "line": pa.int64(),  # see Piece.where
         "row": pa.int64(),  # counted from 0 within the piece
         "key": pa.uint64(),
+        "unwanted": pa.bool_(),  # true if --where leaves the row out; it then holds only its place
         "id": pa.large_string(),
         "label": pa.large_string(),
         "weight": pa.float32(),
@@ -60,6 +61,11 @@ def with_carried(records: Records, columns: dict[str, pa.Array]) -> Records:
     if not columns:
         return records
     return records.append_column("carried", pa.StructArray.from_arrays(columns.values(), columns))
+
+
+def wanted(records: Records) -> Records:
+    """Return the rows that --where does not leave out."""
+    return records.filter(records["unwanted"].is_null()) if has(records, "unwanted") else records
 
 
 def has(records: Records, name: str) -> bool:

@@ -32,6 +32,10 @@ class ReadSettings(FileSettings):
         description="rows on several branches: split shares a row's weight among them; keep "
         "trains a model that answers with sets of labels",
     )
+    repeated_ids: Literal["error", "last", "keep"] = Field(
+        "error",
+        description="one id with different labels: last lets a later row win; keep uses every row",
+    )
     keep_unlabelled: bool = Field(
         False, description="with --multi-path keep, rows with no label are negatives for all"
     )
@@ -45,6 +49,13 @@ class ReadSettings(FileSettings):
         [], description="drop this node, all under it and their rows; may be repeated"
     )
     reroot: bool = Field(False, description="make the one --subtree the root of the tree")
+
+    @field_validator("where")
+    @classmethod
+    def _column_and_value(cls, conditions: list[str]) -> list[str]:
+        if not all(re.match(r"\s*[^\s=][^=]*=", condition) for condition in conditions):
+            raise ValueError("it should be COLUMN=VALUE, such as answer=accept")
+        return conditions
 
     @model_validator(mode="after")
     def _one_root(self) -> Self:

@@ -10,6 +10,7 @@ from itertools import combinations, permutations
 import pandas as pd
 import pytest
 
+from hotdist.dataset.description import describe_dataset
 from tests.data.desk import parquet
 from tests.data.test_exports import workbook
 from tests.data.test_labels import table
@@ -44,16 +45,35 @@ def warnings(caplog):
     ],
     ids=["another name", "its top level", "a level below", "a link"],
 )
-def test_a_column_that_gives_the_label_away(desk, caplog, value):
-    desk.read("rows.csv", products(lambda *row: {"other_text": value(*row)}))
-    assert [said.partition(" gives")[0] for said in warnings(caplog)] == ["Column 'other_text'"]
+def test_a_column_that_gives_the_label_away_is_left_out(desk, value):
+    rows = desk.read("rows.csv", products(lambda *row: {"other_text": value(*row)}))
+    assert rows.dataset.featurizer.settings.text_columns == ["text"]
+    assert all(text.endswith(" ww") for text in rows["text"])
+    assert "left out for giving the label away: other_text" in describe_dataset(rows.summary)
 
 
-def test_a_leak_shows_where_each_file_holds_one_class(desk, caplog):
+def test_a_leak_shows_where_each_file_holds_one_class(desk):
     for kind in range(6):
         desk.write(f"rows/{kind}.csv", products(lambda kind, _: {"x_text": f"k{kind}"}, [kind]))
-    desk.ingest(desk.folder / "rows")
-    assert "'x_text' gives the label away" in caplog.text
+    assert desk.ingest(desk.folder / "rows").summary["leaking_columns"] == ["x_text"]
+
+
+def test_a_leak_shows_through_blanks_and_corrected_labels(desk):
+    def stale(kind, row):
+        described = (kind + 1) % 6 if row == 1 else kind
+        return {"category_description": f"all about k{described}" if row % 3 else ""}
+
+    rows = desk.read("rows.csv", products(stale, repeats=60))
+    assert rows.summary["leaking_columns"] == ["category_description"]
+
+
+def test_a_leak_that_cannot_just_be_left_out_is_asked_about(desk):
+    alone = products(lambda kind, row: {"text": f"k{kind}", "remark": f"word{row}{kind}a and more"})
+    assert "'remark' may be the text" in desk.refusal("rows.csv", alone)
+    repeated = products(lambda kind, row: {"title": f"item{kind}x{row % 8}"}, repeats=40)
+    assert "'title' has few values" in desk.refusal("rows.csv", repeated)
+    only_text = products(lambda kind, row: {"text": f"k{kind}"})
+    assert desk.read("rows.csv", only_text).summary["text_columns"] == ["text"]
 
 
 def test_a_column_that_only_helps_is_no_leak(desk, caplog):
@@ -65,28 +85,25 @@ def test_a_column_that_only_helps_is_no_leak(desk, caplog):
 def test_an_unused_column_above_the_levels(desk, caplog):
     rows = (f"aa,{TOPS[n % 6]},{LEAVES[n % 6]},s{n % 12}\n" for n in range(24))
     content = "title,department,category,subcategory\n" + "".join(rows)
-    desk.read("rows.csv", content)
-    assert "'department' is not used, though it groups the top nodes" in caplog.text
-    caplog.clear()
+    assert "'department' groups the top nodes" in desk.refusal("rows.csv", content)
     desk.read("rows.csv", content, label_columns=["category", "subcategory"])
     assert warnings(caplog) == []
 
 
 @pytest.mark.parametrize("mark", ["^", "\n", " & ", "||"])
-def test_the_advised_delimiter_gives_the_labels(desk, caplog, mark):
+def test_the_advised_delimiter_gives_the_labels(desk, mark):
     cells = [f'"{mark.join(pair)}"' for pair in permutations(LEAVES[:3], 2)]
-    desk.read("rows.csv", table(*cells))
-    advised = re.search(r"--label-delimiter \$?'(.+?)'", caplog.text)[1].replace("\\n", "\n")
+    said = desk.refusal("rows.csv", table(*cells))
+    advised = re.search(r"--label-delimiter \$?'(.+?)'", said)[1].replace("\\n", "\n")
     rows = desk.read("rows.csv", table(*cells), label_delimiter=advised, multi_path="keep")
     assert rows.nodes == sorted(LEAVES[:3])
 
 
-@pytest.mark.parametrize("mark", ["|", "::", "\\", " - ", "--"])
+@pytest.mark.parametrize("mark", ["|", "::", "\\", "--"])
 def test_the_advised_separator_gives_the_tree(desk, caplog, mark):
     labels = [path.replace("/", mark) for path in PATHS]
-    desk.read("rows.csv", table(*labels))
-    (advised,) = shlex.split(re.search(r"--label-separator=('.+?')", caplog.text)[1])
-    caplog.clear()
+    said = desk.refusal("rows.csv", table(*labels))
+    (advised,) = shlex.split(re.search(r"--label-separator=('.+?')", said)[1])
     assert desk.read("rows.csv", table(*labels), label_separator=advised)["label"] == PATHS
     assert desk.read("rows.csv", table(*labels), label_separator="none")["label"] == labels
     assert warnings(caplog) == []
@@ -98,29 +115,50 @@ def test_other_arrows(desk, arrow):
 
 
 @pytest.mark.parametrize(
-    ("labels", "warning"),
+    ("labels", "advice"),
     [
         (['"WrappedArray(a, b)"', "c"], "neither JSON nor Python"),
         (["b'Pots'", "b'Pans'"], "neither JSON nor Python"),
         (["<pots><pans>", "<pots>"], "neither JSON nor Python"),
         ([f"{n} - {path.replace('/', ' > ')}" for n, path in enumerate(PATHS)], "as --taxonomy"),
         (["/".join(pair) for pair in combinations(LEAVES, 2)], "as in sets of labels"),
-        (["0", "1", "2", "-1"], "--missing='-1'"),
+        (["Kitchen", "Gifts", "NULL"], "--missing 'NULL'"),
+        (["Kitchen", "Gifts", "NA"], "--missing 'NA'"),
+        (["Home/Pots", "Home/None", "Garden/None"], "--missing 'None'"),
+        (["Kitchen", "Gifts", "Kitchen;Gifts"], "--label-delimiter ';'"),
+        (["1", "2", "1.0", "2.0"], "'1' and '1.0'; '2' and '2.0'"),
         (["Pots", "(blank)", "#REF!"], "--missing '#REF!' --missing '(blank)'"),
     ],
 )
-def test_labels_that_are_not_what_they_seem(desk, caplog, labels, warning):
-    desk.read("rows.csv", table(*labels))
-    assert warning in caplog.text
+def test_labels_that_are_not_what_they_seem(desk, labels, advice):
+    assert advice in desk.refusal("rows.csv", table(*labels))
+    assert desk.read("rows.csv", table(*labels), checks=False).summary["classes"] == len(labels)
 
 
 @pytest.mark.parametrize(
-    ("name", "tree", "warning"),
+    "labels",
+    [
+        ["very good", "good", "very bad", "bad", "very long", "long"],
+        ["Home", "Garden", "Home & Garden"],
+        ["EMEA", "APAC", "NA"],
+        ["None", "Low", "High"],
+        ["damaged", "late", "missing"],
+        ["0", "1", "2", "-1"],
+        ["a", "A", "+", "-"],
+        ["Billing - Refund", "Billing - Late", "Post - Lost"],
+        ['"Tools(hand, power)"', *LEAVES],
+    ],
+)
+def test_ordinary_labels_need_no_flag(desk, labels):
+    assert desk.read("rows.csv", table(*labels)).summary["classes"] == len(labels)
+
+
+@pytest.mark.parametrize(
+    ("name", "tree", "advice"),
     [
         ("tree.csv", "code,title\n1,Home\n11,Pots\n2,Yard\n", "--code-prefixes listed"),
         ("tree.txt", "Home|Pots\nHome|Pans\nYard|Tools\n", "--label-separator='|'"),
         ("tree.csv", "id,name,up\n1,Home,\n11,Pots,1\n2,Yard,\n", "--taxonomy-columns id,name,up"),
-        ("tree.json", json.dumps([{"name": n, "above": []} for n in LEAVES]), "groups almost"),
         (
             "tree.csv",
             "Area,Category,Subcategory\nHome,,\nHome,Cook,Pots\nHome,Light,\nYard,Tools,\n",
@@ -128,11 +166,21 @@ def test_labels_that_are_not_what_they_seem(desk, caplog, labels, warning):
         ),
     ],
 )
-def test_a_doubtful_taxonomy_is_named_before_its_labels_are_missed(
-    desk, caplog, name, tree, warning
-):
-    desk.refusal("rows.csv", table("nowhere"), taxonomy=desk.write(name, tree))
-    assert warning in caplog.text
+def test_a_doubtful_taxonomy_is_named_before_its_labels_are_missed(desk, name, tree, advice):
+    assert advice in desk.refusal("rows.csv", table("nowhere"), taxonomy=desk.write(name, tree))
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("rows.csv", "text,label\n,a\n ,b\n"),
+        ("rows.csv", "id,text,note,label\n1,,x y,a\n2,,z w,b\n"),
+        ("rows.csv", "words,label\n,a\n,b\n"),
+        ("rows.jsonl", '{"text": null, "label": "a"}\n'),
+    ],
+)
+def test_an_empty_text_column_is_named_as_the_cause(desk, name, content):
+    assert re.search(r"'(text|words)',? is empty in", desk.refusal(name, content))
 
 
 def test_the_other_sizes_in_a_first_line(desk, caplog):

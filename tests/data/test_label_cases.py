@@ -78,34 +78,84 @@ def test_objects_give_their_one_field_or_are_refused(desk):
 
 
 @pytest.mark.parametrize(
-    ("source", "warning"),
+    ("source", "advice"),
     [
-        ("label-leak/train.jsonl", "Column 'label_text' gives the label away"),
-        ("label-leak/d.csv", "Column 'class_description' gives the label away"),
         ("several-labels-in-cell/export.csv", "--label-delimiter ','"),
         ("several-labels-in-cell/all.csv", "--label-delimiter '#'"),
         ("several-labels-in-cell/commas.csv", "--label-delimiter ','"),
         ("null-words/r.csv", "--missing 'NA'"),
         ("null-words/sql.csv", "--missing 'NULL' --missing '\\N' --missing 'nan'"),
         ("separators/rows.csv", "--missing 'N/A'"),
+        ("label-look-alikes/rows.csv", "'Tops/T-shirts' and 'Tops/T–shirts'"),
+        ("label-look-alikes/rows.csv", "'Home/Kitchen & Dining' and 'Home/Kitchen &amp; Dining'"),
     ],
 )
-def test_a_doubtful_result_gets_a_warning_with_the_flag(desk, caplog, source, warning):
-    leaks = {"train.jsonl": ["text", "label_text"], "d.csv": ["description", "class_description"]}
-    options = {"text_columns": leaks.get(source.partition("/")[2], [])}
-    ingest(desk, source, **options)
-    assert warning in caplog.text
-    caplog.clear()
-    ingest(desk, source, checks=False, **options)
-    assert warning not in caplog.text
+def test_a_doubtful_result_stops_with_the_flag(desk, source, advice):
+    assert advice in desk.refuse(CASES / source)
+    assert ingest(desk, source, checks=False).summary["dropped"] == {}
+
+
+def test_look_alikes_are_merged_by_a_label_map(desk):
+    source = CASES / "label-look-alikes/rows.csv"
+    assert """"Men's" and 'Men’s'""" in desk.refuse(source)
+    pairs = "Kitchen &amp; Dining,Kitchen & Dining\nMen’s,Men's\nT–shirts,T-shirts\n"
+    assert desk.ingest(source, label_map=desk.write("map.csv", pairs)).summary["classes"] == 3
+
+
+def test_the_full_width_arrow_splits_a_path(desk):
+    rows = ingest(desk, "label-look-alikes/wide-arrow.csv")
+    assert rows["label"] == ["家居/厨房", "家居/厨房", "家居/照明", "花园/工具"]
+    mixed = desk.read(
+        "rows.csv", table("家居＞厨房", "家居 > 厨房"), "家居 ＞ 厨房\n花园 ＞ 工具\n"
+    )
+    assert mixed["label"] == ["家居/厨房"] * 2
+    assert desk.read("rows.csv", table("家居＞厨房", "家居>厨房")).summary["classes"] == 1
+
+
+@pytest.mark.parametrize(
+    ("options", "prefix"),
+    [({}, ""), ({"label_columns": "cats"}, ""), ({"indicator_columns": "cats.*"}, "cats.")],
+)
+def test_spacys_cats(desk, options, prefix):
+    rows = ingest(desk, "spacy-cats/rows.jsonl", **options)
+    expected = [prefix + name for name in ("billing", "shipping", "account") for _ in range(2)]
+    assert rows["label"] == expected
+    (batch,) = rows.batches(CASES / "spacy-cats/rows.jsonl")
+    assert batch.label_paths == [[(name,)] for name in expected]
+
+
+def test_objects_of_0_and_1_give_sets_and_ids_stay_ids(desk):
+    def read(*labels, **options):
+        lines = (json.dumps({"text": "aa", "label": label}) + "\n" for label in labels)
+        return desk.read("rows.jsonl", "".join(lines), **options)
+
+    rows = read({"a": True, "name": True}, {"a": 0, "b": 1}, {"c": 1.0}, multi_path="keep")
+    assert [[rows.nodes[node - 1] for node in nodes] for nodes in rows["nodes"]] == [
+        ["a", "name"],
+        ["b"],
+        ["c"],
+    ]
+    assert read({"id": 1, "depth": 0}, {"id": 2, "depth": 0}, {"k": 1})["label"] == ["1", "2", "1"]
+    said = desk.refuse(CASES / "spacy-cats/rows.jsonl", indicator_columns="*")
+    assert "--indicator-column 'cats.*'" in said
+
+
+@pytest.mark.parametrize(
+    ("source", "columns"),
+    [("train.jsonl", ["text", "label_text"]), ("d.csv", ["description", "class_description"])],
+)
+def test_a_leak_that_the_user_named_is_used_with_a_warning(desk, caplog, source, columns):
+    rows = ingest(desk, f"label-leak/{source}", text_columns=columns)
+    assert rows.summary["text_columns"] == columns
+    assert f"Column {columns[1]!r} gives the label away" in caplog.text
 
 
 def test_doubts_about_columns_that_the_user_named(desk, caplog):
     ingest(desk, "label-leak/e.csv", label_columns="code", text_columns=["job_title", "code_title"])
     assert "'code_title' gives the label away" in caplog.text
     assert "'job_title'" not in caplog.text
-    ingest(desk, "several-labels-in-cell/uris.csv", label_columns="subject_uris")
-    assert "--label-delimiter ' '" in caplog.text
+    said = desk.refuse(CASES / "several-labels-in-cell/uris.csv", label_columns="subject_uris")
+    assert "--label-delimiter ' '" in said
     links = "".join(
         f"aa,shop.example/{name}/{n},{name}\n" for n in range(15) for name in ("pots", "pans")
     )
@@ -127,7 +177,7 @@ def test_the_remedies_work(desk):
 
 
 def test_flat_names_keep_their_slashes(desk):
-    rows = ingest(desk, "separators/rows.csv")
+    rows = ingest(desk, "separators/rows.csv", missing="N/A")
     assert rows.summary["depth"] == 1
     assert desk.read("rows.csv", table("a/b", "a/c"), label_separator="none").summary["depth"] == 1
 
@@ -193,6 +243,7 @@ def test_skos_is_refused_by_name(desk):
     assert "SKOS is not read" in desk.refuse(folder / "rows.csv", taxonomy=folder / "tree.ttl")
 
 
+SORTED_TAGS = [f"['top{n}' {'' if n % 2 else repr('a')} 'b' 'c']" for n in range(10)]
 PAIRS = [(f"Top{a} > leaf{a}", f"Top{b} > leaf{b}") for a in range(6) for b in range(6) if a != b]
 
 
@@ -216,24 +267,34 @@ def test_ordinary_names_get_no_warning(desk, caplog, labels):
 
 
 @pytest.mark.parametrize(
-    ("labels", "tree", "warning"),
+    ("labels", "tree", "advice"),
     [
         (["red/big", "big/red", "red/old"], None, "same names in another order"),
         ([f"id{n}" for n in range(30)], None, "30 classes for 30 rows"),
-        (["/".join("abcdefghi")], None, "9 levels for 1 rows"),
         (['"{a,b}"', "{a}"], None, "neither JSON nor Python"),
-        (["HIV/AIDS", "HIV/TB", *"abcdefghijklmnopqrstuvwxyz" * 2], None, "--label-separator none"),
-        (["1"], "".join(f"{n}\n" for n in range(30)), "groups almost nothing"),
         (["Pots"], "Home > Cook\nCook > Pots\nYard > Tools\n", "both a top node and a child"),
         (["2"], "1\tHome\t\n2\tPots\t1\n3\tYard\t\n", "no header that is known"),
         (["Pots"], "Kind,Eltern\nPots,Home\nRake,Yard\n", "no header that is known"),
-        (["Pots"], "Domain,Area\nHome,Pots\nHome,Pans\n", "no header that is known"),
         (["Home"], '[{"name": "Home", "kids": [{"name": "Pots"}]}]', "'kids' is not read"),
         (["a|b", "b|c", "a|c|d", "c|d", "a|d"], None, "--label-delimiter '|'"),
-        (["['a' 'x']", "['b' 'x']"], None, "--label-lists path or"),
+        ([*SORTED_TAGS, *SORTED_TAGS], None, "--label-lists path or"),
         (["2"], "id,name,parent\n1,Home,\n2,Pots,1\n3,Pans,7\n", "no row has the id '7'"),
     ],
 )
-def test_an_implausible_tree_gets_a_warning(desk, caplog, labels, tree, warning):
-    desk.read("rows.csv", table(*labels), tree)
+def test_an_implausible_tree_is_refused(desk, labels, tree, advice):
+    assert advice in desk.refusal("rows.csv", table(*labels), tree)
+    assert desk.read("rows.csv", table(*labels), tree, checks=False).summary["rows"] == len(labels)
+
+
+@pytest.mark.parametrize(
+    ("labels", "tree", "warning"),
+    [
+        (["/".join("abcdefghi")], None, "9 levels for 1 rows"),
+        (["HIV/AIDS", "HIV/TB", *"abcdefghijklmnopqrstuvwxyz" * 2], None, "--label-separator none"),
+        (["1"], "".join(f"{n}\n" for n in range(30)), "groups almost nothing"),
+        (["Pots"], "Domain,Area\nHome,Pots\nHome,Pans\n", "'Domain', 'Area', is read as an edge"),
+    ],
+)
+def test_a_strange_tree_with_the_right_classes_gets_a_warning(desk, caplog, labels, tree, warning):
+    assert desk.read("rows.csv", table(*labels), tree).summary["classes"] == len({*labels})
     assert warning in caplog.text

@@ -116,9 +116,9 @@ def test_rows_with_no_label_are_counted_and_pointed_to(desk, caplog):
 
 
 @pytest.mark.parametrize("twin", ["home", "Home.", "Ｈome"])
-def test_labels_that_look_alike_get_a_warning(desk, caplog, twin):
-    assert desk.read("rows.csv", table("Home", twin)).nodes == ["Home", twin]
-    assert "look alike" in caplog.text
+def test_labels_that_look_alike_are_refused(desk, twin):
+    assert f"'Home' and '{twin}'" in desk.refusal("rows.csv", table("Home", twin))
+    assert desk.read("rows.csv", table("Home", twin), checks=False).nodes == ["Home", twin]
 
 
 def test_a_part_of_the_tree(desk):

@@ -101,7 +101,7 @@ def test_reuse_parses_only_what_is_new_and_gives_the_same_dataset(desk):
     files = [desk.write(f"{n}.csv", TABLE.replace("red", f"red{n}")) for n in range(3)]
     earlier = desk.ingest(files, keep_parsed=True).dataset
     desk.write("1.csv", TABLE.replace("red", "crimson"))
-    files.append(desk.write("3.csv", TABLE.replace("B/z", "C/new")))
+    files.append(desk.write("3.csv", "id,text,label\n5,new spade,C/new\n"))
     reused = desk.ingest(files, reuse=earlier.url)
     assert reused.summary["files_reused"] == 2
     assert reused.dataset.fingerprint == desk.ingest(files).dataset.fingerprint

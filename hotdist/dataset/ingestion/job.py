@@ -1,7 +1,8 @@
 """The coordinator's side of ingest. It sees counts and labels, never rows."""
 
 import logging
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -20,6 +21,8 @@ from hotdist.dataset.ingestion.parsing import (
     ParseJob,
     identify,
     parse_piece,
+    read_notes,
+    revise_piece,
 )
 from hotdist.dataset.ingestion.progress import with_progress
 from hotdist.dataset.ingestion.shuffle import (
@@ -30,6 +33,7 @@ from hotdist.dataset.ingestion.shuffle import (
     write_shard,
 )
 from hotdist.dataset.manifest import FORMAT, VERSION, Manifest
+from hotdist.dataset.repeated_ids import settle_ids, settles_ids
 from hotdist.errors import InputError
 from hotdist.execution import Runner
 from hotdist.execution.dask import session
@@ -37,11 +41,14 @@ from hotdist.features.embedding import Embedding
 from hotdist.features.sparse_vectors import SparseVectors
 from hotdist.features.union import FeatureUnion, describe
 from hotdist.io.label_map import LabelMap
-from hotdist.io.labels import OTHER_SIDE
+from hotdist.io.labels import UNWANTED, LabelReader
 from hotdist.io.pieces import Piece
 from hotdist.io.planning import Plan, has_index_base, plan_pieces
+from hotdist.io.readers import FORMATS
 from hotdist.io.readers.arff import declared_paths
 from hotdist.io.sources import Sources, as_list, source_stamps
+from hotdist.io.tables.levels import uncut
+from hotdist.io.tables.names import listing
 from hotdist.io.taxonomy_files import read_taxonomy
 from hotdist.io.taxonomy_files.outline import NamedTree, Outline
 from hotdist.settings.ingest import IngestSettings, ReadSettings
@@ -78,14 +85,15 @@ def ingest(
     plan = plan_pieces(
         sources, reading, True, taxonomy_file=settings.taxonomy, label_map=settings.label_map
     )
-    if settings.checks:
-        check_columns(plan, labels_were_named=bool(settings.label_columns))
+    _require_columns(plan)
+    leaks = check_columns(plan, reading) if settings.checks else []
+    plan = _without_columns(replace(plan, pieces=uncut(plan.pieces)), leaks)
     tree = _given_tree(plan, settings)
     if settings.encoder:
         Embedding.of(settings)  # fail before the files are parsed
     earlier, to_new = Earlier.open(reuse), LabelMap.of(settings)
     with drafting(url) as draft, session(cluster) as runner:
-        manifest = _Ingest(plan, settings, draft, runner).run(tree, to_new, earlier)
+        manifest = _Ingest(plan, settings, draft, runner, leaks).run(tree, to_new, earlier)
         draft.publish(manifest, overwrite)
     return Dataset(url, manifest)
 
@@ -101,6 +109,26 @@ def _check_sources(sources: Sequence[str], out: str) -> None:
         raise InputError(f"{storage.redact(sources[0])} is a dataset already. Name its sources.")
 
 
+def _require_columns(plan: Plan) -> None:
+    """Refuse the options that would do nothing for want of a column."""
+    settings, file = plan.settings, plan.pieces[0].file
+    for piece in plan.pieces if settings.where else ():
+        if not FORMATS[piece.format].cells:
+            raise InputError(f"{piece.file} is not a table, so it has no column for --where.")
+    if settings.repeated_ids == "last" and not settings.id_column:
+        raise InputError(f"--repeated-ids last needs the ids of {file}. Name their --id-column.")
+
+
+def _without_columns(plan: Plan, names: Sequence[str]) -> Plan:
+    kept = {
+        role: [name for name in getattr(plan.settings, role) if name not in names]
+        for role in ("text_columns", "number_columns")
+    }
+    settings = plan.settings.model_copy(update=kept)
+    pieces = [replace(piece, settings=settings) for piece in plan.pieces]
+    return replace(plan, settings=settings, pieces=pieces)
+
+
 def _given_tree(plan: Plan, settings: IngestSettings) -> NamedTree | None:
     several = settings.multi_path == "keep"
     if settings.taxonomy:
@@ -112,6 +140,8 @@ def _given_tree(plan: Plan, settings: IngestSettings) -> NamedTree | None:
             sheet=settings.taxonomy_sheet,
             codes=bool(settings.code_prefixes),
             several_parents=several,
+            fill_levels=settings.fill_levels,
+            checks=settings.checks,
         )
     headers = (declared_paths(piece) for piece in plan.pieces if piece.format == "arff")
     paths = [path for header in headers for path in header]
@@ -127,15 +157,18 @@ class _Ingest:
     settings: IngestSettings
     draft: Draft
     runner: Runner
+    leaks: list[str]  # the columns that were left out for giving the label away
     parsed: list[Parsed] = field(default_factory=list)
     embedded: dict[str, int] = field(default_factory=dict)  # counts of texts
 
     def run(self, tree: NamedTree | None, to_new: LabelMap | None, earlier: Earlier) -> Manifest:
         seen = self._parse(earlier)
+        reusable = self.parsed
         inputs, base = self._inputs(), self._index_base()
+        if settles_ids(self.plan.settings):
+            seen = self._settle_ids(tree, to_new) or seen
         labelling = resolve_labels(seen, self.settings, tree, to_new)
-        if other_side := sum(parsed.other_side for parsed in self.parsed):
-            labelling.dropped[OTHER_SIDE] = other_side
+        labelling.dropped += sum((Counter(parsed.dropped) for parsed in self.parsed), Counter())
         self._require_rows(labelling)
         placed = list(self._place_chunks(base))
         if self.settings.encoder:
@@ -153,9 +186,8 @@ class _Ingest:
             None if labelling.whole_tree is labelling.taxonomy else labelling.whole_tree,
         ).weighted(self.settings.block_weights)
         totals = self._write_shards(placed, fitted, labelling, featurizer)
-        for chunk in chunks if self.embedded else ():  # the shards hold their embeddings now
-            storage.remove(storage.join(self.draft.parsed_folder, chunk.name))
-        return self._manifest(labelling, fitted, featurizer, totals)
+        index = self._keep(reusable) if self.settings.keep_parsed else None
+        return self._manifest(labelling, fitted, featurizer, totals, index)
 
     def _parse(self, earlier: Earlier) -> SeenLabels:
         topics = self.settings.label_file and source_stamps(self.settings.label_file)
@@ -163,14 +195,35 @@ class _Ingest:
         for number, piece in enumerate(self.plan.pieces):
             identity = identify(piece, self.settings, topics) if self.settings.keep_parsed else None
             jobs.append(ParseJob(number, piece, identity, earlier.by_identity.get(identity)))
-        seen = SeenLabels()
         results = self.runner.map(parse_piece, jobs, self.settings, self.draft, earlier.folder)
         with closing(with_progress(results, len(jobs), "Parsed %d of %d pieces")) as progress:
-            for piece, parsed in zip(self.plan.pieces, progress, strict=True):
-                seen.add(piece, parsed.labels)
-                keep = self.settings.keep_parsed
-                self.parsed.append(parsed if keep else parsed.model_copy(update={"labels": {}}))
+            return self._take_in(progress)
+
+    def _take_in(self, results: Iterable[Parsed]) -> SeenLabels:
+        seen, self.parsed = SeenLabels(), []
+        for piece, parsed in zip(self.plan.pieces, results, strict=True):
+            seen.add(piece, parsed.labels)
+            keep = self.settings.keep_parsed
+            self.parsed.append(parsed if keep else parsed.model_copy(update={"labels": {}}))
         return seen
+
+    def _settle_ids(self, tree: NamedTree | None, to_new: LabelMap | None) -> SeenLabels | None:
+        """Apply --repeated-ids, and return the labels anew if that changes any row."""
+        taxonomy, root_name = (tree.taxonomy, tree.root_name) if tree else (None, "")
+        reader = LabelReader.of(self.settings, taxonomy, root_name, to_new)
+        notes = self.runner.map(read_notes, self.parsed, self.draft)
+        if not (edits := settle_ids(self.plan.pieces, list(notes), reader)):
+            return None
+        jobs = [(parsed, edits.get(number)) for number, parsed in enumerate(self.parsed)]
+        with closing(self.runner.map(revise_piece, jobs, self.settings, self.draft)) as results:
+            return self._take_in(results)
+
+    def _keep(self, reusable: list[Parsed]) -> bytes:
+        """Remove the revised and embedded copies of these parsed files, and return their index."""
+        own = {file.name for one in reusable for file in (*one.chunks, one.id_notes) if file}
+        for name in {*storage.list_names(self.draft.parsed_folder)} - own:
+            storage.remove(storage.join(self.draft.parsed_folder, name))
+        return PARSED_INDEX.dump_json(reusable)
 
     def _embed(
         self, placed: list[PlacedChunk], inputs: list[str], labelling: Labelling, earlier: Earlier
@@ -194,9 +247,19 @@ class _Ingest:
         kinds = {  # a file's vectors may all be empty
             describe(name for name in parsed.inputs if name != "vector"): (piece, parsed)
             for piece, parsed in self._filled()
+            if parsed.rows > parsed.dropped.get(UNWANTED, 0)
         }
+        if not kinds and any(self._filled()):
+            conditions = " --where ".join(self.settings.where)
+            raise InputError(f"No row of {self._files()} matches --where {conditions}.")
         if not kinds:
             raise InputError(f"There are no rows in {self._files()}.")
+        texts = self.plan.settings.text_columns
+        if texts and not any(parsed.has_text for parsed in self.parsed):
+            raise InputError(
+                f"The text, in {listing(texts)}, is empty in every row of {self._files()}. Fill "
+                "it in, or name another --text-column."
+            )
         if len(kinds) > 1:
             held = (f"{piece.file} holds {kind}" for kind, (piece, _) in kinds.items())
             raise InputError(f"{', but '.join(held)}. Give one kind, or pick with --include.")
@@ -256,12 +319,16 @@ class _Ingest:
         return totals
 
     def _manifest(
-        self, labelling: Labelling, fitted: Fitted, featurizer: FeatureUnion, totals: Totals
+        self,
+        labelling: Labelling,
+        fitted: Fitted,
+        featurizer: FeatureUnion,
+        totals: Totals,
+        index: bytes | None,
     ) -> Manifest:
         given = self.settings.model_dump()
         for name in ("taxonomy", "label_file", "label_map"):
             given[name] = given[name] and storage.redact(given[name])
-        index = PARSED_INDEX.dump_json(self.parsed) if self.settings.keep_parsed else None
         features = encode_features(featurizer, totals.feature_counts)
         empty = {
             "rows_without_features": totals.empty_rows,
@@ -304,6 +371,7 @@ class _Ingest:
             "first_skipped": self.plan.skipped_files[:FILES_LISTED],
             **featurizer.settings.model_dump(include=set(_INFERRED.split())),
             "unused_columns": self.plan.unused_columns,
+            "leaking_columns": self.leaks,
             "text_features": self.settings.term_options() if "text" in featurizer.blocks else None,
             "encoder": self.settings.encoder if "embedding" in featurizer.blocks else None,
             "block_weights": featurizer.weights,

@@ -13,7 +13,14 @@ import scipy.sparse as sp
 
 from hotdist import storage
 from hotdist.dataset.ingestion.checks.spelling import check_spelling, delimiter_advice
-from hotdist.dataset.ingestion.checks.tree import check_given_tree, check_listed_paths, check_tree
+from hotdist.dataset.ingestion.checks.tree import (
+    check_alike,
+    check_given_tree,
+    check_listed_paths,
+    check_missing_words,
+    check_shape,
+    check_unordered,
+)
 from hotdist.dataset.rows import node_sets
 from hotdist.errors import InputError
 from hotdist.io.label_map import LabelMap
@@ -108,6 +115,7 @@ def resolve_labels(
 ) -> Labelling:
     inferred = {} if given else _infer_forms(seen, settings)
     guessed_paths = inferred.get("label_lists") == "path" and not settings.label_lists
+    stated_paths = bool(settings.label_separator) or settings.label_lists == "path"
     settings = settings.model_copy(update=inferred)
     root_name = given.root_name if given else ""
     tree, labels = _read_labels(seen, settings, given, to_new)
@@ -128,8 +136,9 @@ def resolve_labels(
     rows = np.fromiter(seen.rows.values(), int)
     counts["split_rows"] = int(rows[table.copies > 1].sum())
     if settings.checks:
-        classes = 0 if multi_label else len(np.unique(table.nodes.indices))
-        check_tree(tree, given is not None, int(rows @ table.copies), classes)
+        _check_classes(taxonomy, table, rows, given is not None, settings.side)
+        if not (given or stated_paths or settings.code_prefixes):
+            check_unordered(tree)
         if guessed_paths:
             check_listed_paths(tree)
     if multi_label:
@@ -138,6 +147,20 @@ def resolve_labels(
         if guessed_paths:  # other rows' sets need not be paths by chance
             del inferred["label_lists"]
     return Labelling(taxonomy, tree, inferred, table, dropped, counts)
+
+
+def _check_classes(
+    tree: Taxonomy, table: LabelTable, rows: np.ndarray, tree_is_given: bool, side: str
+) -> None:
+    """Check the nodes that have rows, so that leaving one out is a remedy too."""
+    ends = np.bincount(table.nodes.indices, minlength=len(tree))
+    used = np.flatnonzero(tree.subtree_sums(ends))[1:]
+    check_alike(tree, used)
+    if not tree_is_given:
+        check_missing_words(tree, used)
+    if not tree_is_given and side == "train":
+        classes = 0 if table.multi_label else int(np.count_nonzero(ends))
+        check_shape(tree, int(rows @ table.copies), classes)
 
 
 def _infer_forms(seen: SeenLabels, settings: IngestSettings) -> dict[str, str | None]:

@@ -2,8 +2,9 @@
 
 import hashlib
 import logging
+from collections import Counter
 from dataclasses import dataclass
-from typing import Self
+from typing import Self, TypeVar
 
 import fsspec
 import numpy as np
@@ -14,14 +15,16 @@ from pydantic import TypeAdapter
 from hotdist import __version__, storage
 from hotdist.dataset.dataset import Dataset
 from hotdist.dataset.ingestion.draft import PARSED, Draft
-from hotdist.dataset.manifest import VERSION, Stored, StoredFile, json_checksum
+from hotdist.dataset.manifest import VERSION, Stored, StoredFile, checksum, json_checksum
+from hotdist.dataset.repeated_ids import NOTES_SCHEMA, Edits, note_ids
 from hotdist.errors import InputError, StorageError
 from hotdist.features.union import sources_in
 from hotdist.io.keys import on_side
+from hotdist.io.labels import OTHER_SIDE, UNWANTED
 from hotdist.io.pieces import Piece
 from hotdist.io.planning import has_index_base
 from hotdist.io.readers import read_piece
-from hotdist.io.records import RECORD_SCHEMA, Records, row_of, unpack, with_column
+from hotdist.io.records import RECORD_SCHEMA, Records, row_of, unpack, wanted, with_column
 from hotdist.settings.files import FileSettings
 from hotdist.settings.ingest import IngestSettings, SplitSettings
 
@@ -29,6 +32,8 @@ logger = logging.getLogger(__name__)
 
 SLICES_PER_CHUNK = 32  # more would mix the shards better, for more fetches
 LEAST_SLICE_ROWS = 16
+
+File = TypeVar("File", bound=StoredFile)
 
 
 class Chunk(StoredFile):
@@ -44,12 +49,14 @@ class Parsed(Stored):
 
     identity: str | None  # of the files and of how they were read; None if changes would not show
     rows: int
-    other_side: int
+    dropped: dict[str, int]  # whatever their labels
     inputs: list[str]
+    has_text: bool
     zero_line: int | None  # the first that uses feature id 0
     highest_index: int
     labels: dict[str, tuple[int, int]]  # each raw label's rows and first line
     chunks: list[Chunk]
+    id_notes: StoredFile | None  # of the rows on both sides of the split
     reused: bool = False
 
 
@@ -93,7 +100,8 @@ class Earlier:
 def identify(piece: Piece, settings: IngestSettings, label_stamps: object) -> str | None:
     if not all(file.stamp for file in piece.files):
         return None
-    how = piece.settings.model_dump(include=set(FileSettings.model_fields) - {"include"})
+    fields = {*FileSettings.model_fields, "label_lists"} - {"include"}
+    how = piece.settings.model_dump(include=fields)
     split = settings.model_dump(include=set(SplitSettings.model_fields))
     files = [(str(file), file.name, file.size, file.stamp) for file in piece.files]
     place = [piece.format, piece.start, piece.stop]
@@ -103,19 +111,28 @@ def identify(piece: Piece, settings: IngestSettings, label_stamps: object) -> st
 def parse_piece(job: ParseJob, settings: IngestSettings, draft: Draft, earlier: str) -> Parsed:
     if job.earlier and (copied := _copy(job, job.earlier, draft, earlier)):
         return copied
-    rows = other_side = 0
-    zero_line, highest, inputs = None, -1, []
+    rows, dropped = 0, Counter[str]()
+    zero_line, highest, has_text = None, -1, False
+    inputs: list[str] = []
     labels: dict[str, tuple[int, int]] = {}
     chunks: list[Chunk] = []
-    for records in read_piece(job.piece):
-        rows += len(records)
+    notes = []
+    for read in read_piece(job.piece):
+        records = wanted(read)
+        rows += len(read)
+        dropped[UNWANTED] += len(read) - len(records)
+        if not len(records):
+            continue
+        if job.piece.settings.id_column:
+            notes.append(note_ids(records))
         inputs = sources_in(records)
+        has_text = has_text or bool(pc.match_substring_regex(records["text"], r"\S").true_count)
         starts, indices = unpack(records["indices"], np.int32)
         highest = max(highest, int(indices.max(initial=-1)))
         if zero_line is None and has_index_base(job.piece.format) and not indices.all():
             zero_line = records["line"][row_of(starts, indices.argmin())].as_py()
         kept = np.flatnonzero(on_side(records["key"].to_numpy(), settings))
-        other_side += len(records) - len(kept)
+        dropped[OTHER_SIDE] += len(records) - len(kept)
         if len(kept):
             records = with_column(records, "label", records["label"].fill_null(""))
             # Seeded by content, so that a rerun or a reused piece gives the very same dataset.
@@ -126,17 +143,60 @@ def parse_piece(job: ParseJob, settings: IngestSettings, draft: Draft, earlier: 
     return Parsed(
         identity=job.identity,
         rows=rows,
-        other_side=other_side,
+        dropped=+dropped,
         inputs=inputs,
+        has_text=has_text,
         zero_line=zero_line,
         highest_index=highest,
         labels=labels,
         chunks=chunks,
+        id_notes=_store_notes(notes, _notes_name(job), draft) if notes else None,
     )
+
+
+def revise_piece(
+    job: tuple[Parsed, Edits | None], settings: IngestSettings, draft: Draft
+) -> Parsed:
+    """Apply a piece's edits and count its labels again. Its files stay, for reuse."""
+    parsed, edits = job
+    dropped = Counter(parsed.dropped)
+    labels: dict[str, tuple[int, int]] = {}
+    chunks = []
+    for chunk in parsed.chunks:
+        read = pa.concat_batches(read_slices(draft, [(chunk.name, 0, chunk.size)]))
+        records = edits.apply(read) if edits else read
+        _count_labels(records, labels)
+        if not edits:
+            chunks.append(chunk)
+            continue
+        dropped[edits.reason] += len(read) - len(records)
+        if len(records):
+            chunks.append(_store(records, f"{chunk.name}.revised", draft, settings))
+    return parsed.model_copy(update={"dropped": +dropped, "labels": labels, "chunks": chunks})
 
 
 def _chunk_name(job: ParseJob, place: int) -> str:
     return f"{job.number:06d}-{place:06d}.slices"
+
+
+def _notes_name(job: ParseJob) -> str:
+    return f"{job.number:06d}.ids"
+
+
+def _store_notes(notes: list[pa.RecordBatch], name: str, draft: Draft) -> StoredFile:
+    sink = pa.BufferOutputStream()
+    with pa.ipc.new_stream(sink, NOTES_SCHEMA) as writer:
+        writer.write_table(pa.Table.from_batches(notes))
+    content = memoryview(sink.getvalue())
+    with draft.writing(f"{PARSED}/{name}", durable=False) as file:
+        file.write(content)
+    return StoredFile(name=name, size=len(content), sha256=checksum(content))
+
+
+def read_notes(parsed: Parsed, draft: Draft) -> pa.Table:
+    if parsed.id_notes is None:
+        return NOTES_SCHEMA.empty_table()
+    return pa.ipc.open_stream(parsed.id_notes.read(draft.parsed_folder)).read_all()
 
 
 def _count_labels(records: Records, labels: dict[str, tuple[int, int]]) -> None:
@@ -171,16 +231,19 @@ def _store(records: Records, name: str, draft: Draft, settings: IngestSettings) 
 
 def _copy(job: ParseJob, parsed: Parsed, draft: Draft, folder: str) -> Parsed | None:
     """Take over an earlier parse, unless its files are gone or damaged."""
-    chunks = []
-    for place, chunk in enumerate(parsed.chunks):
-        try:
-            content = chunk.read(folder)
-        except InputError:
-            return None
-        chunks.append(chunk.model_copy(update={"name": _chunk_name(job, place)}))
-        with draft.writing(f"{PARSED}/{chunks[-1].name}", durable=False) as file:
+
+    def copy(stored: File, name: str) -> File:
+        content = stored.read(folder)
+        with draft.writing(f"{PARSED}/{name}", durable=False) as file:
             file.write(content)
-    return parsed.model_copy(update={"chunks": chunks, "reused": True})
+        return stored.model_copy(update={"name": name})
+
+    try:
+        chunks = [copy(chunk, _chunk_name(job, place)) for place, chunk in enumerate(parsed.chunks)]
+        notes = parsed.id_notes and copy(parsed.id_notes, _notes_name(job))
+    except InputError:
+        return None
+    return parsed.model_copy(update={"chunks": chunks, "id_notes": notes, "reused": True})
 
 
 def read_slices(draft: Draft, spans: list[tuple[str, int, int]]) -> list[Records]:

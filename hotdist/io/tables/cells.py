@@ -5,6 +5,7 @@ import unicodedata
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
+from typing import Self
 
 import numpy as np
 import pyarrow as pa
@@ -51,6 +52,12 @@ class Cells:
     def get(self, name: str) -> pa.Array | None:
         places = self.find(name)
         return self.columns[places[0]] if places else None
+
+    def filter(self, rows: np.ndarray) -> Self:
+        """Return the rows that a mask marks."""
+        columns = [column.filter(rows) for column in self.columns]
+        weights = None if self.weights is None else self.weights[rows]
+        return replace(self, columns=columns, lines=self.lines[rows], weights=weights)
 
 
 def cells_from_rows(names: list[str], rows: Iterator[Row]) -> Iterator[Cells]:

@@ -1,8 +1,8 @@
 """Work out what a table's columns are for, and ask where that is ambiguous."""
 
-import logging
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from fnmatch import fnmatchcase
 from itertools import pairwise
 
@@ -13,6 +13,7 @@ from hotdist.errors import InputError
 from hotdist.io.pieces import Piece
 from hotdist.io.tables.cells import Cells, fold
 from hotdist.io.tables.label_cells import holds_indicators
+from hotdist.io.tables.levels import refuse_blocks
 from hotdist.io.tables.lookup import BY_NUMBER, has_header_row, header_hint, join, no_column, text
 from hotdist.io.tables.names import (
     ID,
@@ -26,14 +27,19 @@ from hotdist.io.tables.names import (
     level_columns,
     listing,
 )
-from hotdist.io.tables.nested import dotted_names, field_names
+from hotdist.io.tables.nested import dotted_names, field_names, matching_fields
 from hotdist.io.tables.numbers import holds_numbers, is_text, trimmed
 from hotdist.io.tables.vector_cells import vector_names
+from hotdist.io.tables.where import (
+    holds_verdicts,
+    refuse_rejected_rows,
+    require_columns,
+    wanted_values,
+)
 from hotdist.settings.ingest import ReadSettings
 
-logger = logging.getLogger(__name__)
-
 _FEW_NUMBER_COLUMNS = 4  # beside text, more than these may well be meant as features
+_FIRST_ROWS = 20
 _SHARED_NAMES = 1.2  # a few names, such as "other", may sit under several parents
 _INDICATORS = "If each label has a column of 0 and 1, name those with --indicator-column."
 
@@ -46,7 +52,12 @@ def assign_columns(piece: Piece, cells: Cells, has_tree: bool) -> tuple[ReadSett
 
 class _Roles:
     def __init__(self, piece: Piece, cells: Cells, has_tree: bool) -> None:
+        globs = piece.settings.indicator_columns + piece.settings.number_columns
+        if fields := matching_fields(cells, [glob for glob in globs if "." in glob]):
+            columns = [*cells.columns, *fields.values()]
+            cells = replace(cells, names=[*cells.names, *fields], columns=columns)
         self.piece, self.cells, self.has_tree = piece, cells, has_tree
+        self.conditions = {*map(fold, wanted_values(piece.settings.where))}
         opened = {fold(name).partition(".")[0] for name in piece.named_columns if "." in name}
         self.free = [
             name
@@ -58,6 +69,8 @@ class _Roles:
         given, declared, labelled = self.piece.settings, self.cells.declared, self.piece.labelled
         if has_header_row(self.piece) and self.cells.names[0].startswith("__label__"):
             raise InputError(f"{self.piece.file} holds fastText lines. Pass --format fasttext.")
+        if not self.piece.expected:
+            require_columns(self.piece, self.cells, given.where)
         texts = self._named(given.text_columns, "--text-column")
         categories = self._named(given.category_columns, "--category-column")
         dense = self._named(given.vector_columns, "--vector-column")
@@ -78,6 +91,8 @@ class _Roles:
         if vectors:
             weights = weights or self._take(self._like(re.compile("weight"))[:1])
         ids = ids or self._take(self._id())
+        if labelled and given.checks:
+            self._check_verdicts()
         if not (labels or indicators):
             labels = self._take(declared.get("label_columns") or self._labels(has_features))
         if "*" in given.number_columns:
@@ -86,11 +101,14 @@ class _Roles:
             texts, numbers = map(self._take, map(self._declared, ("text", "number")))
         if not (has_features or texts or numbers):
             texts, numbers = map(self._take, self._features(labels))
-            self._check_texts(texts)
+            if given.checks:
+                self._check_texts(texts)
         if labelled and labels:
-            self._check_labels(labels)
-        if labelled and not (given.label_columns or given.feature_columns or indicators):
-            self._check_header(labels, texts, numbers)
+            self._check_label_header(labels[0])
+        if labelled and labels and given.checks:
+            self._check_levels(labels)
+            if not (given.label_columns or given.feature_columns):
+                self._check_header(labels, texts, numbers)
         for name in self.piece.carried:
             if not self.cells.find(name):
                 raise no_column(self.piece, self.cells, name, "--carry-column")
@@ -133,6 +151,12 @@ class _Roles:
             return self._expand(globs)
         if found := [name for name in self._own() if holds_indicators(self._column(name))]:
             return self._expand([glob for glob in globs if glob != "*"]) + found
+        for name in self._own():
+            if any(map(holds_indicators, matching_fields(self.cells, [f"{name}.*"]).values())):
+                raise InputError(
+                    f"In {self.piece.file}, the 0 and 1 are in the fields of '{name}'. Pass "
+                    f"--label-column {name}, or --indicator-column '{name}.*'."
+                )
         raise InputError(
             f"No column of {self.piece.file} holds just 0 and 1. Name each label's column with "
             "--indicator-column, and any other value is reported with its row."
@@ -164,8 +188,16 @@ class _Roles:
     def _id(self) -> list[str]:
         names = [name for name in self._like(ID) if not pa.types.is_nested(self._column(name).type)]
         plain = [name for name in names if fold(name) == "id"]
-        unique = (name for name in names if self._distinct(name) == len(self.cells.lines))
-        return plain[:1] or [*unique][:1]
+        return plain[:1] or [*filter(self._identifies_rows, names)][:1]
+
+    def _identifies_rows(self, name: str) -> bool:
+        """Tell whether a column repeats only where the text does, as with a row for each label."""
+        count = self._distinct(name)
+        if count == len(self.cells.lines):
+            return True
+        texts = self.piece.settings.text_columns or self._like(TEXT)
+        is_label = LABEL.fullmatch(fold(name).removesuffix("_id"))
+        return bool(texts) and not is_label and count == self._distinct(name, *texts) > 1
 
     def _labels(self, has_features: bool) -> list[str]:
         named = self._labels_by_name()
@@ -200,12 +232,14 @@ class _Roles:
             name
             for name in self._own()
             if is_text(column := self._column(name))
-            and not (holds_numbers(column) or ID.fullmatch(fold(name)))
+            and not (holds_numbers(column) or holds_verdicts(column) or ID.fullmatch(fold(name)))
+            and fold(name) not in self.conditions
             and trimmed(column).null_count < len(column)
         ]
 
     def _numbers(self) -> list[str]:
         names = (name for name in self._own() if not ID.fullmatch(fold(name)))
+        names = (name for name in names if fold(name) not in self.conditions)
         return [name for name in names if holds_numbers(self._column(name))]
 
     def _are_levels(self, levels: list[str]) -> bool:
@@ -261,39 +295,65 @@ class _Roles:
                 )
             return [], numbers
         flags = "--text-column or --number-column; both may be repeated"
+        empty = [name for name in self._own() if not self._text(name).is_valid().true_count]
+        if empty and not (texts or numbers):
+            raise InputError(
+                f"{self.piece.file} has no features, since {listing(empty)} is empty in its first "
+                f"{len(self.cells.lines):,} rows. Fill it in, or choose with {flags}."
+            )
         raise self._ask("holds the features", flags)
 
     def _is_prose(self, name: str) -> bool:
         cells = self._text(name).drop_null()
         return 2 * pc.match_substring(cells, " ").true_count > len(cells)
 
+    def _check_verdicts(self) -> None:
+        for name in self.free:
+            is_known = LABEL.fullmatch(fold(name)) or fold(name) in self.conditions
+            if not is_known and holds_verdicts(self._column(name)):
+                refuse_rejected_rows(self.piece, self.cells, name)
+
     def _check_texts(self, texts: list[str]) -> None:
         for name in texts:
-            if fields := field_names(name, self._column(name)):
-                logger.warning(
-                    "Column '%s' holds objects, whose keys and values are all read as text. To "
-                    "read some of %s, name each with --text-column.", name, listing(fields, 6)
-                )  # fmt: skip
+            first = self._column(name)[:_FIRST_ROWS].drop_null()
+            objects = sum(
+                bool(field_names(name, first[row : row + 1])) for row in range(len(first))
+            )
+            if 2 * objects > len(first):
+                raise InputError(
+                    f"Column '{name}' of {self.piece.file} holds objects. Name the text among "
+                    f"{listing(field_names(name, first), 6)} with --text-column, or pass "
+                    f"--text-column {name} to read all their keys and values as text."
+                )
 
     def _check_header(self, labels: list[str], texts: list[str], numbers: list[str]) -> None:
-        """A first row with a label of its own gets past `_check_labels`, and would be lost."""
+        """Stop at a header that looks like a row, though its label is in no other row."""
         like_cells = (
             any(re.search(r"\w\s*[>/]\s*\w", name) for name in labels)
             or any(len(name.split()) > 3 for name in texts)
             or any(re.fullmatch(r"-?\d+[.,]\d+", name) for name in numbers)
         )
         if like_cells and (hint := header_hint(self.piece, self.cells)):
-            logger.warning("The first row of %s is read as its header.%s", self.piece.file, hint)
+            raise InputError(
+                f"The first row of {self.piece.file} looks like the others.{hint} If it has one, "
+                "name the --label-column."
+            )
 
-    def _check_labels(self, labels: list[str]) -> None:
-        top = labels[0]
+    def _check_label_header(self, top: str) -> None:
         doubtful = has_header_row(self.piece) and not is_familiar(fold(top))
         if doubtful and pc.equal(self._text(top), top).true_count:
             raise InputError(
                 f"{self.piece.file} seems to have no header: '{top}' heads a column and is a label "
                 f"in it. Add a first line that names the columns, or {BY_NUMBER}"
             )
-        if len(labels) > 1 and all(holds_indicators(self._column(name)) for name in labels):
-            logger.warning(
-                "%s are read as the levels of one label. %s", listing(labels), _INDICATORS
+
+    def _check_levels(self, labels: list[str]) -> None:
+        given = self.piece.settings
+        columns = map(self._column, labels)
+        if labels[1:] and given.label_lists != "path" and all(map(holds_indicators, columns)):
+            raise InputError(
+                f"The columns {listing(labels)} of {self.piece.file} hold 0 and 1. {_INDICATORS} "
+                "If they are the levels of one label, pass --label-lists path."
             )
+        if not (given.fill_levels or given.keep_unlabelled or given.label_lists == "set"):
+            refuse_blocks(self.piece, self.cells, labels)

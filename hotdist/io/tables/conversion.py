@@ -9,14 +9,23 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from hotdist.io.pieces import Piece
-from hotdist.io.records import NEXT_LEVEL, Records, make_records, pack_matrix, with_carried
+from hotdist.io.records import (
+    NEXT_LEVEL,
+    Records,
+    make_records,
+    pack_matrix,
+    with_carried,
+    with_column,
+)
 from hotdist.io.tables.cells import Cells
 from hotdist.io.tables.dense import DenseReader
 from hotdist.io.tables.label_cells import read_labels
+from hotdist.io.tables.levels import with_levels_filled
 from hotdist.io.tables.lookup import column, join, no_column, text
 from hotdist.io.tables.nested import as_text
 from hotdist.io.tables.numbers import NumberReader, trimmed
 from hotdist.io.tables.vector_cells import read_vectors
+from hotdist.io.tables.where import matching_rows, wanted_values
 
 ReadCells = Callable[[Piece], Iterator[Cells]]
 
@@ -25,24 +34,44 @@ def table_records(piece: Piece, read: ReadCells) -> Iterator[Records]:
     settings = piece.settings
     numbers = NumberReader(piece, partial(_mark_above, piece, read) if piece.start else None)
     dense = DenseReader(piece)
-    for cells in read(piece):
-        features = settings.feature_columns
-        if features and not any(map(cells.find, features)):
-            raise no_column(piece, cells, features[0], "--text-column or --number-column")
-        columns = _words(piece, cells) if features else read_vectors(piece, cells)
-        if named := _number_columns(piece, cells):
-            columns |= _numbers(piece, cells, numbers.read(named, cells.lines), list(named))
-        if cells.weights is not None and piece.labelled:
-            columns.setdefault("weight", cells.weights)
-        if names := settings.vector_columns:
-            lists = {name: column(piece, cells, name, "--vector-column") for name in names}
-            columns["vector"] = dense.read(lists, cells.lines)
-        if settings.id_column:
-            columns["id"] = trimmed(text(piece, cells, settings.id_column, "--id-column"))
-        if piece.labelled:
-            columns["label"] = read_labels(piece, cells)
-        carried = {name: _carried(piece, cells, name) for name in piece.carried}
-        yield with_carried(make_records(cells.lines, **columns), carried)
+    # A reader may skip the columns that a piece does not name.
+    chunks = read(replace(piece, carried=(*piece.carried, *wanted_values(settings.where))))
+    if settings.fill_levels and settings.label_columns and piece.labelled:
+        chunks = with_levels_filled(piece, chunks)
+    for cells in chunks:
+        matches = matching_rows(piece, cells)
+        if matches.all():
+            yield _records(piece, cells, numbers, dense)
+        elif matches.any():
+            records = _records(piece, cells.filter(matches), numbers, dense)
+            # The other rows keep their places, so that they are counted and no row's number moves.
+            records = records.take(pa.array(np.cumsum(matches) - 1, mask=~matches))
+            records = with_column(records, "line", pa.array(cells.lines, pa.int64()))
+            yield with_column(records, "unwanted", pa.array(~matches, mask=matches))
+        else:
+            carried = {name: _carried(piece, cells, name) for name in piece.carried}
+            yield with_carried(make_records(cells.lines, unwanted=~matches), carried)
+
+
+def _records(piece: Piece, cells: Cells, numbers: NumberReader, dense: DenseReader) -> Records:
+    settings = piece.settings
+    features = settings.feature_columns
+    if features and not any(map(cells.find, features)):
+        raise no_column(piece, cells, features[0], "--text-column or --number-column")
+    columns = _words(piece, cells) if features else read_vectors(piece, cells)
+    if named := _number_columns(piece, cells):
+        columns |= _numbers(piece, cells, numbers.read(named, cells.lines), list(named))
+    if cells.weights is not None and piece.labelled:
+        columns.setdefault("weight", cells.weights)
+    if names := settings.vector_columns:
+        lists = {name: column(piece, cells, name, "--vector-column") for name in names}
+        columns["vector"] = dense.read(lists, cells.lines)
+    if settings.id_column:
+        columns["id"] = trimmed(text(piece, cells, settings.id_column, "--id-column"))
+    if piece.labelled:
+        columns["label"] = read_labels(piece, cells)
+    carried = {name: _carried(piece, cells, name) for name in piece.carried}
+    return with_carried(make_records(cells.lines, **columns), carried)
 
 
 def _words(piece: Piece, cells: Cells) -> dict[str, pa.Array]:
@@ -81,10 +110,12 @@ def _numbers(
 
 def _mark_above(piece: Piece, read: ReadCells) -> str | None:
     """Return the decimal mark that the file settles on before this piece of it."""
-    above = replace(piece, start=0, stop=piece.start)
+    conditions = tuple(wanted_values(piece.settings.where))
+    above = replace(piece, start=0, stop=piece.start, carried=conditions)
     numbers = NumberReader(above)
     for cells in read(above):
-        numbers.read(_number_columns(above, cells), cells.lines)
+        matching = cells.filter(matching_rows(above, cells))
+        numbers.read(_number_columns(above, matching), matching.lines)
         if numbers.mark:
             break
     return numbers.mark

@@ -13,7 +13,7 @@ TEXT = re.compile(
 )
 LABEL = re.compile(r"(labels?|category|categories|class|topics?)(_path|_name)?|path|target|y")
 QUALIFIED_LABEL = re.compile(
-    r"\w+_(labels?|category|categories|class)(_path|_name|_tree|_code)?|code"
+    r"\w+_(labels?|category|categories|class)(_path|_name|_tree|_code)?|code|cats"
 )
 ID = re.compile(r"id|sku|uid|uuid|\w+_id")
 WEIGHT = re.compile(r"(sample|row)_weight")

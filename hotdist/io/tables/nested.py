@@ -2,8 +2,9 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from fnmatch import fnmatchcase
 
 import pyarrow as pa
 
@@ -39,6 +40,20 @@ def nested_field(cells: Cells, name: str) -> pa.Array | None:
             if values.count(None) < len(values) or _declares(outer.type, keys[depth:]):
                 return column_of(values)
     return None
+
+
+def matching_fields(cells: Cells, globs: Sequence[str]) -> dict[str, pa.Array]:
+    """Return the fields that globs such as `cats.*` match in any row, as columns."""
+    found = {}
+    for glob in globs:
+        outer = glob.partition(".")[0]
+        if cells.find(glob) or (column := cells.get(outer)) is None:
+            continue
+        names = dict.fromkeys(name for cell in column.to_pylist() for name in _fields(outer, cell))
+        for name in names:
+            if fnmatchcase(fold(name), fold(glob)) and not cells.find(name):
+                found[name] = nested_field(cells, name)
+    return {name: column for name, column in found.items() if column is not None}
 
 
 def dotted_names(cells: Cells) -> list[str]:

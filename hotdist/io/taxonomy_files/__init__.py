@@ -1,6 +1,5 @@
 """Read a taxonomy from a file. Each form gives an `Outline`, which becomes the tree."""
 
-import logging
 import re
 
 from hotdist.errors import InputError
@@ -10,8 +9,6 @@ from hotdist.io.taxonomy_files.lines import read_lines
 from hotdist.io.taxonomy_files.outline import NamedTree, Stated
 from hotdist.storage import Location
 from hotdist.taxonomy import MAX_DEPTH
-
-logger = logging.getLogger(__name__)
 
 _NOT_READ = {
     "SKOS": r"skos:\w|/skos/core",
@@ -37,10 +34,12 @@ def read_taxonomy(
     sheet: str | None = None,
     codes: bool = False,
     several_parents: bool = False,
+    fill_levels: bool = False,
+    checks: bool = True,
 ) -> NamedTree:
     """`codes` says that the file lists codes, whose prefixes will make the tree."""
     small = SmallFile.read(url, encoding, "taxonomy", sheet)
-    stated = Stated(separator, columns, codes)
+    stated = Stated(separator, columns, codes, fill_levels)
     try:
         for form, mark in _NOT_READ.items():
             if small.suffix not in ("csv", "tsv") and re.search(mark, small.start, re.MULTILINE):
@@ -49,8 +48,8 @@ def read_taxonomy(
             outline = read_document(small.document(), stated)
         else:
             outline = read_lines(small, stated)
-        for doubt in outline.doubts:
-            logger.warning("Taxonomy %s: %s", small.file, doubt)
+        if checks and outline.doubts:
+            raise ValueError(f"{outline.doubts[0]} If it was read rightly, pass --no-checks.")
         tree = outline.tree(several_parents)
         nodes = tree.taxonomy  # an escape in one of its texts may have been half of a pair
         "".join(nodes.parts + nodes.titles + nodes.notes + nodes.ids).encode()

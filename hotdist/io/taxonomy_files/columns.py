@@ -4,9 +4,12 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+import pyarrow as pa
+
 from hotdist.io.label_text import is_missing_word
 from hotdist.io.records import NEXT_LEVEL
 from hotdist.io.tables.cells import Row, fold
+from hotdist.io.tables.levels import filled_down
 from hotdist.io.tables.names import listing
 from hotdist.io.taxonomy_files.outline import Outline, split_paths
 from hotdist.taxonomy import NodePath, plain_number
@@ -61,8 +64,12 @@ class Table:
         titles = self.column(*self.like(NAME)) if of_ids else ()
         return Outline(paths, False, titles, self.column(*self.like(DESCRIPTION)), codes)
 
-    def levels(self, levels: Sequence[str], titles: Sequence[str]) -> Outline:
-        cells = zip(*map(self.column, levels), strict=True)
+    def levels(self, levels: Sequence[str], titles: Sequence[str], fill: bool) -> Outline:
+        columns = [*map(self.column, levels)]
+        if fill:
+            filled = filled_down([pa.array(column, pa.large_string()) for column in columns])
+            columns = [column.to_pylist() for column in filled]
+        cells = zip(*columns, strict=True)
         try:
             paths = self._split([*map(NEXT_LEVEL.join, cells)], None)
         except ValueError as error:
@@ -71,20 +78,19 @@ class Table:
         if not titles:
             ids = self.column(*(name for name in self.like(ID) if name not in levels))
             return Outline(paths, descriptions=self.column(*self.like(DESCRIPTION)), ids=ids)
-        named = {
-            path[:depth]: title
-            for depth, column in enumerate(map(self.column, titles), start=1)
-            for path, title in zip(paths, column, strict=True)
-            if depth <= len(path)
-        }
+        named: dict[NodePath, str] = {}
+        for depth, column in enumerate(map(self.column, titles), start=1):
+            for path, title in zip(paths, column, strict=True):
+                if depth <= len(path):
+                    named[path[:depth]] = title or named.get(path[:depth], "")
         return Outline([*named], titles=[*named.values()])
 
     def edges(self, node: str, parent: str, *titles: str) -> Outline:
         nodes = self.column(node)
         parents = self.column(parent) or [""] * len(nodes)
-        doubts = [] if parent else self._unread_parents(node, titles)
+        doubts: list[str] = []
         if not CHILD.fullmatch(node):
-            parents, doubts = _checked_parents(nodes, parents, bool(ID.fullmatch(node)), doubts)
+            parents, doubts = _checked_parents(nodes, parents, bool(ID.fullmatch(node)))
         filled = [bool(one or other) for one, other in zip(nodes, parents, strict=True)]
         table = replace(self, body=[row for row, ok in zip(self.body, filled, strict=True) if ok])
         names = table.column(*(name for name in titles if name != node))
@@ -109,13 +115,19 @@ class Table:
                     "Give each its own."
                 )
 
-    def _unread_parents(self, node: str, titles: Sequence[str]) -> list[str]:
+    def unread_parents(self, node: str, titles: Sequence[str]) -> list[str]:
+        """Return a doubt about a column that would make a tree of the nodes."""
         nodes = self.column(node)
         for name in self.names:
             pairs = zip(self.column(name), nodes, strict=False)
             above = [one for one, own in pairs if one not in ("", own) and not is_no_parent(one)]
-            is_depth = name in ("level", "depth")
-            if name != node and not is_depth and above and {*above} <= {*nodes}:
+            is_a_count = name in ("level", "depth") or len({*self.column(name)}) == len(nodes) > 3
+            if (
+                name != node
+                and not is_a_count
+                and 0 < len(above) < len(nodes)
+                and {*above} <= {*nodes}
+            ):
                 return [
                     f"the column {name!r} is not read, though it holds other rows' ids. If they "
                     f"are parents, pass --taxonomy-columns {node},{''.join(titles[:1])},{name}."
@@ -123,8 +135,12 @@ class Table:
         return []
 
 
+def _plain(name: str) -> str:
+    return fold(name).removesuffix("s")
+
+
 def _checked_parents(
-    nodes: list[str], parents: list[str], are_ids: bool, doubts: list[str]
+    nodes: list[str], parents: list[str], are_ids: bool
 ) -> tuple[list[str], list[str]]:
     """Where every node has a row, a parent without one is a mistake or a way to say "none"."""
     known = {*nodes, ""}
@@ -137,11 +153,17 @@ def _checked_parents(
     strangers = sorted({*parents} - known)
     has_tops = any(node and not one for node, one in zip(nodes, parents, strict=True))
     if len(strangers) + has_tops <= 1:
-        return parents, doubts
+        return parents, []
+    plain_nodes = {*map(_plain, nodes)}
     parents = ["" if one not in known and is_no_parent(one) else one for one in parents]
-    strangers = [one for one in strangers if not is_no_parent(one)]
+    # A plain name makes a good top node, unless it is a slip for one that has a row.
+    strangers = [
+        one
+        for one in strangers
+        if not is_no_parent(one) and (re.search(r"\d", one) or _plain(one) in plain_nodes)
+    ]
     doubt = (
         f"no row has the id {listing(strangers, 6)}, which others give as their parent, so each "
-        "became a top node. Add their rows, or choose the columns with --taxonomy-columns."
+        "would become a top node. Add their rows, or choose the columns with --taxonomy-columns."
     )
     return parents, [doubt] if strangers and (has_tops or are_ids) else []

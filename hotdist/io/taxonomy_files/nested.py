@@ -84,7 +84,9 @@ def read_nested(document: object, stated: Stated) -> Outline:
                 f"--taxonomy-columns ID,NAME,{key}."
             )
     if fields := _FIELD_WORDS.intersection(path[-2] for path in paths if len(path) > 1):
-        outline.doubts.append(f"{min(fields)!r} was read as a node. If it is a field, {_EXPORT}")
+        outline.doubts.append(
+            f"{min(fields)!r} would be read as a node. If it is a field, {_EXPORT}"
+        )
     return outline
 
 

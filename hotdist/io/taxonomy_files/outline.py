@@ -17,6 +17,7 @@ class Stated(NamedTuple):
     separator: str | None
     columns: str | None  # as ID,NAME,PARENT
     codes: bool
+    fill_levels: bool = False
 
 
 @dataclass
@@ -37,7 +38,7 @@ class Outline:
     titles: Sequence[str] = ()
     descriptions: Sequence[str] = ()
     ids: Sequence[str] = ()
-    doubts: list[str] = field(default_factory=list)  # for the user to look into
+    doubts: list[str] = field(default_factory=list)  # signs that the file was misread
 
     def tree(self, several_parents: bool) -> NamedTree:
         links: list[tuple[NodePath, NodePath]] = []

@@ -1,5 +1,6 @@
 """Taxonomies as tables, and as the JSON records that amount to one."""
 
+import logging
 import re
 from collections import Counter
 from collections.abc import Sequence
@@ -23,9 +24,11 @@ from hotdist.io.taxonomy_files.columns import (
 from hotdist.io.taxonomy_files.outline import Outline, Stated, split_paths
 from hotdist.taxonomy import plain_number
 
+logger = logging.getLogger(__name__)
+
 _NOT_EDGES = (
-    "it has no header that is known, so each row is read as a parent and its children. If it lists "
-    "codes and their names, pass --code-prefixes listed. Other columns can be named with "
+    "it has no header that is known, and its rows are unlike a parent and its children. If it "
+    "lists codes and their names, pass --code-prefixes listed. Other columns can be named with "
     "--taxonomy-columns ID,NAME,PARENT, by numbers from 1 if there is no header."
 )
 
@@ -44,7 +47,11 @@ def read_table(rows: Sequence[Row], stated: Stated, wide_edges: bool) -> Outline
             "Without a header, they are 1, 2, 3. A name that holds the delimiter needs quotes."
         )
     edges = [(row[0], child) for _, row in rows for child in row[1:] or [""] if row[0] or child]
-    return Outline(edges, are_edges=True, doubts=[_NOT_EDGES] * _unlike_edges(rows))
+    if _unlike_edges(rows):
+        return Outline(edges, are_edges=True, doubts=[_NOT_EDGES])
+    if _first_stands_apart(rows):  # as a header, it would only add nodes that have no rows
+        logger.warning("The taxonomy's first row, %s, is read as an edge.", listing(rows[0][1]))
+    return Outline(edges, are_edges=True)
 
 
 def read_headed(rows: Sequence[Row], stated: Stated, titles: bool = True) -> Outline | None:
@@ -71,9 +78,17 @@ def _unlike_edges(rows: Sequence[Row]) -> bool:
         known = all(not one or one in parents or is_no_parent(one) for one in third)
         return not any(more) and parents.keys().isdisjoint(second) and known
     if len(parents) == len(rows):  # no parent has two children, so the columns are something else
-        return len({*second} - {*first}) > 1 or len({*second}) < len(second)
+        return len({*second} - {*first}) > 1 or 3 * len({*second}) <= 2 * len(second)
+    return False
+
+
+def _first_stands_apart(rows: Sequence[Row]) -> bool:
+    """Tell whether the first edge alone has an only child, and shares no name with the others."""
+    parents = Counter(row[0] for _, row in rows)
     only_children = [parent for parent, children in parents.items() if children == 1]
-    return only_children == first[:1] and second[0] not in parents and first[0] not in second
+    others = {name for _, row in rows[1:] for name in row}
+    first = rows[0][1]
+    return len(rows) > 2 and only_children == first[:1] and others.isdisjoint(first)
 
 
 def _as_stated(rows: Sequence[Row], tables: list[Table], stated: Stated) -> Outline:
@@ -89,7 +104,7 @@ def _as_stated(rows: Sequence[Row], tables: list[Table], stated: Stated) -> Outl
             f"some of {listing(table.names)}."
         )
     if len(nodes) > 1:
-        return table.levels(nodes, titles)
+        return table.levels(nodes, titles, stated.fill_levels)
     last = (titles or nodes)[0]
     between = stated.separator or infer_separator(table.column(last))
     if not parents and between and (between != "/" or not stated.codes):
@@ -125,7 +140,7 @@ def _by_header(table: Table, stated: Stated) -> Outline | None:
             name for name in others if len(others) == 1 and table.holds_words(name)
         ]
         return table.edges(node, above[0], *titles)
-    if outline := _by_levels(table):
+    if outline := _by_levels(table, stated.fill_levels):
         return outline
     for name in table.like(PATH) + table.like(NAME) * bool(table.like(ID)):
         whole = table.column(name)
@@ -133,11 +148,14 @@ def _by_header(table: Table, stated: Stated) -> Outline | None:
         if between and between in "".join(whole) and (between != "/" or PATH.fullmatch(name)):
             return table.paths(name, between, *table.like(ID))
     if table.like(ID) and table.like(NAME, DESCRIPTION):
-        return table.edges(table.like(ID)[0], "", *table.like(NAME))
+        node, titles = table.like(ID)[0], table.like(NAME)
+        outline = table.edges(node, "", *titles)
+        outline.doubts += [] if stated.codes else table.unread_parents(node, titles)
+        return outline
     return None
 
 
-def _by_levels(table: Table) -> Outline | None:
+def _by_levels(table: Table, fill: bool) -> Outline | None:
     """Read `level1,level2`, or `level1_code,level1_name,level2_code,level2_name`."""
     table.names = [re.sub(r"^tier", "level", name) for name in table.names]
 
@@ -149,7 +167,8 @@ def _by_levels(table: Table) -> Outline | None:
     plain, codes, names = series(""), series("_(?:code|id)"), series("_(?:name|title|label)")
     if not (levels := plain or codes or names):
         return None
-    outline = table.levels(levels, names if levels is codes and len(names) == len(codes) else [])
+    titles = names if levels is codes and len(names) == len(codes) else []
+    outline = table.levels(levels, titles, fill)
     tops = table.column(levels[0])
     for name in table.names[: table.names.index(levels[0])]:
         if name and is_above(table.column(name), tops):

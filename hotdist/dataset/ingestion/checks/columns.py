@@ -1,63 +1,129 @@
-"""Signs that a table's column holds the label, or a level above it."""
+"""Signs that a table's column holds the label, a level above it, or a verdict on it."""
 
 import logging
 import re
-from collections import defaultdict
-from collections.abc import Sequence
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 from hotdist.dataset.ingestion.checks import MANY
+from hotdist.errors import InputError
 from hotdist.io.label_text import infer_separator
 from hotdist.io.planning import Plan
 from hotdist.io.readers import read_cells
 from hotdist.io.records import NEXT_LEVEL
-from hotdist.io.tables.cells import Cells
-from hotdist.io.tables.names import is_above
+from hotdist.io.tables.cells import Cells, fold
+from hotdist.io.tables.names import is_above, listing
+from hotdist.io.tables.where import holds_verdicts, refuse_rejected_rows, wanted_values
+from hotdist.settings.ingest import ReadSettings
 
 logger = logging.getLogger(__name__)
 
 SAMPLE_ROWS = 5_000
 SAMPLE_CELLS = 100_000
 _MORE_PIECES = 4  # are sampled if the first holds one class, as where files are named by label
+_VALUES_PER_CLASS = 5  # a column with more may be a text that is often repeated
+_PROSE = re.compile(r"[^\W\d] +[^\W\d]")
+
+Columns = Mapping[str, list[str]]
 
 
-def check_columns(plan: Plan, labels_were_named: bool) -> None:
+def check_columns(plan: Plan, given: ReadSettings) -> list[str]:
+    """Return the inferred feature columns that give the label away, to be left out."""
     settings = plan.settings
+    if not plan.sample:
+        return []
+    _check_later_verdicts(plan, plan.sample)
+    if not settings.label_columns:
+        return []
     features = settings.text_columns + settings.number_columns + settings.category_columns
-    if not (plan.sample and settings.label_columns):
-        return
-    unused = (
-        plan.unused_columns[:MANY] * (len(settings.label_columns) > 1) * (not labels_were_named)
-    )
-    names = [*dict.fromkeys(features + settings.label_columns + unused)]
+    unused = plan.unused_columns[:MANY]
+    columns = _sample_columns(plan, plan.sample, features + settings.label_columns + unused)
+    levels = [columns[name] for name in settings.label_columns]
+    labels = ["".join(names) and NEXT_LEVEL.join(names) for names in zip(*levels, strict=True)]
+    if len(levels) > 1 and len(labels) >= MANY and not given.label_columns:
+        _check_higher_levels({name: columns[name] for name in unused}, levels[0], settings)
+    separator = settings.label_separator or infer_separator({*labels}) or NEXT_LEVEL
+    leaks = _leaks({name: columns[name] for name in features}, labels, separator)
+    if given.feature_columns:
+        for name in leaks if len(features) > 1 else ():
+            logger.warning(
+                "Column %r gives the label away. It is used as you asked, so the measured error "
+                "will hold only for new rows that have it too.", name,
+            )  # fmt: skip
+        return []
+    if len(leaks) == len(features):
+        _check_unused_texts(leaks, unused, columns)
+        return []
+    for name in leaks:
+        if len({*columns[name]}) > _VALUES_PER_CLASS * len({*labels}) and _repeats(columns[name]):
+            raise InputError(
+                f"Column {name!r} has few values, which give the label away. Name the features "
+                f"among {listing(features)} with --text-column or --number-column, and leave it "
+                "out unless new rows will have it."
+            )
+    return leaks
+
+
+def _check_later_verdicts(plan: Plan, sample: Cells) -> None:
+    """Look for a rejected row beyond the first rows, if those were all accepted."""
+    conditions = {*map(fold, wanted_values(plan.settings.where))}
+    for name in plan.unused_columns:
+        if fold(name) not in conditions and holds_verdicts(sample.get(name)):
+            for piece in plan.pieces:
+                for cells in read_cells(replace(piece, carried=(name,))):
+                    if cells.find(name):
+                        refuse_rejected_rows(piece, cells, name)
+
+
+def _check_higher_levels(unused: Columns, tops: list[str], settings: ReadSettings) -> None:
+    for name, values in unused.items():
+        if name not in wanted_values(settings.where) and is_above(values, tops):
+            raise InputError(
+                f"Column {name!r} groups the top nodes, and may be a level above "
+                f"{listing(settings.label_columns)}. Pass --label-column for each level, top first."
+            )
+
+
+def _check_unused_texts(leaks: list[str], unused: list[str], columns: Columns) -> None:
+    """Where every feature gives the label away, stop if another column may be the true text."""
+    for name in unused if leaks else ():
+        values = {*columns[name]}
+        is_prose = 2 * sum(bool(_PROSE.search(value)) for value in values) > len(values)
+        if is_prose and len(values) > 2 * len({*columns[leaks[0]]}):
+            raise InputError(
+                f"Column {leaks[0]!r} gives the label away, and {name!r} may be the text. Name "
+                "the one that new rows will have with --text-column."
+            )
+
+
+def _sample_columns(plan: Plan, sample: Cells, names: list[str]) -> Columns:
+    names = [*dict.fromkeys(names)]
     columns: dict[str, list[str]] = defaultdict(list)
-    _add_sample(columns, plan.sample, names)
-    if len({*columns[settings.label_columns[-1]]}) < 2 and len(features) > 1:
+    _add_sample(columns, sample, names)
+    if len({*columns[plan.settings.label_columns[-1]]}) < 2:
         for piece in plan.pieces[: 0 : -1 - len(plan.pieces) // _MORE_PIECES]:
             if cells := next(read_cells(piece), None):
                 _add_sample(columns, cells, names)
-    levels = [columns[name] for name in settings.label_columns]
-    labels = ["".join(names) and NEXT_LEVEL.join(names) for names in zip(*levels, strict=True)]
-    separator = settings.label_separator or infer_separator({*labels}) or NEXT_LEVEL
+    return columns
+
+
+def _leaks(features: Columns, labels: list[str], separator: str) -> list[str]:
     parts = {
         one: {*map(_words, one.replace(separator, NEXT_LEVEL).split(NEXT_LEVEL))}
         for one in {*labels}
     }
-    for name in features:
-        pairs = [pair for pair in zip(columns[name], labels, strict=True) if pair[1]]
-        if _spells_out(pairs, parts) or (len(features) > 1 and _gives_away(pairs)):
-            logger.warning(
-                "Column %r gives the label away, so the model would look far better than it is. "
-                "Unless new rows will have it too, name the other features with --text-column or "
-                "--number-column.",
-                name,
-            )
-    for name in unused:
-        if len(labels) >= MANY and is_above(columns[name], levels[0]):
-            logger.warning(
-                "Column %r is not used, though it groups the top nodes. If it is a level, pass "
-                "--label-column for it and for each level below.",
-                name,
-            )
+    leaks = []
+    for name, values in features.items():
+        labelled = [pair for pair in zip(values, labels, strict=True) if pair[1]]
+        pairs = [pair for pair in labelled if pair[0]]
+        if 4 * len(pairs) >= len(labelled) and (_spells_out(pairs, parts) or _gives_away(pairs)):
+            leaks.append(name)
+    return leaks
+
+
+def _repeats(values: Sequence[str]) -> bool:
+    return len(values) >= 4 * len({*values})
 
 
 def _add_sample(columns: dict[str, list[str]], cells: Cells, names: Sequence[str]) -> None:
@@ -88,9 +154,16 @@ def _spells_out(pairs: Sequence[tuple[str, str]], parts: dict[str, set[str]]) ->
 def _gives_away(pairs: Sequence[tuple[str, str]]) -> bool:
     """Whether the values rename the labels, divide them into a few more classes, or quote them."""
     values, classes = (len({pair[side] for pair in pairs}) for side in (0, 1))
-    decides = len({*pairs}) <= 1.05 * values
+    decides = len({*pairs}) <= 1.05 * values or _decides_most(pairs)
     renames = len(pairs) - values >= max(3, len(pairs) / 10) and values <= 1.05 * classes
     divides = len(pairs) >= max(MANY, 4 * values) and values >= classes
     quotes = sum(len(label) > 3 and label in value for value, label in pairs)
     is_quoted = quotes >= max(MANY, 0.95 * len(pairs))
     return classes > 1 and (is_quoted or (decides and (renames or divides)))
+
+
+def _decides_most(pairs: Sequence[tuple[str, str]]) -> bool:
+    """Tell whether the values decide all but a few labels, such as those corrected since."""
+    right = {value: rows for (value, _), rows in reversed(Counter(pairs).most_common())}
+    commonest = max(Counter(label for _, label in pairs).values())
+    return 20 * (len(pairs) - sum(right.values())) <= len(pairs) - commonest

@@ -3,9 +3,9 @@
 import logging
 import re
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 
-from hotdist.dataset.ingestion.checks import MANY, SAMPLE_LABELS
+from hotdist.dataset.ingestion.checks import SAMPLE_LABELS, misread
 from hotdist.errors import InputError
 from hotdist.io.label_text import NO_SEPARATOR, shown, split_id
 from hotdist.io.records import NEXT_LEVEL
@@ -13,8 +13,10 @@ from hotdist.io.records import NEXT_LEVEL
 logger = logging.getLogger(__name__)
 
 _JOINING = (*"|;,#+^~\n\t", " & ", " and ", " ")
+_LEAST_JOINED_BY_WORDS = 3  # `Home & Garden` may well stand beside `Home` and `Garden`
 # Not the dot or the underscore, which are too common in flat names.
-_BETWEEN_LEVELS = ("::", "--", "__", " - ", *"|\\:;^~")
+_BETWEEN_LEVELS = ("::", "--", "__", *"|\\;^~")
+_ALSO_IN_NAMES = (" - ", ":")
 _SERIALISED = re.compile(
     r"""(\w+\(|[\[{]).*,.*[\]})]|[\[{]\s*["'].*|.*["']\s*[\]}]"""  # R, Spark, SQL; or cut off
     r"""|b'.*'|a:\d+:\{.*|<.+><.+>"""  # Python's bytes, PHP, Stack Exchange
@@ -24,26 +26,23 @@ _SERIALISED = re.compile(
 def check_spelling(labels: Collection[str], separator: str | None) -> None:
     """Look at labels that are about to become a tree."""
     labels = _sample(labels)
-    mark, joined = _joined_labels(labels, separator)
-    # Joined paths make false levels, whose model can take gigabytes.
-    if separator and sum(separator in label.partition(mark)[2] for label in joined) >= MANY:
-        raise InputError(f"{_advice(mark, joined[0])} If not, pass --no-checks.")
-    if serialised := next((one for one in labels if _SERIALISED.fullmatch(one.strip())), ""):
-        logger.warning(
-            "Labels such as %s look like a program's lists or values, but are neither JSON nor "
-            "Python lists, so each is taken as typed. Write them as JSON, or as plain names with "
-            "--label-delimiter.",
-            shown((serialised,)),
+    serialised = [label for label in labels if _SERIALISED.fullmatch(label.strip())]
+    if serialised and 4 * len(serialised) >= len(labels):
+        raise misread(
+            f"Labels such as {shown((serialised[0],))} look like a program's lists or values, but "
+            "are neither JSON nor Python lists. Write them as JSON, or as plain names with "
+            "--label-delimiter."
         )
-    elif joined:
-        logger.warning("%s", _advice(mark, joined[0]))
-    elif not separator and (advice := separator_advice(labels)):
-        logger.warning("%s If they are plain names, pass --label-separator none.", advice)
-    elif separator not in (None, NO_SEPARATOR) and _start_with_ids(labels, str(separator)):
-        logger.warning(
-            "Labels such as %s start with an id, so each has a top node of its own. Give the list "
-            "of them as --taxonomy.",
-            shown((labels[0],)),
+    if advice := delimiter_advice(labels, separator):
+        raise misread(advice)
+    if not separator and (advice := separator_advice(labels)):
+        raise InputError(f"{advice} If they are plain names, pass --label-separator none.")
+    if not separator and (advice := separator_advice(labels, _ALSO_IN_NAMES)):
+        logger.warning("%s Either way, each is a class of its own.", advice)
+    if separator not in (None, NO_SEPARATOR) and _start_with_ids(labels, str(separator)):
+        raise misread(
+            f"Labels such as {shown((labels[0],))} start with an id, so each would have a top node "
+            "of its own. Give the list of them as --taxonomy."
         )
 
 
@@ -52,9 +51,9 @@ def delimiter_advice(labels: Collection[str], separator: str | None) -> str:
     return _advice(mark, joined[0]) if joined else ""
 
 
-def separator_advice(names: Collection[str]) -> str:
+def separator_advice(names: Collection[str], marks: Sequence[str] = _BETWEEN_LEVELS) -> str:
     """Find a mark that would make most of these flat names the paths of a tree."""
-    for mark in _BETWEEN_LEVELS:
+    for mark in marks:
         paths = [name for name in names if mark in name and NEXT_LEVEL not in name]
         tops = {path.partition(mark)[0] for path in paths}
         if 2 * len(paths) > len(names) and 1 < len(tops) < len(paths):
@@ -89,15 +88,20 @@ def _joined_labels(labels: list[str], separator: str | None) -> tuple[str, list[
         firsts = {names[0] for names in tops.values() if names}
         cells = Counter(name for names in tops.values() for name in {*names})
         pairs = Counter(tuple(names[:2]) for names in tops.values())
-        some = all if " " in mark else any  # words recur in ordinary names too
+        # The first part is not always followed by the same, and later ones start labels too.
         joined = [
             label
             for label in marked
-            # The first part is not always followed by the same, and later ones start labels too.
             if cells[tops[label][0]] > pairs[tuple(tops[label][:2])]
-            and some(name in firsts for name in tops[label][1:])
+            and not firsts.isdisjoint(tops[label][1:])
         ]
-        if joined and 2 * len(joined) >= len(marked):
+        least = 1
+        if " " in mark:  # words recur in ordinary names too, as in `very good` and `very bad`
+            anywhere = firsts & {names[-1] for names in tops.values() if names}
+            joined = [label for label in joined if anywhere.issuperset(tops[label])]
+            if any(name[:1].isalpha() and not re.search(r"[\d:]", name) for name in anywhere):
+                least = _LEAST_JOINED_BY_WORDS
+        if len(joined) >= max(least, len(marked) / 2):
             return mark, joined
     return "", []
 

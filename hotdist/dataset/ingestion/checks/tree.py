@@ -1,97 +1,172 @@
 """Signs that a tree is not the one that the user meant."""
 
+import html
 import logging
+import re
 import unicodedata
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from itertools import islice
 
 import numpy as np
 
-from hotdist.dataset.ingestion.checks import MANY, SAMPLE_LABELS
+from hotdist.dataset.ingestion.checks import MANY, SAMPLE_LABELS, misread
 from hotdist.dataset.ingestion.checks.spelling import separator_advice
+from hotdist.errors import InputError
 from hotdist.io.label_text import is_missing_word, shown
 from hotdist.taxonomy import NodePath, Taxonomy, plain_number
 
 logger = logging.getLogger(__name__)
 
-_AS_SETS = "If they are sets, pass their mark as --label-delimiter, or --label-lists set."
+_AS_SETS = (
+    "If they are sets, pass their mark as --label-delimiter, or --label-lists set. If they are "
+    "paths, pass --label-lists path."
+)
+_ORDINARY_WORDS = ("none", "nil", "blank", "missing")  # these also name real classes
+_LIKE_CODES = re.compile(r"(?i)na|[-–—?.]+")  # and so do these, among other codes
+_PLAIN_MARKS = str.maketrans("‘’ʼ`“”‐‑‒–—−", "''''\"\"------")
+_TWINS_LISTED = 10
 
 
 def check_given_tree(tree: Taxonomy) -> None:
     """Look at a taxonomy before any label is sought in it, since it may be why none is found."""
     tops, depth = _tops(tree), int(tree.depths.max())
     if (depth == 1 and len(tops) > 2) or _groups_little(tree):
-        logger.warning(
-            "The taxonomy groups almost nothing: %s top nodes, such as %r, and %s leaves. %s",
-            f"{len(tops):,}", tops[-1], f"{tree.is_leaf.sum():,}",
-            separator_advice(tops) or "If it is a list of codes, pass --code-prefixes listed. If "
-            "not, it needs paths or a parent for each node, which --taxonomy-columns can name.",
-        )  # fmt: skip
-    if depth == 2 and 4 * len(again := _tops_again(tree)) >= len(tops):
-        logger.warning(
-            "%r is both a top node and a child in the taxonomy. If its lines are edges and not "
-            "paths, write them as a table of parent,child.", again[0],
-        )  # fmt: skip
+        flat = (
+            f"The taxonomy groups almost nothing: {len(tops):,} top nodes, such as {tops[-1]!r}, "
+            f"and {tree.is_leaf.sum():,} leaves."
+        )
+        if advice := separator_advice(tops):
+            raise misread(f"{flat} {advice}")
+        if _are_nested_codes(tops):
+            raise misread(f"{flat} If each code extends its parent's, pass --code-prefixes listed.")
+        logger.warning("%s If it names each node's parent, see --taxonomy-columns.", flat)
+    if depth == 2:
+        counts = Counter(tree.parts)
+        parents = [name for name in _tops_again(tree) if not tree.is_leaf[tree.index[name,]]]
+        again = [name for name in parents if counts[name] == 2]  # an edge's child has one parent
+        if 4 * len(again) >= len(tops):
+            raise misread(
+                f"{again[0]!r} is both a top node and a child in the taxonomy. If its lines are "
+                "edges and not paths, write them as a table of parent,child."
+            )
 
 
 def check_listed_paths(tree: Taxonomy) -> None:
     """Look at a tree that was made of lists, when nobody said that they are paths."""
-    lower = tree.parts[1 + len(_tops(tree)) :]
-    if lower and 2 * len({*lower}) <= len(lower):
-        logger.warning(
-            "The lists of labels were read as paths, though names such as %r then stand under "
-            "several parents. Say what they are with --label-lists path or --label-lists set.",
-            Counter(lower).most_common(1)[0][0],
+    first = 1 + len(_tops(tree))
+    lower = tree.parts[first:]
+    at_depths = {*zip(lower, tree.depths[first:].tolist(), strict=True)}
+    # Names that each keep to one level, as in Men > Shoes and Women > Shoes, are no sign of sets.
+    if len(lower) >= max(MANY, 2 * len({*lower})) and len(at_depths) > 1.25 * len({*lower}):
+        ((commonest, _),) = Counter(lower).most_common(1)
+        raise InputError(
+            f"If the lists of labels are paths, names such as {commonest!r} stand under several "
+            "parents. Say what they are with --label-lists path or --label-lists set."
         )
 
 
-def check_tree(tree: Taxonomy, given: bool, rows: int, classes: int) -> None:
-    if twins := _alike_siblings(tree):
-        logger.warning(
-            "%r and %r look alike, and stay two classes. --label-map can merge them.", *twins
-        )
-    if rows >= MANY and classes >= 0.9 * rows:
-        logger.warning(
-            "There are %s classes for %s rows, too many to learn. Check --label-column and "
-            "--label-delimiter.", f"{classes:,}", f"{rows:,}",
-        )  # fmt: skip
-    for doubt in () if given else _doubts_of_labels(tree, rows):
-        logger.warning("%s", doubt)
-
-
-def _doubts_of_labels(tree: Taxonomy, rows: int) -> Iterator[str]:
-    tops, depth = _tops(tree), int(tree.depths.max())
-    two_levels = map(tree.name, np.flatnonzero(tree.depths == 2)[:SAMPLE_LABELS])  # as N/A has
-    words = sorted(filter(is_missing_word, {*tree.parts, *two_levels}))
-    if {"-1", "2"} <= {*tops} and "-2" not in tops:  # beside classes that count from 0 or 1
-        words.append("-1")
-    if words:
-        flags = " ".join(f"--missing{'=' if word[0] == '-' else ' '}'{word}'" for word in words)
-        yield (
-            f"The labels include {', '.join(words)}, and each is a class. If they stand for an "
-            f"empty cell, pass {flags}."
-        )
-    if depth > 1 and _groups_little(tree):
-        yield (
-            f"The tree groups almost nothing: {len(tops):,} top nodes, {tree.is_leaf.sum():,} "
-            f"leaves. If {tree.name(len(tree) - 1)!r} is one name, pass --label-separator none."
-        )
-    if depth >= 8 and depth > rows / 2:
-        yield (
-            f"The tree has {depth} levels for {rows:,} rows. Check --format, --label-separator and "
-            "--label-delimiter."
-        )
+def check_unordered(tree: Taxonomy) -> None:
+    """Look for sets of labels that were read as paths."""
     # Positional codes such as 2/1/3 reuse their few names at every level.
     if max(map(len, tree.parts)) > 2 and (pair := _reordered(tree)):
-        yield (
+        raise InputError(
             f"{shown(pair[0])} and {shown(pair[1])} have the same names in another order, as sets "
             f"of labels do. {_AS_SETS}"
         )
-    elif 2 * len(again := _tops_again(tree)) > len(tops) > 2:
-        yield (
+    if 2 * len(again := _tops_again(tree)) > len(_tops(tree)) > 2:
+        raise InputError(
             f"Most top nodes, such as {again[0]!r}, also stand under other nodes, as in sets of "
             f"labels. {_AS_SETS}"
         )
+
+
+def check_shape(tree: Taxonomy, rows: int, classes: int) -> None:
+    """Look at the size of a tree that training rows make."""
+    if rows >= MANY and classes >= 0.9 * rows:
+        raise misread(
+            f"There are {classes:,} classes for {rows:,} rows, too many to learn. Check "
+            "--label-column and --label-delimiter."
+        )
+    # Under either of these shapes, every label is still a class of its own.
+    depth = int(tree.depths.max())
+    if depth > 1 and _groups_little(tree):
+        logger.warning(
+            "The tree groups almost nothing: %s top nodes, %s leaves. If %r is one name, pass "
+            "--label-separator none.",
+            f"{len(_tops(tree)):,}", f"{tree.is_leaf.sum():,}", tree.name(len(tree) - 1),
+        )  # fmt: skip
+    if depth >= 8 and depth > rows / 2:
+        logger.warning(
+            "The tree has %d levels for %s rows. Check --format and --label-separator.",
+            depth, f"{rows:,}",
+        )  # fmt: skip
+
+
+def check_missing_words(tree: Taxonomy, used: np.ndarray) -> None:
+    """Stop at a class that is named as programs write an empty cell."""
+    counts = Counter(tree.parts[node] for node in used)
+    two_levels = map(tree.name, used[tree.depths[used] == 2][:SAMPLE_LABELS])  # as N/A has
+    words = sorted(filter(is_missing_word, {*counts, *two_levels}))
+    codes = sum(len(name) <= 3 or (len(name) <= 5 and name.isupper()) for name in counts)
+
+    def may_be_a_name(word: str) -> bool:
+        if _LIKE_CODES.fullmatch(word):
+            return 2 * codes > len(counts) + 1
+        fills_levels = word == "None" and counts[word] > 1  # as Python writes an empty one
+        return word.lower() in _ORDINARY_WORDS and not fills_levels
+
+    if not all(map(may_be_a_name, words)):
+        raise misread(_missing_advice([word for word in words if not may_be_a_name(word)]))
+    tops = {*_tops(tree)}
+    if {"-1", "2"} <= tops and "-2" not in tops:  # beside classes that count from 0 or 1
+        words.append("-1")
+    if words:
+        logger.warning("%s", _missing_advice(words))
+
+
+def check_alike(tree: Taxonomy, used: np.ndarray) -> None:
+    """Stop at siblings that are one name in two spellings."""
+    first: dict[tuple[int, str], int] = {}
+    names, numbers = [], []
+    for node in used.tolist():
+        plain = _plain_name(tree.parts[node])
+        twin = first.setdefault((int(tree.parents[node]), plain), node)
+        if twin != node and plain.lstrip("-").isdigit():
+            numbers.append((twin, node))
+        elif twin != node and len(plain) > 2:  # `a` and `A` may be two codes
+            names.append((twin, node))
+    # So may `1` and `1.0`, but several such pairs come from a data frame.
+    if twins := names + (numbers if len(numbers) > 1 else []):
+        pairs = (" and ".join(repr(tree.name(node)) for node in pair) for pair in twins)
+        more = f", and {len(twins) - _TWINS_LISTED:,} more" if len(twins) > _TWINS_LISTED else ""
+        raise misread(
+            f"These labels look alike, and would be two classes each: "
+            f"{'; '.join(islice(pairs, _TWINS_LISTED))}{more}. Merge them with --label-map."
+        )
+
+
+def _plain_name(name: str) -> str:
+    plain = unicodedata.normalize("NFKC", html.unescape(name)).translate(_PLAIN_MARKS)
+    return plain_number(plain.casefold().rstrip("."))
+
+
+def _missing_advice(words: Sequence[str]) -> str:
+    flags = " ".join(f"--missing{'=' if word[0] == '-' else ' '}'{word}'" for word in words)
+    return (
+        f"The labels include {', '.join(words)}, and each is read as a class. If they stand for an "
+        f"empty cell, pass {flags}."
+    )
+
+
+def _are_nested_codes(names: Sequence[str]) -> bool:
+    """Tell whether many names extend another, as 111 does 11, and do not merely count up."""
+    codes = {name for name in names if re.fullmatch(r"[A-Z]*\d[\d.]{0,15}", name)}
+    numbers = [int(code) for code in codes if code.isdigit()]
+    if numbers and max(numbers) <= 3 * len(numbers):
+        return False
+    extending = sum(any(code[:end] in codes for end in range(1, len(code))) for code in codes)
+    return 3 * extending >= len(names)
 
 
 def _tops(tree: Taxonomy) -> list[str]:
@@ -108,15 +183,6 @@ def _tops_again(tree: Taxonomy) -> list[str]:
     edges = zip(tree.parents.tolist(), tree.parts, strict=True)
     lower = {part for parent, part in edges if parent > 0 and part != tree.parts[parent]}
     return [name for name in _tops(tree) if name in lower and len(name) > 2]
-
-
-def _alike_siblings(tree: Taxonomy) -> Sequence[str]:
-    first: dict[tuple[int, str], int] = {}
-    for node, (parent, part) in enumerate(zip(tree.parents.tolist(), tree.parts, strict=True)):
-        plain = plain_number(unicodedata.normalize("NFKC", part).casefold().rstrip("."))
-        if (twin := first.setdefault((parent, plain), node)) != node:
-            return tree.name(twin), tree.name(node)
-    return ()
 
 
 def _reordered(tree: Taxonomy) -> Sequence[NodePath]:
