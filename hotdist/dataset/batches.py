@@ -199,13 +199,15 @@ def plan_batches(
     elif conditions:
         raise InputError(f"{pieces[0].file} is not a table, so it has no column for --where.")
     # A row's number needs the sizes of the pieces before it.
+    sizes: Sequence[int] = ()
+    edits: dict[int, Edits] = {}
     if labelled and settles_ids(plan.settings):
         sizes, notes = zip(*runner.map(_survey_ids, pieces), strict=True)
         tree = featurizer.whole_tree or taxonomy
         reader = LabelReader.of(settings, tree, featurizer.root_name, to_new)
         edits = settle_ids(pieces, notes, reader)
-    else:
-        sizes, edits = tuple(runner.map(count_rows, pieces[:-1])) if pieces[1:] else (), {}
+    elif len(pieces) > 1:
+        sizes = list(runner.map(count_rows, pieces[:-1]))
     first_rows = np.cumsum([0, *sizes]).tolist()
     return [
         FilePiece(piece, settings, first_rows[number], to_new, edits.get(number))

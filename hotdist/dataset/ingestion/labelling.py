@@ -66,6 +66,9 @@ class SeenLabels:
                 "--label-column or --format."
             )
 
+    def are_from_columns(self) -> bool:
+        return any(piece.settings.label_columns for piece, _ in self.first_seen.values())
+
     def fault(self, cell: str, problem: str) -> InputError:
         piece, line = self.first_seen[cell]
         return piece.fault(line, problem)
@@ -136,7 +139,16 @@ def resolve_labels(
     rows = np.fromiter(seen.rows.values(), int)
     counts["split_rows"] = int(rows[table.copies > 1].sum())
     if settings.checks:
-        _check_classes(taxonomy, table, rows, given is not None, settings.side)
+        # Only nodes that have rows count, so that leaving one out is a remedy too.
+        ends = np.bincount(table.nodes.indices, minlength=len(taxonomy))
+        used = np.flatnonzero(taxonomy.subtree_sums(ends))[1:]
+        check_alike(taxonomy, used)
+        if not given:
+            check_missing_words(taxonomy, used)
+        if not given and settings.side == "train":
+            classes = 0 if multi_label else int(np.count_nonzero(ends))
+            guessed = seen.are_from_columns() and not settings.label_columns
+            check_shape(taxonomy, int(rows @ table.copies), classes, guessed)
         if not (given or stated_paths or settings.code_prefixes):
             check_unordered(tree)
         if guessed_paths:
@@ -147,20 +159,6 @@ def resolve_labels(
         if guessed_paths:  # other rows' sets need not be paths by chance
             del inferred["label_lists"]
     return Labelling(taxonomy, tree, inferred, table, dropped, counts)
-
-
-def _check_classes(
-    tree: Taxonomy, table: LabelTable, rows: np.ndarray, tree_is_given: bool, side: str
-) -> None:
-    """Check the nodes that have rows, so that leaving one out is a remedy too."""
-    ends = np.bincount(table.nodes.indices, minlength=len(tree))
-    used = np.flatnonzero(tree.subtree_sums(ends))[1:]
-    check_alike(tree, used)
-    if not tree_is_given:
-        check_missing_words(tree, used)
-    if not tree_is_given and side == "train":
-        classes = 0 if table.multi_label else int(np.count_nonzero(ends))
-        check_shape(tree, int(rows @ table.copies), classes)
 
 
 def _infer_forms(seen: SeenLabels, settings: IngestSettings) -> dict[str, str | None]:

@@ -188,16 +188,18 @@ class _Roles:
     def _id(self) -> list[str]:
         names = [name for name in self._like(ID) if not pa.types.is_nested(self._column(name).type)]
         plain = [name for name in names if fold(name) == "id"]
-        return plain[:1] or [*filter(self._identifies_rows, names)][:1]
+        unique = [name for name in names if self._distinct(name) == len(self.cells.lines)]
+        return (plain or unique or [*filter(self._identifies_texts, names)])[:1]
 
-    def _identifies_rows(self, name: str) -> bool:
+    def _identifies_texts(self, name: str) -> bool:
         """Tell whether a column repeats only where the text does, as with a row for each label."""
-        count = self._distinct(name)
-        if count == len(self.cells.lines):
-            return True
         texts = self.piece.settings.text_columns or self._like(TEXT)
         is_label = LABEL.fullmatch(fold(name).removesuffix("_id"))
-        return bool(texts) and not is_label and count == self._distinct(name, *texts) > 1
+        return (
+            bool(texts)
+            and not is_label
+            and self._distinct(name) == self._distinct(name, *texts) > 1
+        )
 
     def _labels(self, has_features: bool) -> list[str]:
         named = self._labels_by_name()
@@ -308,8 +310,9 @@ class _Roles:
         return 2 * pc.match_substring(cells, " ").true_count > len(cells)
 
     def _check_verdicts(self) -> None:
+        known = self.conditions | {*map(fold, self.cells.declared.get("label_columns", []))}
         for name in self.free:
-            is_known = LABEL.fullmatch(fold(name)) or fold(name) in self.conditions
+            is_known = LABEL.fullmatch(fold(name)) or fold(name) in known
             if not is_known and holds_verdicts(self._column(name)):
                 refuse_rejected_rows(self.piece, self.cells, name)
 

@@ -43,7 +43,7 @@ def matching_rows(piece: Piece, cells: Cells) -> np.ndarray:
 
 def holds_verdicts(column: pa.Array) -> bool:
     """Tell whether a column says of each row only whether its label was accepted."""
-    if not is_text(column):
+    if not is_text(column) or (column[0].as_py() or "").strip() not in {"", *_VERDICTS}:
         return False
     words = trimmed(column).drop_null().unique()
     return 0 < len(words) <= len(_VERDICTS) and {*words.to_pylist()} <= _VERDICTS

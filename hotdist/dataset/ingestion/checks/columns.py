@@ -44,16 +44,16 @@ def check_columns(plan: Plan, given: ReadSettings) -> list[str]:
     if len(levels) > 1 and len(labels) >= MANY and not given.label_columns:
         _check_higher_levels({name: columns[name] for name in unused}, levels[0], settings)
     separator = settings.label_separator or infer_separator({*labels}) or NEXT_LEVEL
-    leaks = _leaks({name: columns[name] for name in features}, labels, separator)
-    if given.feature_columns:
-        for name in leaks if len(features) > 1 else ():
+    spelt, leaks = _leaks({name: columns[name] for name in features}, labels, separator)
+    if given.feature_columns or len(leaks) == len(features):
+        if not given.feature_columns:
+            _check_unused_texts(leaks, unused, columns)
+        # A lone text that is often repeated decides its label too, and is ordinary.
+        for name in leaks if len(features) > 1 else spelt:
             logger.warning(
-                "Column %r gives the label away. It is used as you asked, so the measured error "
-                "will hold only for new rows that have it too.", name,
+                "Column %r gives the label away, so the measured error will hold only for new rows "
+                "that have it too.", name,
             )  # fmt: skip
-        return []
-    if len(leaks) == len(features):
-        _check_unused_texts(leaks, unused, columns)
         return []
     for name in leaks:
         if len({*columns[name]}) > _VALUES_PER_CLASS * len({*labels}) and _repeats(columns[name]):
@@ -108,18 +108,23 @@ def _sample_columns(plan: Plan, sample: Cells, names: list[str]) -> Columns:
     return columns
 
 
-def _leaks(features: Columns, labels: list[str], separator: str) -> list[str]:
+def _leaks(features: Columns, labels: list[str], separator: str) -> tuple[list[str], list[str]]:
+    """Return the columns that spell out the label, and all that give it away."""
     parts = {
         one: {*map(_words, one.replace(separator, NEXT_LEVEL).split(NEXT_LEVEL))}
         for one in {*labels}
     }
-    leaks = []
+    spelt, leaks = [], []
     for name, values in features.items():
         labelled = [pair for pair in zip(values, labels, strict=True) if pair[1]]
         pairs = [pair for pair in labelled if pair[0]]
-        if 4 * len(pairs) >= len(labelled) and (_spells_out(pairs, parts) or _gives_away(pairs)):
+        if 4 * len(pairs) < len(labelled):
+            continue
+        if _spells_out(pairs, parts):
+            spelt.append(name)
+        if name in spelt or _gives_away(pairs):
             leaks.append(name)
-    return leaks
+    return spelt, leaks
 
 
 def _repeats(values: Sequence[str]) -> bool:

@@ -81,13 +81,13 @@ def check_unordered(tree: Taxonomy) -> None:
         )
 
 
-def check_shape(tree: Taxonomy, rows: int, classes: int) -> None:
+def check_shape(tree: Taxonomy, rows: int, classes: int, column_is_guessed: bool) -> None:
     """Look at the size of a tree that training rows make."""
     if rows >= MANY and classes >= 0.9 * rows:
-        raise misread(
-            f"There are {classes:,} classes for {rows:,} rows, too many to learn. Check "
-            "--label-column and --label-delimiter."
-        )
+        too_many = f"There are {classes:,} classes for {rows:,} rows, too many to learn."
+        if column_is_guessed:
+            raise InputError(f"{too_many} Name the label with --label-column.")
+        logger.warning("%s", too_many)
     # Under either of these shapes, every label is still a class of its own.
     depth = int(tree.depths.max())
     if depth > 1 and _groups_little(tree):
