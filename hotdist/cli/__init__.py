@@ -1,6 +1,7 @@
 """The `hotdist` command. Each module named in `COMMAND_MODULES` registers its own commands."""
 
 import argparse
+import io
 import os
 import sys
 from collections.abc import Sequence
@@ -37,6 +38,8 @@ def build_parser() -> argparse.ArgumentParser:
 
 def main(argv: Sequence[str] | None = None) -> int:
     start_logging("text")
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a label may have letters that the locale lacks
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         with interrupts.unwinding():
             args = build_parser().parse_args(argv)

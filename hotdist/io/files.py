@@ -24,6 +24,7 @@ ARCHIVE_SUFFIX = r"\.(?:zip|tgz|tar(?:\.gz|\.bz2|\.xz|\.zst)?)"
 MAX_LINE_BYTES = 64 << 20
 MAX_WHOLE_BYTES = 256 << 20
 TOO_LONG = f"is longer than {MAX_LINE_BYTES >> 20} MB, the limit for one row."
+FENCE = re.compile(r"```\w*\s*")  # Markdown's, around rows that were copied from a chat
 
 DAMAGE = (EOFError, OSError, lzma.LZMAError, zlib.error, tarfile.TarError, zipfile.BadZipFile)
 

@@ -17,9 +17,10 @@ from hotdist.io.pieces import Piece
 from hotdist.io.readers import FORMATS, read_cells
 from hotdist.io.readers.workbook import sheet_names
 from hotdist.io.sources import as_list, find_files
-from hotdist.io.tables.cells import Row
+from hotdist.io.tables.cells import Row, cells_from_rows
 from hotdist.io.tables.delimited import SAMPLE_ROWS, find_delimiter
 from hotdist.io.tables.names import listing
+from hotdist.io.tables.stray_quotes import swallowing_row
 from hotdist.settings.ingest import ReadSettings
 from hotdist.storage import Location
 
@@ -88,11 +89,13 @@ class SmallFile:
 
         try:
             for row in csv.reader(feed(), delimiter=delimiter, skipinitialspace=True, strict=True):
-                rows.append((first, [*map(clean_name, row)]))
+                rows.append((first, row))
                 first = 0
         except csv.Error:
             raise ValueError(f"line {first}: a quote is misplaced or never closed.") from None
-        return [row for row in rows if any(row[1])]
+        _refuse_swallowed(rows, delimiter)
+        cleaned = ((line, [*map(clean_name, row)]) for line, row in rows)
+        return [row for row in cleaned if any(row[1])]
 
     def document(self) -> object:
         """Parse JSON or YAML, with every name and number as it was typed."""
@@ -107,6 +110,16 @@ class SmallFile:
             raise ValueError(f"it is not valid JSON. {error}.") from None
         except yaml.YAMLError as error:
             raise ValueError(" ".join(str(error).split())) from None
+
+
+def _refuse_swallowed(rows: list[Row], delimiter: str) -> None:
+    width = len(rows[-1][1]) if rows else 0
+    for cells in cells_from_rows([""] * width, (row for row in rows if len(row[1]) == width)):
+        if found := swallowing_row(cells, delimiter):
+            raise ValueError(
+                f"line {found[0]}: a quote opens a cell that takes in {found[1]:,} lines, which "
+                "look like rows. Remove the quote."
+            )
 
 
 def _as_csv(piece: Piece) -> list[str]:

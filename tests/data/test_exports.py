@@ -124,6 +124,8 @@ def test_a_markdown_fence_around_a_table_is_no_row(desk, end):
     assert (rows["label"], rows.summary["rows_read"]) == (["A/x", "B/y"], 2)
     (batch,) = rows.batches(desk.write("new.csv", f"```\ntext\nkettle\n{end}"), labelled=False)
     assert batch.texts.to_pylist() == ["kettle"]
+    content = f"```json\n{FRAME.to_json(orient='records', lines=True)}{end}"
+    assert desk.read("rows.jsonl", content)["label"] == ["A/x", "B/y"]
 
 
 def test_no_reader_needs_pandas(desk):

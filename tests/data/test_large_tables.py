@@ -127,6 +127,13 @@ def test_lines_of_prose_in_a_cell_are_not_rows(desk, delimiter, line):
     assert desk.read("rows.csv", content)["label"] == ["a", "b"]
 
 
+def test_two_stray_quotes_swallow_no_nodes(desk):
+    names = ["Home", '"Best buys', *["Pans"] * 5, 'Monitors 24"']
+    tree = "id,name,parent\n" + "".join(f"{n},{name},top\n" for n, name in enumerate(names))
+    said = desk.refusal("rows.csv", "text,label\naa,0\n", taxonomy=desk.write("tree.csv", tree))
+    assert "line 3: a quote opens a cell" in said
+
+
 def test_a_table_in_one_of_many_long_texts_is_a_cell(desk):
     texts = ["Hello\nthere"] * 3 + ["\n".join(f"{n},{n * n}" for n in range(9)) + "\nend"]
     content = "text,label\n" + "".join(f'"{text}",a\n' for text in texts)

@@ -1,6 +1,7 @@
 """Awkward inputs, followed from the raw files to a model's answers."""
 
 import csv
+import io
 import json
 
 import numpy as np
@@ -90,6 +91,14 @@ def test_each_text_on_the_command_line_is_answered(desk, cli):
     for command in ("predict", "explain"):
         rows = json.loads(cli(command, path, *texts, "--json").out)["rows"]
         assert [row["prediction"] for row in rows] == ["B/y", "A/x"]
+
+
+def test_a_label_is_printed_in_any_locale(desk, cli, monkeypatch):
+    path = desk.folder / "m.model"
+    train(desk.write("rows.csv", table(["café", "tea"]))).save(path)
+    monkeypatch.setattr("sys.stdout", out := io.TextIOWrapper(io.BytesIO(), "ascii"))
+    assert cli("predict", path, "--text", "class0").code == 0
+    assert out.buffer.getvalue().strip() == rb"caf\xe9"
 
 
 @pytest.mark.parametrize(

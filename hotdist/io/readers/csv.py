@@ -16,7 +16,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from hotdist.io.files import open_bytes, stray_nul, wrong_encoding
+from hotdist.io.files import FENCE, open_bytes, stray_nul, wrong_encoding
 from hotdist.io.format import Format
 from hotdist.io.pieces import Piece, is_utf8
 from hotdist.io.records import pack
@@ -34,7 +34,6 @@ from hotdist.io.tables.stray_quotes import swallowing_row
 WINDOW_BYTES = 256 << 10  # looked at to place a cut; a wider one allows longer rows
 _ARROW_FROM_BYTES = 4096  # below this, calling Arrow costs more than it saves
 _LINE = re.compile(rb"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+")
-_FENCE = re.compile(r"```\w*\s*")  # Markdown's, around a table that was copied from a chat
 _ESCAPES = "If a backslash escapes its quotes, as Spark writes them, pass --backslash-escapes."
 
 
@@ -152,7 +151,7 @@ def _split(text: _Text, lines: Iterable[str], delimiter: str, first: int = 0) ->
     line = first = first or text.line
     try:
         for row in reader:
-            if len(row) == 1 and _FENCE.fullmatch(last) and _FENCE.fullmatch(row[0]):
+            if len(row) == 1 and FENCE.fullmatch(last) and FENCE.fullmatch(row[0]):
                 row = []
             if len(row) < text.width and not last.endswith(("\n", "\r")) and filled_width(row):
                 raise piece.fault(

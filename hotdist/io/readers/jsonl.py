@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.json
 
-from hotdist.io.files import SourceFile, wrong_encoding
+from hotdist.io.files import FENCE, SourceFile, wrong_encoding
 from hotdist.io.format import Format
 from hotdist.io.pieces import Piece, in_chunks
 from hotdist.io.readers.json_documents import SHAPES, document_rows, is_document
@@ -51,6 +51,8 @@ def _decode(piece: Piece, lines: list[bytes], first: int) -> Iterator[tuple[tupl
         except UnicodeError:
             raise wrong_encoding(piece.where(number), piece.settings.encoding) from None
         except (ValueError, RecursionError) as error:
+            if FENCE.fullmatch(line.decode("utf-8-sig")):
+                continue
             reason = getattr(error, "msg", "it nests too deeply")
             raise piece.fault(number, f"not JSON ({reason}). {SHAPES}") from None
 
