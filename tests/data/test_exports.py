@@ -168,11 +168,11 @@ def test_a_lone_code_column_is_the_label(desk):
     assert rows["label"] == ["111110", "212111"]
 
 
-def test_doubts_about_a_guess_are_said(desk, caplog):
-    desk.read("rows.tsv", "red kettle\tA/x\nold spade\tB/y\nnew spade\tB/y\n")
-    assert "is read as its header. If it has no header, pass --no-header" in caplog.text
-    desk.read("rows.jsonl", '{"data": {"text": "kettle"}, "label": "a"}\n')
-    assert "'data.text', name each with --text-column" in caplog.text
+def test_a_doubtful_guess_is_refused(desk):
+    said = desk.refusal("rows.tsv", "red kettle\tA/x\nold spade\tB/y\nnew spade\tB/y\n")
+    assert "looks like the others. If it has no header, pass --no-header" in said
+    said = desk.refusal("rows.jsonl", '{"data": {"text": "kettle"}, "label": "a"}\n')
+    assert "'data.text' with --text-column" in said
     assert "--format fasttext" in desk.refusal("rows.tsv", "__label__a\taa\n__label__b\tbb\n")
     assert "Save it as Parquet" in desk.refusal("rows.orc", b"ORC\xff")
 
