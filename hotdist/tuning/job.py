@@ -3,7 +3,6 @@
 import logging
 import time
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 from hotdist import storage
@@ -19,7 +18,6 @@ from hotdist.training.shards import TrainingData
 from hotdist.training.sources import Source, open_data, require_free
 from hotdist.tuning.candidates import Candidate
 from hotdist.tuning.journal import Journal
-from hotdist.tuning.look_ahead import next_trials
 from hotdist.tuning.refit import refit
 from hotdist.tuning.sampling import Outline
 from hotdist.tuning.scoreboard import NO_TIME, Scoreboard
@@ -112,10 +110,7 @@ def _search(
     slots = sum(min(worker.threads, outline.threads) for worker in runner.workers)
     with runner.pool(ResidentSpaces(data), settings, threads=outline.threads) as pool:
         board = Scoreboard(data, settings, outline.folds, baseline, pool, slots, journal)
-        search = Search(board, outline)
-        board.guess_next = partial(next_trials, search)
-        winner = search.run()
-        list(pool.completed())  # wrong guesses hold memory that the refit may need
+        winner = Search(board, outline).run()
     leaderboard = board.leaderboard(winner)
     if board.shards < len(data.shards):
         limit = "A worker's memory" if board.shards == outline.most_shards else "The time budget"

@@ -4,7 +4,7 @@ import logging
 import math
 import time
 from collections import deque
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from itertools import takewhile
 from typing import Any
 
@@ -49,9 +49,6 @@ class Scoreboard:
         self._seen: set[str] = set()  # the journal may know more, from before a resume
         self._fillers: deque[Trial] = deque()
         self._rates: dict[tuple[str, str], float] = {}  # seconds for a unit of work
-        self.guess_next: Callable[[], list[Trial]] = list
-        # Trials that were started on a guess. They count only once the search asks for them.
-        self._early: dict[Trial, list[Result] | str | None] = {}
 
     def _key(self, candidate: Candidate, fold: HeldOut, shards: int) -> str:
         return f"{candidate.name}; fold {self.folds.index(fold)}; {shards} shards"
@@ -125,7 +122,7 @@ class Scoreboard:
         self._fillers.extend(self._trials(candidates, 0))
 
     def finish_fillers(self) -> None:
-        trials = [each for each in (*self._running, *self._fillers) if each not in self._early]
+        trials = [*self._running, *self._fillers]
         self._fillers.clear()
         self._run(trials)
 
@@ -173,38 +170,21 @@ class Scoreboard:
                 return
             while len(self._running) < self.slots and self._fillers:
                 self._start(self._fillers.popleft(), needed=False)
-            self._start_early()
             trial, outcome = next(self.pool.completed())
             self._running.remove(trial)
-            if trial in self._early:
-                self._early[trial] = outcome
-            else:
-                self._finish(trial, outcome)
-
-    def _start_early(self) -> None:
-        """A wrong guess cannot be stopped, so guesses get at most half of the slots."""
-        guesses = sum(trial in self._early for trial in self._running)
-        if room := min(self.slots - len(self._running), self.slots // 2 - guesses):
-            for trial in self.guess_next()[:room]:
-                self._early[trial] = None
-                self._submit(trial)
+            self._finish(trial, outcome)
 
     def _start(self, trial: Trial, needed: bool) -> None:
         keys = self._keys(trial)
         if all(key in self.journal.results for key in keys):
             self._note(trial, [self.journal.results[key] for key in keys])
-        elif outcome := self._early.pop(trial, None):
-            self._finish(trial, outcome)
         elif trial in self._running:
             return
         elif needed or self._has_time(trial):
-            self._submit(trial)
+            self._running.append(trial)
+            self.pool.submit(run_trial, trial)
         else:
             self.skipped.setdefault(trial.candidates[0], NO_TIME)
-
-    def _submit(self, trial: Trial) -> None:
-        self._running.append(trial)
-        self.pool.submit(run_trial, trial)
 
     def _finish(self, trial: Trial, outcome: list[Result] | str) -> None:
         if isinstance(outcome, str):

@@ -1,7 +1,6 @@
 """The tuner, on generated rows whose best choice is known."""
 
-import threading
-from dataclasses import replace
+import time
 
 import numpy as np
 import pytest
@@ -15,11 +14,11 @@ from hotdist.execution.resources import WorkerResources
 from hotdist.objective.methods import METHODS
 from hotdist.settings.training import TuneSettings
 from hotdist.solvers.loss import HeldOut
-from hotdist.tuning import job, scoreboard
+from hotdist.tuning import scoreboard
 from hotdist.tuning.candidates import Candidate, Space
 from hotdist.tuning.refit import refit
 from hotdist.tuning.spaces import ResidentSpaces, as_ingested, rows_in
-from hotdist.tuning.trials import Trial, run_trial
+from hotdist.tuning.trials import run_trial
 from tests.data.encoders import write_encoder
 from tests.training.problems import Sample, random_sample
 
@@ -147,44 +146,17 @@ def test_two_workers_make_the_same_search(noise, tuned_on_noise, two_workers):
 
 
 @pytest.mark.slow
-def test_the_next_step_starts_while_a_slow_trial_runs(noise, tuned_on_noise, monkeypatch):
-    started, went_on, waits = [], threading.Event(), []
-
+@pytest.mark.parametrize("threads", [2, 8])
+def test_a_stalled_trial_changes_no_candidate(noise, tuned_on_noise, monkeypatch, threads):
     def with_slow_defaults(trial, *shared):
-        started.append(trial)
-        if len(started) > 2:  # the first step has two trials
-            went_on.set()
         if not trial.loose:
-            waits.append(went_on.wait(30))
+            time.sleep(1)  # the other threads run out of work meanwhile
         return run_trial(trial, *shared)
 
     monkeypatch.setattr(scoreboard, "run_trial", with_slow_defaults)
-    model = tune(noise, cluster=InlineRunner(threads=2), **AMPLE)
-    assert waits[0]
-    assert len(started) == len(set(started))
+    model = tune(noise, cluster=InlineRunner(threads=threads), **AMPLE)
     assert scores(model) == scores(tuned_on_noise)
-
-
-@pytest.mark.slow
-def test_a_wrong_guess_cannot_win(noise, tuned_on_noise, monkeypatch):
-    guesses, ended = [], []
-
-    def guess_wrongly(search):
-        board, candidate = search.board, search.first.changed({"C": 1.234 + len(guesses)})
-        guesses.append(Trial((candidate,), board.folds[0], board.shards, loose=True))
-        return guesses[-1:]
-
-    def with_perfect_guesses(trial, *shared):
-        results = run_trial(trial, *shared)
-        ended.append(trial)
-        return [replace(each, score=0.0) for each in results] if trial in guesses else results
-
-    monkeypatch.setattr(job, "next_trials", guess_wrongly)
-    monkeypatch.setattr(scoreboard, "run_trial", with_perfect_guesses)
-    model = tune(noise, cluster=InlineRunner(threads=2), **AMPLE)
-    assert guesses
-    assert set(guesses) <= set(ended)
-    assert scores(model) == scores(tuned_on_noise)
+    assert {each["settings"]["method"] for each in model.training["leaderboard"]} == set(METHODS)
 
 
 @pytest.mark.slow
