@@ -5,8 +5,9 @@ from typing import Any, Self
 
 import numpy as np
 
-from hotdist.errors import InputError, did_you_mean
+from hotdist.errors import InputError
 from hotdist.kernels.panels import Panels
+from hotdist.model.named_nodes import node_named
 from hotdist.objective.methods import METHODS, ONE_VS_REST, Objective, build_objective
 from hotdist.objective.tree import ColumnTree
 from hotdist.settings.training import TrainSettings
@@ -100,21 +101,11 @@ def _class_weights(data: TrainingData, settings: TrainSettings) -> np.ndarray:
         return np.divide(mean, totals, np.zeros(len(totals)), where=totals > 0)
     weights = np.full(len(taxonomy), np.nan)
     weights[0] = 1
-    nodes = {path[-1]: node for node, path in enumerate(taxonomy.paths) if path}
-    repeated = {
-        path[-1] for node, path in enumerate(taxonomy.paths) if path and nodes[path[-1]] != node
-    }
-    nodes = {name: node for name, node in nodes.items() if name not in repeated}
-    nodes |= {name: node for node, name in enumerate(taxonomy.names) if node}
     for name, weight in (settings.class_weight or {}).items():
-        if name not in nodes:
-            raise InputError(
-                f"The class weight for '{name}' does not name one node of the tree; give its "
-                f"whole path.{did_you_mean(name, taxonomy.names[1:])}"
-            )
+        fault = f"The class weight for '{name}' does not name one node of the tree"
         if weight < 0:
             raise InputError(f"The class weight for '{name}' is negative. Give 0 or more.")
-        weights[nodes[name]] = weight
+        weights[node_named(name, taxonomy, data.featurizer, fault)] = weight
     for node in np.flatnonzero(np.isnan(weights)):  # a parent comes first, and hands its weight on
         weights[node] = weights[taxonomy.parents[node]]
     return weights
