@@ -52,8 +52,8 @@ class HierarchicalSVC(ClassifierMixin, BaseEstimator):
         "orthogonal", "hierarchical", "multitask", "per-node", "flat", "path-01", "path-loss" or
         "one-vs-rest". Sets of labels get the last.
     multi_path : {"keep", "error"}, optional
-        Whether a row of `y` is a set of labels, or the levels of one path. By default it is a set
-        if it can be nothing else, or if it looks like one and the method is "one-vs-rest".
+        Whether a row of `y` is a set of labels, or the levels of one path. By default a matrix
+        of 0 and 1 holds sets. Lists that look like sets need this, or the method "one-vs-rest".
     C : float
         The weight of each row's loss, as in LinearSVC.
     k : array of shape (n_nodes, n_nodes), optional
@@ -153,6 +153,7 @@ class HierarchicalSVC(ClassifierMixin, BaseEstimator):
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = True
+        tags.classifier_tags.multi_label = True
         return tags
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
@@ -226,7 +227,12 @@ class HierarchicalSVC(ClassifierMixin, BaseEstimator):
         seed = self.random_state
         if not isinstance(seed, numbers.Integral):
             seed = check_random_state(seed).randint(2**31 - 1)
-        if targets.sets and self.method == "orthogonal":
+        if targets.sets:
+            if self.method not in ("orthogonal", ONE_VS_REST):
+                raise InputError(
+                    f"The method {self.method!r} needs one label a row, and y holds sets. "
+                    "Use 'one-vs-rest', or pass multi_path='error' if y has a column a level."
+                )
             values["method"] = ONE_VS_REST
         class_weight = targets.by_node_name(self.class_weight)
         return TrainSettings.parse(values | {"seed": int(seed), "class_weight": class_weight})

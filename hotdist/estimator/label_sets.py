@@ -1,6 +1,5 @@
 """Sets of labels as scikit-learn users hold them: an indicator matrix, or a list of paths a row."""
 
-import warnings
 from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Any, Literal, NamedTuple
@@ -13,7 +12,9 @@ from hotdist.errors import InputError
 from hotdist.estimator.labels import label_reader, listed_rows, raw_label
 from hotdist.evaluation.metrics import number_truths
 from hotdist.evaluation.set_tally import true_sets
+from hotdist.io.label_text import infer_lists
 from hotdist.io.labels import LabelFault, LabelReader
+from hotdist.io.records import NEXT_ITEM
 from hotdist.objective.methods import ONE_VS_REST
 from hotdist.taxonomy import NodePath, Taxonomy
 
@@ -49,39 +50,50 @@ def holds_sets(y: Any, multi_path: str | None, method: str) -> bool:
     if multi_path:
         return multi_path == "keep"
     rows = listed_rows(y)
-    if sp.issparse(y) or any(isinstance(row, set | frozenset) or not len(row) for row in rows):
+    if is_indicator(y) or any(isinstance(row, set | frozenset) or not len(row) for row in rows):
         return True
-    if not (_is_indicator(y) or _look_like_sets(rows)):
+    if not _look_like_sets(rows):
         return False
     if method != ONE_VS_REST:
-        warnings.warn(
-            "Each row of y is read as the levels of one path, but it looks like a set of labels. "
-            "Pass multi_path='keep' if it is, and multi_path='error' if it is not.",
-            stacklevel=3,
+        raise InputError(
+            "Each row of y looks like a set of labels, but could be the levels of one path. Pass "
+            "multi_path='keep' for sets, or multi_path='error' for levels."
         )
-    return method == ONE_VS_REST
+    return True
 
 
-def _is_indicator(y: Any) -> bool:
+def is_indicator(y: Any) -> bool:
+    """Tell whether `y` is a matrix that marks each row's labels, as scikit-learn would take it."""
+    if sp.issparse(y):
+        return True
     rows = listed_rows(y)
     if rows and (isinstance(rows[0], set | frozenset) or len({*map(len, rows)}) > 1):
         return False
     cells = np.asarray(rows or y)
-    is_table = cells.ndim == 2 and cells.shape[1] > 1 and cells.dtype.kind in "biuf"
-    return is_table and bool(np.isin(cells, (0, 1)).all())
+    if cells.ndim != 2 or cells.shape[1] < 2 or cells.dtype.kind not in "biufO":
+        return False
+    # A data frame gives objects if its columns differ in type, and those cannot be sorted.
+    values = set(cells.flat if cells.dtype == object else np.unique(cells))
+    return values <= {0, 1} or values == {-1, 1}
 
 
 def _look_like_sets(rows: list[Any]) -> bool:
-    """Whole paths stand side by side, or one label is first in one row and later in another."""
+    """Whole paths stand side by side, or the lists would be taken for sets in a file."""
     labels = [[*map(raw_label, row)] for row in rows]
-    firsts = {row[0] for row in labels}
     later = {label for row in labels for label in row[1:] if label and label != row[0]}
-    are_paths = all("/" in label or ">" in label for label in later)
-    return bool(later) and (are_paths or not firsts.isdisjoint(later))
+    if later and all("/" in label or ">" in label for label in later):
+        return True
+    try:
+        return infer_lists({*map(NEXT_ITEM.join, labels)}, None, several=False) == "set"
+    except LabelFault:
+        raise InputError(
+            "y holds 0 and 1 as text. Give numbers for an indicator matrix, or pass "
+            "multi_path='error' for levels."
+        ) from None
 
 
 def read_label_sets(y: Any, taxonomy: Any, separator: str | None) -> GivenSets:
-    if sp.issparse(y) or _is_indicator(y):
+    if is_indicator(y):
         form: Form = "sparse" if sp.issparse(y) else "dense"
         classes = _column_labels(y, taxonomy)
     elif rows := listed_rows(y):
@@ -126,8 +138,8 @@ def _path(label: object, reader: LabelReader) -> NodePath:
 
 def row_paths(y: Any, reader: LabelReader, classes: np.ndarray) -> list[list[NodePath]]:
     """Return each row's labels. `classes` names the columns of an indicator matrix."""
-    if sp.issparse(y) or _is_indicator(y):
-        marks = sp.csr_array(y if sp.issparse(y) else np.asarray(listed_rows(y) or y))
+    if is_indicator(y):
+        marks = sp.csr_array(y if sp.issparse(y) else np.asarray(listed_rows(y) or y, np.int8))
         if marks.shape[1] != len(classes) or not np.isin(marks.data, (0, 1)).all():
             raise InputError(f"y must have {len(classes):,} columns of 0 and 1.")
         rows = in_form(marks > 0, "lists", classes)

@@ -8,7 +8,7 @@ from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_consistent_length
 
 from hotdist.errors import InputError, did_you_mean
-from hotdist.estimator.label_sets import row_paths
+from hotdist.estimator.label_sets import is_indicator, row_paths
 from hotdist.estimator.labels import Labels, encode, label_reader
 from hotdist.estimator.targets import row_weights
 from hotdist.evaluation.metrics import confusion_of, score_confusion
@@ -39,6 +39,7 @@ def score_labels(
     partial: bool = False,
 ) -> dict[str, Any]:
     """Return the error, tree distance, hierarchical F1 and other metrics of predicted labels."""
+    _require_paths(y_true)
     true, predicted = encode(y_true), encode(y_pred)
     reader = label_reader(true.texts + predicted.texts, taxonomy, label_separator)
     return _score(true, predicted, sample_weight, reader, partial)
@@ -51,11 +52,20 @@ def score_estimator(estimator: Any, X: Any, y: Any, sample_weight: Any) -> dict[
         estimator = estimator[-1] if isinstance(estimator, Pipeline) else estimator.best_estimator_
     if getattr(estimator, "_set_form", None):
         return _score_sets(estimator, y, answers, sample_weight)
+    if not (reader := getattr(estimator, "_label_reader", None)):
+        _require_paths(y)
     true, predicted = encode(y), encode(answers)
-    reader = getattr(estimator, "_label_reader", None)
     reader = reader or label_reader(true.texts + predicted.texts, None, None)
     partial = getattr(estimator, "inner_labels", None) == "partial"
     return _score(true, predicted, sample_weight, reader, partial)
+
+
+def _require_paths(y: Any) -> None:
+    if is_indicator(gathered(y)):
+        raise InputError(
+            "y is an indicator matrix, which only get_scorer with a HierarchicalSVC can score. Use "
+            "sklearn.metrics; or, if its columns are levels, join them into paths such as '0/1'."
+        )
 
 
 def _score_sets(estimator: Any, y: Any, answers: Any, sample_weight: Any) -> dict[str, Any]:

@@ -4,7 +4,6 @@ import numpy as np
 import pandas as pd
 import pytest
 import scipy.sparse as sp
-from distributed import Client
 from sklearn.feature_extraction.text import TfidfVectorizer
 
 from hotdist import HierarchicalSVC
@@ -28,13 +27,6 @@ def collections(form):
 @pytest.fixture(scope="module")
 def in_memory():
     return HierarchicalSVC(tol=1e-3).fit(X, Y)
-
-
-@pytest.fixture
-def client(two_workers):
-    """A user's own client, of the cluster that the tests share."""
-    with Client(two_workers._open().client.scheduler.address) as client:
-        yield client
 
 
 def assert_solves_the_same_problem(svm, rows, in_memory):

@@ -3,13 +3,12 @@ import numpy as np
 import pandas as pd
 import pytest
 import scipy.sparse as sp
-from distributed import Client
 from sklearn.metrics import accuracy_score, f1_score
 from sklearn.model_selection import KFold, cross_val_score
 
 from hotdist import HierarchicalSVC
 from hotdist.errors import InputError
-from hotdist.estimator import get_scorer
+from hotdist.estimator import get_scorer, score_labels
 
 PATHS = ["b/z", "a/x", "a/y", "c"]
 RANDOM = np.random.default_rng(0)
@@ -62,10 +61,46 @@ def test_a_label_that_a_fold_never_saw_counts_as_missed():
     assert 0.7 < scores.min() <= scores.max() < 1
 
 
-def test_what_may_be_levels_stays_levels_with_a_warning():
-    with pytest.warns(UserWarning, match="multi_path='keep'"):
-        svm = HierarchicalSVC().fit(X, MARKS)
-    assert svm.model_.set_rule is None
+@pytest.mark.parametrize(
+    "y",
+    [
+        MARKS,
+        MARKS.astype(bool),
+        MARKS.tolist(),
+        pd.DataFrame(MARKS).astype({0: bool, 1: "Int64", 2: float}),
+        np.column_stack([MARKS, np.zeros(len(MARKS))]),
+    ],
+    ids=["int", "bool", "lists", "mixed frame", "unused label"],
+)
+def test_an_indicator_matrix_holds_sets_with_no_option(y):
+    svm, marks = HierarchicalSVC().fit(X, y), np.asarray(y, int)
+    assert svm.classes_.tolist() == list(range(marks.shape[1]))
+    assert f1_score(marks, svm.predict(X), average="micro") > 0.9
+    assert svm.score(X, y) == pytest.approx(accuracy_score(marks, svm.predict(X)))
+
+
+def test_what_is_not_plainly_sets_or_levels_needs_the_option():
+    paths = [row for row in LISTS if row and "c" not in row]
+    names = [[path[-1] for path in row] for row in paths]
+    for y in (paths, names):
+        with pytest.raises(InputError, match="multi_path='keep'"):
+            HierarchicalSVC().fit(X[: len(y)], y)
+    with pytest.raises(InputError, match="multi_path='error'"):
+        HierarchicalSVC("flat").fit(X, MARKS)
+    with pytest.raises(InputError, match="of 0 and 1"):
+        HierarchicalSVC().fit(X, 2 * MARKS - 1)
+    with pytest.raises(InputError, match="indicator matrix"):
+        score_labels(MARKS, MARKS)
+    levels = HierarchicalSVC(multi_path="error").fit(X, MARKS[:, :2])
+    assert levels.model_.set_rule is None
+    assert levels.score(X, MARKS[:, :2]) > 0.8
+
+
+def test_levels_that_reuse_names_need_no_option():
+    codes = [[a, b] for a in range(3) for b in range(3)]
+    names = [["a", f"x{n}"] for n in range(12)] + [["a", "other"], ["other"]]
+    for y in (codes, names):
+        assert HierarchicalSVC().fit(np.eye(len(y)), y).model_.set_rule is None
 
 
 @pytest.mark.parametrize(
@@ -83,8 +118,7 @@ def test_bad_sets_are_named(options, y, message):
         HierarchicalSVC(multi_path="keep", **options).fit(X, y)
 
 
-def test_on_workers(fitted, two_workers):
+def test_on_workers(fitted, client):
     rows = da.from_array(X, chunks=150)
-    with Client(two_workers._open().client.scheduler.address):
-        svm = HierarchicalSVC("one-vs-rest", taxonomy=PATHS).fit(rows, MARKS)
-        assert np.mean(svm.predict(rows) == fitted.predict(X)) > 0.99
+    svm = HierarchicalSVC("one-vs-rest", taxonomy=PATHS).fit(rows, MARKS)
+    assert np.mean(svm.predict(rows) == fitted.predict(X)) > 0.99
