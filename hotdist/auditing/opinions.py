@@ -20,6 +20,13 @@ from hotdist.solvers.loss import HeldOut
 from hotdist.taxonomy import ROOT
 from hotdist.training.calibrating import calibrate, calibrate_sets
 from hotdist.training.fit import fit
+from hotdist.training.folds import (
+    LONE_LABELS,
+    are_known,
+    can_judge,
+    fold_weights,
+    own_label_weights,
+)
 from hotdist.training.plan import FitPlan
 from hotdist.training.session import TrainingSession
 from hotdist.training.shards import TrainingData
@@ -48,13 +55,25 @@ class Opinions:
 
 
 def cross_validate(
-    session: TrainingSession, plan: FitPlan, folds: int, n_shards: int, seed: int
+    session: TrainingSession,
+    plan: FitPlan,
+    folds: int,
+    n_shards: int,
+    seed: int,
+    checks: bool = True,
 ) -> Iterator[Opinions]:
     """Yield the opinions on the first `n_shards` shards, a shard and a fold at a time."""
     data = session.data
-    for number in range(folds):
+    parts = [HeldOut(number / folds, (number + 1) / folds, seed) for number in range(folds)]
+    by_shard = session.runner.map(_fold_weights, range(n_shards), data, parts)
+    held = sum(by_shard, next(by_shard))
+    if checks and not can_judge(held, own_label_weights(data)):
+        raise InputError(
+            f"No model can judge these rows: {LONE_LABELS}. Add rows, or pass --no-checks to "
+            "judge such labels by their parents."
+        )
+    for number, fold in enumerate(parts):
         logger.info("Fitting model %d of %d.", number + 1, folds)
-        fold = HeldOut(number / folds, (number + 1) / folds, seed)
         stop = min(fold.stop, fold.start + _CALIBRATION_ROWS / session.n_rows)
         sample = session.held_out_rows(HeldOut(fold.start, stop, seed))
         if len(sample) == session.n_rows:
@@ -74,31 +93,39 @@ def cross_validate(
             calibration=fitted if isinstance(fitted, Calibration) else None,
             set_rule=fitted if isinstance(fitted, SetRule) else None,
         )
-        yield from session.runner.map(_opinions_on, range(n_shards), data, model, fold)
+        known = are_known(held[number], data.label_weights) @ data.taxonomy.lineage
+        yield from session.runner.map(_opinions_on, range(n_shards), data, model, fold, known)
 
 
-def _opinions_on(shard: int, data: TrainingData, model: ModelParts, fold: HeldOut) -> Opinions:
+def _fold_weights(shard: int, data: TrainingData, folds: list[HeldOut]) -> np.ndarray:
+    return fold_weights(data.read_shard(shard), folds, data.taxonomy)
+
+
+def _opinions_on(
+    shard: int, data: TrainingData, model: ModelParts, fold: HeldOut, known: np.ndarray
+) -> Opinions:
+    """`known` marks the nodes that the model had rows for."""
     rows = data.read_shard(shard)
     places = np.flatnonzero(fold.mask(rows.keys))
     rows = rows.take(places)
     assert rows.source_rows is not None
-    found = _on_sets(model, rows) if model.set_rule else _on_paths(model, rows, data.node_counts)
+    found = (_on_sets if model.set_rule else _on_paths)(model, rows, known)
     return Opinions(np.full(len(places), shard), places, rows.source_rows, *found)
 
 
 def _on_paths(
-    model: ModelParts, rows: Rows, counts: np.ndarray
+    model: ModelParts, rows: Rows, known: np.ndarray
 ) -> tuple[sp.csr_array, sp.csr_array, np.ndarray, np.ndarray]:
     scorer, taxonomy = model.scorer, model.taxonomy
     best = answer(model, rows.features, AnswerSettings.parse({"probability": True}))
     assert best.probabilities is not None
-    # A model cannot know a label whose only row it did not see, so that is judged by its parent.
-    known = rows.labels.copy()
-    while (alone := (counts[known] == 1) & (taxonomy.parents[known] > ROOT)).any():
-        known[alone] = taxonomy.parents[known[alone]]
+    # A model cannot know a label whose rows it did not see, so that is judged by its parent.
+    judged = rows.labels.copy()
+    while (alone := ~known[judged] & (taxonomy.parents[judged] > ROOT)).any():
+        judged[alone] = taxonomy.parents[judged[alone]]
     nodes, topmost = np.unique(scorer.tree.nodes, return_index=True)
-    own = scorer.tree.label_columns(len(taxonomy))[known]
-    columns = np.where(known == rows.labels, own, topmost[np.searchsorted(nodes, known)])
+    own = scorer.tree.label_columns(len(taxonomy))[judged]
+    columns = np.where(judged == rows.labels, own, topmost[np.searchsorted(nodes, judged)])
     logs = column_logs(scorer, model.calibration, rows.features, columns)
     marks = np.ones(len(rows), bool)
     given, suggested = (
@@ -109,7 +136,7 @@ def _on_paths(
 
 
 def _on_sets(
-    model: ModelParts, rows: Rows
+    model: ModelParts, rows: Rows, known: np.ndarray
 ) -> tuple[sp.csr_array, sp.csr_array, np.ndarray, np.ndarray]:
     """A set is as probable as its least probable part: a label that it has, or lacks."""
     assert model.set_rule
@@ -117,5 +144,6 @@ def _on_sets(
     chances = model.set_rule.probabilities(model.scorer, rows.features)
     sets = rows.label_sets, model.set_rule.choose(chances) > 0
     given, suggested = map(model.taxonomy.deepest, sets)
-    doubts = [abs(chances - each).max(axis=1).toarray().ravel() for each in sets]
+    judged = np.flatnonzero(known | (model.taxonomy.parents == ROOT))
+    doubts = [abs(chances - each)[:, judged].max(axis=1).toarray().ravel() for each in sets]
     return given, suggested, 1 - doubts[0], 1 - doubts[1]

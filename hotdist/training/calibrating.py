@@ -20,6 +20,7 @@ from hotdist.solvers.rounds import StoppingRule, run_rounds
 from hotdist.taxonomy import ROOT
 from hotdist.training.coupled import scorer_of
 from hotdist.training.fit import fit
+from hotdist.training.folds import can_judge, own_label_weights, sum_by_label
 from hotdist.training.plan import FitPlan
 from hotdist.training.result import Fit, OnRound
 from hotdist.training.session import TrainingSession
@@ -28,6 +29,7 @@ from hotdist.training.shards import TrainingData
 logger = logging.getLogger(__name__)
 
 _FEWEST_ROWS, _MOST_ROWS, _MOST_SHARE = 50, 5_000, 0.2
+_FEWEST_HELD_OUT = 5  # distinct rows; the fewest rows would hold out ten on average
 _WARM_SHARE = 0.02  # without more of its rows, the model is a worse start than none
 _LOOSE_GAP = 0.05
 # The twin keeps the fit's solver: under RDA, no multipliers may pile up on the coordinator.
@@ -51,8 +53,7 @@ def calibrate_by_twin(
         return None
     held_out = HeldOut(0, min(_MOST_SHARE, _MOST_ROWS / session.n_rows), plan.settings.seed)
     rows = session.held_out_rows(held_out)
-    whole = plan.label_costs @ session.data.label_weights
-    if not plan.label_costs[rows.labels] @ rows.weights < whole * (1 - 1e-6):
+    if not can_calibrate(rows, session.data, plan):
         return None
     if held_out.stop > _WARM_SHARE or not (fitted and fitted.state):
         return calibrate(_loose_twin(session, plan, held_out), rows)
@@ -61,9 +62,21 @@ def calibrate_by_twin(
     return calibrate(_loose_twin(session, plan, held_out, _once_near(fitted)), rows)
 
 
+def can_calibrate(rows: Rows, data: TrainingData, plan: FitPlan) -> bool:
+    """Tell whether a twin without these rows would fare on them as the model does on new ones."""
+    if len(np.unique(rows.keys[rows.weights > 0])) < _FEWEST_HELD_OUT:
+        return False
+    held, whole = sum_by_label(rows, rows.weights, data.taxonomy), own_label_weights(data)
+    is_trained = plan.label_costs > 0
+    return can_judge(held * is_trained, whole * is_trained)
+
+
 def calibrate(scorer: Scorer, rows: Rows) -> Calibration | None:
-    """Fit on rows that the scorer was not trained on."""
-    found = fit_calibration(scorer, rows.features, rows.labels, rows.weights)
+    """Fit on rows that the scorer was not trained on. Copies add weight, but no evidence."""
+    pairs = np.column_stack([rows.keys, rows.labels.astype(np.uint64)])
+    _, firsts, owners = np.unique(pairs, axis=0, return_index=True, return_inverse=True)
+    weights = np.bincount(owners.ravel(), rows.weights)
+    found = fit_calibration(scorer, rows.features[firsts], rows.labels[firsts], weights)
     return found if found.rows else None
 
 
@@ -85,7 +98,7 @@ def _scored_folds(session: TrainingSession, plan: FitPlan, rule: SetRule) -> Ite
     for fold in range(round(wanted / share)):
         held_out = HeldOut(fold * share, (fold + 1) * share, plan.settings.seed)
         rows = session.held_out_rows(held_out)
-        if 0 < len(rows) < session.n_rows:  # equal rows have one key, and so are in one fold
+        if can_calibrate(rows, session.data, plan):
             yield _scored(rule, _loose_twin(session, plan, held_out), rows)
 
 

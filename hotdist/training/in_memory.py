@@ -11,7 +11,8 @@ from hotdist.execution import InlineRunner
 from hotdist.features.union import FeatureUnion
 from hotdist.model.model import Model
 from hotdist.settings.training import TrainSettings
-from hotdist.taxonomy import ROOT, Taxonomy
+from hotdist.taxonomy import Taxonomy
+from hotdist.training.folds import sum_by_label
 from hotdist.training.job import train
 
 
@@ -43,12 +44,15 @@ class RowsInMemory:
 
     @cached_property
     def label_counts(self) -> np.ndarray:
-        counts = np.sum([self._by_label(part, np.ones(len(part))) for part in self.parts], axis=0)
+        by_part = [sum_by_label(part, np.ones(len(part)), self.taxonomy) for part in self.parts]
+        counts = np.sum(by_part, axis=0)
         return np.append(0, counts[1:]).astype(np.int64)
 
     @cached_property
     def label_weights(self) -> np.ndarray:
-        return np.sum([self._by_label(part, part.weights) for part in self.parts], axis=0)
+        return np.sum(
+            [sum_by_label(part, part.weights, self.taxonomy) for part in self.parts], axis=0
+        )
 
     @cached_property
     def node_counts(self) -> np.ndarray:
@@ -56,14 +60,6 @@ class RowsInMemory:
         if not sets:
             return self.taxonomy.subtree_sums(self.label_counts)
         return np.sum([each.sum(axis=0) for each in sets], axis=0)
-
-    def _by_label(self, part: Rows, values: np.ndarray) -> np.ndarray:
-        """Sum over the rows of each deepest label. The root has those with none."""
-        if part.label_sets is None:
-            return np.bincount(part.labels, values, len(self.taxonomy))
-        sums: np.ndarray = values.astype(np.float64) @ self.taxonomy.deepest(part.label_sets)
-        sums[ROOT] = values[np.diff(part.label_sets.indptr) == 0].sum(dtype=np.float64)
-        return sums
 
     @cached_property
     def feature_counts(self) -> np.ndarray:

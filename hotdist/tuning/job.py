@@ -8,11 +8,13 @@ from typing import Any
 from hotdist import storage
 from hotdist.dataset.node_names import names_to_train_on
 from hotdist.errors import InputError
+from hotdist.evaluation.metrics import loss_of
 from hotdist.execution import Runner
 from hotdist.execution.dask import ClusterLike, session
 from hotdist.model.model import Model
 from hotdist.settings.ingest import IngestSettings
 from hotdist.settings.training import TrainSettings, TuneSettings
+from hotdist.training.folds import LONE_LABELS
 from hotdist.training.result import OnRound
 from hotdist.training.shards import TrainingData
 from hotdist.training.sources import Source, open_data, require_free
@@ -28,6 +30,7 @@ from hotdist.tuning.trials import plan_of
 logger = logging.getLogger(__name__)
 
 _FEWEST_ROWS = 50
+_MOST_LOSS_BY_NAMES = 0.5
 _METRICS = {
     False: ("error", "tree_distance", "macro_f1"),
     True: ("mean_f1", "micro_f1", "macro_f1"),
@@ -61,6 +64,13 @@ def tune(
         outline = Outline.of(data, settings.seed, settings.threads, runner)
         started = time.monotonic()
         winner, leaderboard = _search(data, settings, baseline, outline, journal, runner)
+        checks = IngestSettings.parse({"checks": reading.get("checks", True)}).checks
+        if checks and outline.has_lone_labels and not _answers_by_names(winner, leaderboard[0]):
+            journal.clear()
+            raise InputError(
+                f"Held-out rows cannot compare the candidates: {LONE_LABELS}. Use train, or pass "
+                "--no-checks to take the winner anyway."
+            )
         found = {"leaderboard": leaderboard, "search_seconds": time.monotonic() - started}
         logger.info("Training on all rows: %s", winner.name)
         model = refit(winner, data, settings, outline.folds[0], runner, on_round)
@@ -69,6 +79,12 @@ def tune(
             model.save(out, overwrite)
     journal.clear()
     return model
+
+
+def _answers_by_names(winner: Candidate, entry: dict[str, Any]) -> bool:
+    """Tell whether the nodes' names alone let the winner answer most of the held-out rows."""
+    loss = loss_of({entry["metric"]: entry["score"]}, entry["metric"])
+    return winner.space.node_names and loss < _MOST_LOSS_BY_NAMES
 
 
 def _with_metric(settings: TuneSettings, data: TrainingData) -> TuneSettings:

@@ -7,7 +7,7 @@ from hotdist.execution import Runner
 from hotdist.model.model import Model
 from hotdist.settings.training import TuneSettings
 from hotdist.solvers.loss import HeldOut
-from hotdist.training.calibrating import calibrate
+from hotdist.training.calibrating import calibrate, can_calibrate
 from hotdist.training.fit import fit
 from hotdist.training.job import train
 from hotdist.training.result import OnRound, build_model
@@ -40,8 +40,9 @@ def refit(
     with load(rows, fit_input_map(rows, plans[0].settings, runner), plans[0], runner) as session:
         loose = (replace(each, settings=each.settings.model_copy(update=LOOSE)) for each in plans)
         twin = scorer_of(winner, [fit(session, plan, fold) for plan in loose])
-        calibration = calibrate(twin, session.held_out_rows(fold))
-        del twin
+        held = session.held_out_rows(fold)
+        calibration = calibrate(twin, held) if can_calibrate(held, rows, plans[0]) else None
+        del twin, held
         fits = [fit(session, plan, on_round=on_round) for plan in plans]
         # An average is no start for a later fit, so it keeps no multipliers.
         models = [build_model(session, replace(each, state=None), calibration) for each in fits]

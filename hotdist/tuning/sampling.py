@@ -2,13 +2,14 @@
 
 import math
 from dataclasses import dataclass
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from hotdist.errors import InputError
 from hotdist.execution import Runner
 from hotdist.solvers.loss import HeldOut
+from hotdist.training.folds import can_judge, fold_weights
 from hotdist.training.shards import TrainingData, default_gamma
 from hotdist.tuning.candidates import Space, on_grid
 from hotdist.tuning.spaces import VOCABULARIES_KEPT
@@ -30,6 +31,7 @@ class Outline:
     width: int
     is_short: bool  # whether its texts have only a few terms each
     folds: list[HeldOut]
+    has_lone_labels: bool  # nearly every held-out row takes its whole label with it
     first_shards: int
     most_shards: int  # that a worker has memory for
     threads: int  # trials at once on a worker
@@ -54,7 +56,8 @@ class Outline:
         )
         folds = [HeldOut(i * share, (i + 1) * share, seed) for i in range(wanted)]
         seen = list(runner.map(_look_at, range(first), data, folds))
-        n_rows, weight, squares, *held = np.sum([sums for sums, _ in seen], axis=0)
+        n_rows, weight, squares, *held = np.sum([each.sums for each in seen], axis=0)
+        by_label = np.sum([each.by_label for each in seen], axis=0)
         folds = [
             fold for fold, own in zip(folds, held, strict=True) if 0 < own < weight * (1 - 1e-9)
         ]
@@ -69,12 +72,13 @@ class Outline:
             int(np.count_nonzero(data.feature_counts)),
             nonzeros / rows - data.featurizer.n_dense <= _FEW_TERMS,
             folds,
+            not can_judge(by_label[1:], by_label[0]),
             first,
             most,
             max(1, min(threads or worker.threads, worker.threads, room_for)),
             weight / n_rows,
             on_grid(n_rows**2 / (weight * (squares or n_rows))),
-            seen[0][1],
+            seen[0].gammas,
         )
 
     def c_at(self, space: Space) -> float:
@@ -89,12 +93,17 @@ class Outline:
         )
 
 
-def _look_at(
-    shard: int, data: TrainingData, folds: list[HeldOut]
-) -> tuple[list[float], dict[str, float]]:
+class _Look(NamedTuple):
+    sums: list[float]  # of rows, their weights, their squares, and then each fold's weights
+    by_label: np.ndarray  # the weights of all rows, and then of each fold
+    gammas: dict[str, float]
+
+
+def _look_at(shard: int, data: TrainingData, folds: list[HeldOut]) -> _Look:
     rows = data.read_shard(shard)
     weights, values = rows.weights.astype(np.float64), rows.features.data.astype(np.float64)
     held = [weights[fold.mask(rows.keys)].sum() for fold in folds]
     kernels = ["rbf", "poly"][: 1 + (rows.features.shape[1] <= _FEW_FEATURES)]
     gammas = {kind: float(f"{default_gamma(rows.features, kind):.3g}") for kind in kernels}
-    return [len(rows), weights.sum(), values @ values, *held], gammas
+    by_label = fold_weights(rows, [HeldOut(0, 1, 0), *folds], data.taxonomy)
+    return _Look([len(rows), weights.sum(), values @ values, *held], by_label, gammas)

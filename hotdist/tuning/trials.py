@@ -108,7 +108,8 @@ def _result(
 
 def _score_sets(scorer: Scorer, plan: FitPlan, data: TrainingData, rows: Rows) -> float:
     """Fit the rule that makes the sets on each half of the rows, and score it on the other."""
-    halves = [rows.take(np.arange(first, len(rows), 2)) for first in (0, 1)]
+    sides = np.unique(rows.keys, return_inverse=True)[1] % 2  # copies stay together
+    halves = [rows.take(np.flatnonzero(sides == side)) for side in (0, 1)]
     rules = (calibrate_sets(scorer, half, data, plan) for half in halves)
     scored = (
         score_held_out(scorer, data.taxonomy, half, set_rule=rule)[plan.settings.set_metric]
