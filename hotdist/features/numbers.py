@@ -1,4 +1,4 @@
-"""Number columns: standardised, and scaled so that a row has about unit length."""
+"""Number columns: clipped, standardised, and scaled so that a row has about unit length."""
 
 from __future__ import annotations
 
@@ -11,37 +11,21 @@ import numpy as np
 from hotdist.errors import InputError
 from hotdist.features.cells import as_text
 from hotdist.features.featurizer import About, Cells, FeatureRows
+from hotdist.features.moments import Moments
 
 if TYPE_CHECKING:
     from hotdist.io.records import Records
     from hotdist.settings.ingest import IngestSettings
 
 _LARGEST = np.finfo(np.float32).max
-
-
-@dataclass(frozen=True, eq=False)
-class Moments:
-    """For each column, its filled cells' count, mean and sum of squared deviations."""
-
-    rows: int
-    count: np.ndarray
-    mean: np.ndarray
-    spread: np.ndarray
-
-    @property
-    def nonzeros(self) -> int:
-        return self.rows * len(self.count)
-
-    def __add__(self, other: Moments) -> Moments:
-        count, step = self.count + other.count, other.mean - self.mean
-        share = other.count / np.maximum(count, 1)
-        spread = self.spread + other.spread + step**2 * self.count * share
-        return Moments(self.rows + other.rows, count, self.mean + step * share, spread)
+# The limits lie this share of a column's range beyond it. So a wild cell stays apart from all the
+# ordinary ones, but cannot outweigh the rest of its row.
+_LEEWAY = 0.25
 
 
 @dataclass(frozen=True, eq=False)
 class Numbers:
-    """A feature is (cell − centre) × factor, and 0 for an empty cell."""
+    """A feature is (cell − centre) × factor, for the cell within its limits. An empty one is 0."""
 
     source: ClassVar[str] = "numbers"
     columns_option: ClassVar[str] = "number_columns"
@@ -50,25 +34,24 @@ class Numbers:
     columns: list[str]
     centre: np.ndarray
     factor: np.ndarray
+    limits: np.ndarray | None = None  # the least of each column, and then the most
 
     @classmethod
     def tally(cls, records: Records, settings: IngestSettings) -> Moments | None:
         if not settings.number_columns:
             return None
-        numbers = _matrix(records, len(settings.number_columns))
-        count = np.isfinite(numbers).sum(axis=0)
-        mean = np.nansum(numbers, axis=0) / np.maximum(count, 1)
-        return Moments(len(numbers), count, mean, np.nansum((numbers - mean) ** 2, axis=0))
+        return Moments.of(_matrix(records, len(settings.number_columns)))
 
     @classmethod
     def fit(cls, tally: Moments, settings: IngestSettings) -> Self:
         columns, width = settings.number_columns, len(tally.mean)
         if not settings.scale_numbers:
             return cls(columns, np.zeros(width), np.ones(width))
-        deviation = np.sqrt(tally.spread / np.maximum(tally.count, 1))
-        varies = deviation > 1e-12 * np.abs(tally.mean)  # beyond the rounding of a constant
+        mean, deviation, least, most = tally.without_wild_cells()
+        varies = deviation > 1e-12 * np.abs(mean)  # beyond the rounding of a constant
         factor = np.divide(1, deviation * np.sqrt(varies.sum()), np.zeros(width), where=varies)
-        return cls(columns, tally.mean, factor)
+        leeway = _LEEWAY * (most - least)
+        return cls(columns, mean, factor, np.stack([least - leeway, most + leeway]))
 
     @property
     def width(self) -> int:
@@ -88,21 +71,31 @@ class Numbers:
         return self._scaled(numbers)
 
     def _scaled(self, numbers: np.ndarray) -> FeatureRows:
+        if self.limits is not None:
+            numbers = numbers.clip(*self.limits)
         scaled = np.nan_to_num((numbers - self.centre) * self.factor).clip(-_LARGEST, _LARGEST)
         rows = FeatureRows.dense(scaled)
         return rows.where(rows.values != 0)
 
     def stored(self) -> tuple[About, dict[str, bytes]]:
-        pair = np.stack([self.centre, self.factor]).astype("<f8")
-        return {"columns": self.columns}, {"scaling.f64": pair.tobytes()}
+        members = {"scaling.f64": np.stack([self.centre, self.factor]).astype("<f8").tobytes()}
+        if self.limits is not None:
+            members["limits.f64"] = self.limits.astype("<f8").tobytes()
+        return {"columns": self.columns}, members
 
     @classmethod
     def load(cls, about: About, members: Mapping[str, bytes]) -> Self:
         columns = [str(name) for name in about["columns"]]
-        pair = np.frombuffer(members["scaling.f64"], "<f8").reshape(2, len(columns))
-        if not np.isfinite(pair).all():
-            raise ValueError("the scaling is not finite")
-        return cls(columns, *pair)
+        centre, factor = _pair(members["scaling.f64"], len(columns))
+        limits = _pair(members["limits.f64"], len(columns)) if "limits.f64" in members else None
+        return cls(columns, centre, factor, limits)
+
+
+def _pair(content: bytes, width: int) -> np.ndarray:
+    pair = np.frombuffer(content, "<f8").reshape(2, width)
+    if not np.isfinite(pair).all():
+        raise ValueError("the scaling is not finite")
+    return pair
 
 
 def _matrix(records: Records, width: int) -> np.ndarray:

@@ -12,6 +12,7 @@ from sklearn.preprocessing import StandardScaler
 from hotdist.dataset.views import with_text_features
 from hotdist.errors import InputError
 from hotdist.execution import InlineRunner
+from hotdist.features.numbers import Numbers
 from hotdist.features.union import FeatureUnion
 from hotdist.settings.text import TextSettings
 from tests.data.desk import parquet
@@ -94,6 +95,46 @@ def test_numbers_are_standardised_as_by_scikit_learn(desk, small_chunks):
     assert rows.summary["empty_number_cells"] == 1
     in_memory = rows.dataset.featurizer.matrix(numbers)
     np.testing.assert_array_equal(in_memory.toarray(), rows.matrix)
+
+
+def number_rows(desk, numbers, **options):
+    header = ",".join(f"x{column}" for column in range(numbers.shape[1])) + ",label\n"
+    lines = (",".join(map(repr, row)) + ",a\n" for row in numbers.tolist())
+    return desk.read("rows.csv", header + "".join(lines), **options)
+
+
+@pytest.mark.parametrize(("wild", "count"), [(999999, 1), (-1e30, 1), (999, 15)])
+def test_wild_cells_move_no_other_cell_and_outweigh_no_row(desk, small_chunks, wild, count):
+    random = np.random.default_rng(0)
+    tame = np.column_stack([random.normal(5, 2, 300), random.random(300) < 0.1])
+    rows = number_rows(desk, np.vstack([np.full((count, 2), wild), tame]))
+    expected = StandardScaler().fit_transform(tame) / np.sqrt(2)
+    np.testing.assert_allclose(rows.matrix[count:], expected, atol=1e-5)
+    new = rows.dataset.featurizer.matrix(np.array([[1e30, -1e30]])).toarray()
+    assert np.abs([*rows.matrix, *new]).max() < 2 * np.abs(expected).max()
+
+
+def test_a_wild_cell_need_not_be_among_the_sampled_rows(desk, monkeypatch):
+    monkeypatch.setattr("hotdist.features.moments._SAMPLED_ROWS", (50, 50))
+    numbers = np.random.default_rng(0).normal(size=(500, 3))
+    numbers[[0, 1, 2], [0, 1, 2]] = 999999
+    deviations = number_rows(desk, numbers).matrix[3:].std(axis=0)
+    np.testing.assert_allclose(deviations, 3**-0.5, rtol=0.3)
+
+
+def test_rare_flags_and_heavy_tails_are_not_wild(desk):
+    random, rows = np.random.default_rng(0), np.arange(400)
+    amounts = random.lognormal(0, 2, (2, 400))
+    numbers = np.column_stack([rows == 7, rows % 50 == 0, amounts[0], amounts[1] * (rows < 30)])
+    expected = StandardScaler().fit_transform(numbers) / 2
+    np.testing.assert_allclose(number_rows(desk, numbers).matrix, expected, atol=1e-5)
+
+
+def test_a_scaling_that_was_stored_without_limits_clips_nothing():
+    members = {"scaling.f64": np.array([1.0, 0.5], "<f8").tobytes()}
+    block = Numbers.load({"columns": ["x"]}, members)
+    assert block.encode([[1001]]).values.tolist() == [500]
+    assert block.stored()[1] == members
 
 
 def same_bits(ours, theirs):

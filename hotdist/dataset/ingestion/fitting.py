@@ -1,5 +1,6 @@
 """The second pass: count the rows that are kept, and fit the features on them."""
 
+import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise
@@ -12,10 +13,13 @@ from hotdist.dataset.ingestion.labelling import LabelTable
 from hotdist.dataset.ingestion.parsing import Chunk, read_slices
 from hotdist.execution import Runner
 from hotdist.features.featurizer import FeatureBlock, Tally
-from hotdist.features.numbers import Moments
+from hotdist.features.moments import Moments
+from hotdist.features.numbers import Numbers
 from hotdist.features.union import KINDS
 from hotdist.io.records import unpack
 from hotdist.settings.ingest import IngestSettings
+
+logger = logging.getLogger(__name__)
 
 
 @dataclass
@@ -47,7 +51,19 @@ def fit_features(
     fitted.blocks = {k: KINDS[k].fit(totals[k], settings) for k in KINDS if k in totals}
     if isinstance(moments := totals.get("numbers"), Moments):
         fitted.empty_cells = int((moments.rows - moments.count).sum())
+        _tell_of_wild_cells(fitted.blocks["numbers"], moments)
     return fitted
+
+
+def _tell_of_wild_cells(block: FeatureBlock, moments: Moments) -> None:
+    if isinstance(block, Numbers) and block.limits is not None:
+        wild = np.flatnonzero((moments.least < block.limits[0]) | (moments.most > block.limits[1]))
+        if len(wild):
+            logger.info(
+                "Cells far from all the others are clipped in %s number column(s), such as %r.",
+                f"{len(wild):,}",
+                block.name(wild[0]),
+            )
 
 
 def _tally(
