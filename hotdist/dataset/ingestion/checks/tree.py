@@ -85,7 +85,7 @@ def check_shape(tree: Taxonomy, rows: int, classes: int, column_is_guessed: bool
     """Look at the size of a tree that training rows make."""
     if rows >= MANY and classes >= 0.9 * rows:
         too_many = f"There are {classes:,} classes for {rows:,} rows, too many to learn."
-        if column_is_guessed:
+        if column_is_guessed and classes == rows:  # a small sample of a large tree comes close
             raise InputError(f"{too_many} Name the label with --label-column.")
         logger.warning("%s", too_many)
     # Under either of these shapes, every label is still a class of its own.
