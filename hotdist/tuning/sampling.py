@@ -72,7 +72,7 @@ class Outline:
             int(np.count_nonzero(data.feature_counts)),
             nonzeros / rows - data.featurizer.n_dense <= _FEW_TERMS,
             folds,
-            not can_judge(by_label[1:], by_label[0]),
+            not can_judge(by_label, data.label_weights),
             first,
             most,
             max(1, min(threads or worker.threads, worker.threads, room_for)),
@@ -95,7 +95,7 @@ class Outline:
 
 class _Look(NamedTuple):
     sums: list[float]  # of rows, their weights, their squares, and then each fold's weights
-    by_label: np.ndarray  # the weights of all rows, and then of each fold
+    by_label: np.ndarray  # folds × nodes
     gammas: dict[str, float]
 
 
@@ -105,5 +105,5 @@ def _look_at(shard: int, data: TrainingData, folds: list[HeldOut]) -> _Look:
     held = [weights[fold.mask(rows.keys)].sum() for fold in folds]
     kernels = ["rbf", "poly"][: 1 + (rows.features.shape[1] <= _FEW_FEATURES)]
     gammas = {kind: float(f"{default_gamma(rows.features, kind):.3g}") for kind in kernels}
-    by_label = fold_weights(rows, [HeldOut(0, 1, 0), *folds], data.taxonomy)
+    by_label = fold_weights(rows, folds, data.taxonomy)
     return _Look([len(rows), weights.sum(), values @ values, *held], by_label, gammas)
