@@ -15,7 +15,7 @@ def describe_metrics(metrics: Mapping[str, Any]) -> str:
 
 def _of_paths(metrics: Mapping[str, Any]) -> list[str]:
     lines = [
-        ["rows", f"{metrics['rows']:,}"],
+        ["rows", _rows(metrics)],
         ["error", percent(metrics["error"])],
         ["error by level", ", ".join(map(percent, metrics["error_by_level"]))],
         ["tree distance", f"{metrics['tree_distance']:.3f}"],
@@ -46,7 +46,7 @@ def _of_paths(metrics: Mapping[str, Any]) -> list[str]:
 
 def _of_sets(metrics: Mapping[str, Any]) -> list[str]:
     lines = [
-        ["rows", f"{metrics['rows']:,}"],
+        ["rows", _rows(metrics)],
         ["micro P, R, F1", _figures(metrics, "micro_", "precision", "recall", "f1")],
         ["macro F1", f"{metrics['macro_f1']:.4f}"],
         ["precision at 1, 3, 5", _figures(metrics, "precision_at_", "1", "3", "5")],
@@ -62,6 +62,13 @@ def _of_sets(metrics: Mapping[str, Any]) -> list[str]:
     more = len(commonest) - _NODES
     rest = f"\n{more:,} more with --json, or in `hotdist report`." * (more > 0)
     return [aligned(lines, "<<"), aligned(nodes, "<>>>>") + rest]
+
+
+def _rows(metrics: Mapping[str, Any]) -> str:
+    rows, share = f"{metrics['rows']:,}", metrics["trained_share"]
+    if not share:
+        return rows
+    return f"{rows}, of which {percent(share)} were trained on; new rows will score worse"
 
 
 def _figures(metrics: Mapping[str, Any], prefix: str, *names: str) -> str:

@@ -8,8 +8,11 @@ from contextlib import contextmanager
 from functools import cached_property
 from typing import Any, Self
 
+import fsspec
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
 import scipy.sparse as sp
 
 from hotdist import storage
@@ -32,6 +35,7 @@ from hotdist.dataset.shards import (
 )
 from hotdist.features.union import FeatureUnion
 from hotdist.io.files import DAMAGE
+from hotdist.io.keys import row_keys
 from hotdist.io.records import Records, sparse_rows
 from hotdist.settings.ingest import InnerLabels
 from hotdist.storage import Location
@@ -151,6 +155,8 @@ class Dataset:
         with self._blaming(storage.join(self.folder, stored.name)):
             always = ["row", "key", "node", "weight"] + ["nodes"] * self.multi_label
             columns = decode_shard(content, [*always, *names])
+            if not self.has_content_keys:
+                columns["key"] = pa.array(self._keys_from_content(content))
             del content
             nodes, weights = columns["node"].to_numpy(), columns["weight"].to_numpy()
             if len(nodes) != stored.rows:
@@ -161,6 +167,38 @@ class Dataset:
             if not np.all((weights >= 0) & np.isfinite(weights)):
                 raise ValueError("a weight is negative or not finite")
             yield columns
+
+    @property
+    def has_content_keys(self) -> bool:
+        """Whether copies share a stored key and a side. Formats 1 and 2 went by ids."""
+        return self.manifest.version >= 3
+
+    def _keys_from_content(self, shard: bytes) -> np.ndarray:
+        inputs = self.featurizer.inputs
+        vectors = ["values"] if "indices" in inputs else []
+        columns = decode_shard(shard, ["row", *inputs, *vectors])
+        if vectors:  # keys follow the numbering of the source files
+            checked_features(columns, self.n_features)
+            base = pa.scalar(self.featurizer.settings.index_base or 0, pa.int32())
+            indices = columns["indices"]
+            columns["indices"] = pa.ListArray.from_arrays(
+                indices.offsets, pc.add(indices.values, base)
+            )
+        return row_keys(as_records(columns))
+
+    def read_keys(self, shard: int) -> np.ndarray:
+        """Return a shard's keys. Where they are stored, the rest of the file is not fetched."""
+        if not self.has_content_keys:
+            with self._columns(shard, []) as columns:
+                return own_array(columns["key"])
+        url = storage.join(self.folder, self.shards[shard].name)
+
+        def read(filesystem: fsspec.AbstractFileSystem, path: str) -> np.ndarray:
+            with filesystem.open(path, cache_type="none") as file, self._blaming(url):
+                table = pq.ParquetFile(file).read(["key"], use_threads=False)
+                return np.asarray(table["key"].to_numpy(), np.uint64)
+
+        return storage.attempt("read", url, read)
 
     def read_shard(self, shard: int) -> Rows:
         """Return a shard's rows, checked so that no kernel can be led out of bounds."""
@@ -207,6 +245,7 @@ class Dataset:
         unused = np.flatnonzero(self.node_counts == 0)
         return {
             "dataset": storage.redact(self.url),
+            "version": self.manifest.version,
             "rows": self.n_rows,
             "rows_read": self.manifest.rows_read,
             "dropped": dict(self.manifest.dropped),

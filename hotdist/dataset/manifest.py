@@ -14,7 +14,7 @@ from hotdist.settings.ingest import InnerLabels
 
 MANIFEST = "manifest.json"
 FORMAT: Final = "hotdist-dataset"
-VERSION: Final = 2
+VERSION: Final = 3
 FOLDER_PATTERN = r"shards-[0-9a-f]{12}"
 # All that ingest writes in such a folder, and the drafts that a killed one leaves.
 _OWN_FILES = r"part-\d+\.parquet|_(features\.zip|parsed|parsed\.json|unfinished)|\.hotdist-draft-.*"
@@ -63,7 +63,7 @@ class Shard(StoredFile):
 
 class Manifest(Stored):
     format: Literal["hotdist-dataset"]
-    version: Literal[1, 2]
+    version: Literal[1, 2, 3]
     folder: str = Field(pattern=f"^{FOLDER_PATTERN}$")
     n_features: int = Field(ge=1, le=MAX_FEATURES)
     inner_labels: InnerLabels

@@ -12,6 +12,8 @@ from hotdist.dataset.batches import Batch, BatchPiece, plan_batches, read_batche
 from hotdist.dataset.dataset import Dataset
 from hotdist.dataset.rows import node_sets, stacked
 from hotdist.errors import InputError
+from hotdist.evaluation.metrics import ratio
+from hotdist.evaluation.overlap import with_own_split
 from hotdist.evaluation.set_tally import true_sets
 from hotdist.execution import Runner
 from hotdist.execution.dask import session
@@ -24,6 +26,7 @@ from hotdist.taxonomy import ROOT
 
 # Few numbers are fitted, so a sample is as good as all rows.
 _MOST_ROWS, _MOST_NONZEROS = 50_000, 20_000_000
+_MOST_TRAINED_SHARE = 0.5  # some repeats are ordinary in short texts
 
 
 class _Sample(NamedTuple):
@@ -50,7 +53,7 @@ def calibrate(
     model = model if isinstance(model, Model) else Model.load(model)
     if settings.set_metric and not model.set_rule:
         raise InputError("--set-metric is for a model of label sets. This one answers with a path.")
-    _refuse_training_rows(model, urls)
+    reading = with_own_split(model, reading)
     samples: list[_Sample] = []
     dropped: Counter[str] = Counter()
     with session(cluster) as runner:
@@ -61,6 +64,8 @@ def calibrate(
             samples = _thinned(samples + more)
             dropped.update(left_out)
     inputs.log_dropped(dropped)
+    if samples and reading.get("checks", True):
+        _refuse_training_rows(model, samples[0].keys, urls)
     fitted = _fitted(model, samples[0], settings) if samples else None
     if fitted is None:
         raise InputError(
@@ -82,13 +87,18 @@ def _fitted(model: Model, sample: _Sample, settings: CalibrateSettings) -> Model
     return replace(model, calibration=calibration) if calibration.rows else None
 
 
-def _refuse_training_rows(model: Model, urls: list[str]) -> None:
-    for url in filter(Dataset.is_at, urls):
-        if Dataset.open(url).fingerprint == model.training.get("dataset_fingerprint"):
-            raise InputError(
-                f"The model was trained on {storage.redact(url)}, so calibrating on it would make "
-                "the model too sure. Give rows that it has not seen."
-            )
+def _refuse_training_rows(model: Model, keys: np.ndarray, urls: list[str]) -> None:
+    if model.trained_rows:
+        share = ratio(*model.trained_rows.count(keys))
+    else:  # an older model knows only its dataset
+        given = [Dataset.open(url).fingerprint for url in urls if Dataset.is_at(url)]
+        share = 1.0 if model.training.get("dataset_fingerprint") in given else 0.0
+    if share > _MOST_TRAINED_SHARE:
+        raise InputError(
+            f"The model was trained on {share:.0%} of the rows of {storage.redact(', '.join(urls))}"
+            ", so calibrating on them would make it too sure. Give rows that it has not seen, such "
+            "as --side test of its split, or pass --no-checks if new rows repeat old ones as often."
+        )
 
 
 def _sample_piece(piece: BatchPiece, model: Model) -> tuple[list[_Sample], Counter[str]]:

@@ -30,6 +30,7 @@ class Tally(ABC):
         self.dropped: Counter[str] = Counter()
         self.unknown: Counter[NodePath] = Counter()  # rows, for each label outside the taxonomy
         self.unknown_rows = 0
+        self.trained = np.zeros(2, int)  # as `TrainedRows.count` gives them
         # Summed weights. For each bin of probability: all, times the probability, right.
         self.bins = np.zeros((3, BINS))
         self.examples = Examples() if examples else None
@@ -39,6 +40,7 @@ class Tally(ABC):
         self.dropped.update(other.dropped)
         self.unknown.update(other.unknown)
         self.unknown_rows += other.unknown_rows
+        self.trained += other.trained
         self.bins += other.bins
         if self.examples and other.examples:
             self.examples.absorb(other.examples)
@@ -48,12 +50,20 @@ class Tally(ABC):
         if len(batch.weights):
             self.rows += len(batch.weights)
             self._count_answers(model, batch)
+        if model.trained_rows:
+            self.trained += model.trained_rows.count(batch.keys)
+
+    @property
+    def trained_share(self) -> float | None:
+        """The share of the rows that the model was trained on, or None if it cannot tell."""
+        return ratio(*self.trained) if self.trained[1] else None
 
     def metrics(self, taxonomy: Taxonomy) -> Metrics:
         weight, claimed, right = self.bins
         commonest = self.unknown.most_common(_UNKNOWN_LABELS_NAMED)
         return {
             "rows": self.rows,
+            "trained_share": self.trained_share,
             **self._scores(taxonomy),
             "calibration_error": ratio(np.abs(claimed - right).sum(), weight.sum()),
             "unknown_label_rows": self.unknown_rows,

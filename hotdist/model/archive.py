@@ -16,7 +16,7 @@ from hotdist.errors import InputError, StorageError
 Location = str | os.PathLike[str]
 
 FORMAT = "hotdist-model"
-VERSION = 2
+VERSION = 3
 HEADER = "model.json"
 MAX_HEADER_BYTES = 1 << 30
 _SURELY_FITS = 1 << 25  # bytes; asking for the free memory would slow a small model's start
@@ -57,7 +57,7 @@ class Archive:
             raise ValueError(f"its format is {self.header['format']!r}")
         self.version: int = self.header["version"]
         # No checksum covers the names, and a model without one of its parts may look whole.
-        if self.version == VERSION and {HEADER, *self.header["members"]} != {*file.namelist()}:
+        if 1 < self.version <= VERSION and {HEADER, *self.header["members"]} != {*file.namelist()}:
             raise ValueError(f"its members are not those that {HEADER} lists")
 
     def members(self, folder: str) -> dict[str, bytes]:

@@ -21,6 +21,7 @@ _TRAINING = {
     "history": [{"round": int, "upper": float, "lower": float}],
     "members": ([{"name": str, "share": float, "upper": float, "lower": float}], None),
     "leaderboard": ([_CANDIDATE], None),
+    "split": ({}, None),
 }
 
 

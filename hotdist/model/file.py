@@ -17,6 +17,7 @@ from hotdist.model.input_map import InputMap
 from hotdist.model.parts import ModelParts
 from hotdist.model.scorer import Scorer
 from hotdist.model.tiers import Tiers
+from hotdist.model.trained_rows import TrainedRows
 from hotdist.objective.tree import ColumnTree
 from hotdist.taxonomy import Taxonomy
 
@@ -52,6 +53,8 @@ def write_model(model: ModelParts, url: Location) -> None:
         arrays |= _within("shares", to_arrays(tiers.shares))
     if model.set_rule:
         arrays |= _within("set_rule", model.set_rule.to_arrays())
+    if model.trained_rows:
+        arrays["trained_rows/keys"] = model.trained_rows.keys
     write_archive(url, header, arrays, _within("reading", model.featurizer.to_members()))
 
 
@@ -72,6 +75,8 @@ def read_model(kind: type[Parts], url: Location, with_extras: bool) -> Parts:
             from hotdist.model.set_rule import SetRule  # only these models need scipy.special
 
             model.set_rule = SetRule.from_arrays(model.taxonomy, stored)
+        if stored := archive.arrays("trained_rows"):
+            model.trained_rows = TrainedRows(stored["keys"])
         check_parts(model)
         return model
 

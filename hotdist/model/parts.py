@@ -9,6 +9,7 @@ import numpy as np
 from hotdist.features.union import FeatureUnion
 from hotdist.model.calibration import Calibration
 from hotdist.model.scorer import Scorer
+from hotdist.model.trained_rows import TrainedRows
 from hotdist.taxonomy import Taxonomy
 
 if TYPE_CHECKING:
@@ -24,6 +25,7 @@ class ModelParts:
     training: dict[str, Any]
     calibration: Calibration | None = None
     set_rule: "SetRule | None" = None  # with it, the model answers with sets of labels
+    trained_rows: TrainedRows | None = None
     extras: dict[str, np.ndarray] = field(default_factory=dict)  # for warm starts
 
     @property

@@ -27,7 +27,7 @@ class SearchSettings(Settings):
 
 
 class ReportSettings(SearchSettings):
-    texts: bool = Field(True, description="show the texts of example rows")
+    texts: bool = Field(False, description="show the texts of example rows, beside their ids")
 
 
 class CalibrateSettings(Settings):
