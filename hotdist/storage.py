@@ -101,6 +101,11 @@ def absolute(url: Location) -> str:
     return resolve(url)[1] if is_local(url) else os.fspath(url).rstrip("/")
 
 
+def real(url: Location) -> str:
+    """Return one address for a file, whatever links or `..` lead to it."""
+    return os.path.realpath(absolute(url)) if is_local(url) else absolute(url)
+
+
 def join(url: Location, *names: str) -> str:
     return "/".join([os.fspath(url).rstrip("/"), *names])
 

@@ -89,6 +89,8 @@ def describe_run(record: "RunRecord") -> str:
             f"rounds, {known['lower']:.7g} <= optimum <= {known['upper']:.7g}."
         )
         parts.append(_scores(record, known))
+        if share := record.result("evaluate").get("trained_share"):
+            parts.append(f"{share:.1%} of the test rows were trained on. The gate leaves them out.")
     if samples := record.result("samples"):
         answers = zip(samples["texts"], samples["predictions"], strict=True)
         parts.append(columns([("Sample", "prediction"), *answers]))
@@ -101,9 +103,14 @@ def describe_run(record: "RunRecord") -> str:
 
 def _scores(record: "RunRecord", known: Mapping[str, Any]) -> str:
     models = {"this model": known}
-    if baseline := record.result("baseline"):
+    baseline = record.result("baseline")
+    if baseline.get("rows"):
         rival = "the model before" if record.status == "promoted" else "the current model"
-        models[rival + ", through the label map" * ("candidate" in baseline)] = baseline
+        if baseline.get("through_label_map"):
+            rival += ", through the label map"
+        if baseline["rows"] != known["test_rows"]:
+            rival += f", on {baseline['rows']:,} of them"
+        models[rival] = baseline
     if record.published:
         models[record.published["by"]] = record.published["metrics"]
     names = SET_METRICS if "micro_f1" in known else METRICS

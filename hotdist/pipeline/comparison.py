@@ -1,15 +1,15 @@
 """A candidate beside the current model, with a label map between their trees if there is one."""
 
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
-from hotdist.evaluation.metrics import Metrics
 from hotdist.io.label_map import LabelMap
+from hotdist.io.tables.cells import fold
 from hotdist.model.model import Model
-from hotdist.pipeline.gate import ClassChange
+from hotdist.pipeline.gate import LABELS_LISTED, ClassChange
 from hotdist.pipeline.kept_rows import KeptRows
 from hotdist.settings.prediction import SearchSettings
 from hotdist.taxonomy import NodePath
@@ -22,28 +22,40 @@ class Comparison:
     label_map: LabelMap
     search: SearchSettings
 
-    def on_old_rows(self, rows: KeptRows) -> tuple[Metrics, Metrics]:
-        """Score the candidate and the current model on rows that have the current one's labels."""
-        old = rows.labels()
-        new = [
-            [path for each in paths for path in self._successors.get(each, [each])] for paths in old
-        ]
+    def on_old_rows(self, rows: KeptRows) -> KeptRows:
+        """Add the current model's answers to rows with its labels, and give them the new labels."""
         # A row goes if the map removes its labels. One that never had any is a negative.
-        kept = [paths if paths or not was else None for paths, was in zip(new, old, strict=True)]
+        stays = [bool(self._renamed(was)) or not was for was in rows.labels]
+        rows = rows.where(np.array(stays, bool))
+        new = [self._renamed(was) for was in rows.labels]
         merged = [
-            paths and sorted({*was, *(each for path in paths for each in self._origins[path])})
-            for paths, was in zip(kept, old, strict=True)
+            sorted({*was, *(each for path in paths for each in self._origins[path])})
+            for paths, was in zip(new, rows.labels, strict=True)
         ]
-        return self._score(rows, kept, merged)
+        answered = replace(rows, labels=merged).outcomes(self.current, self.search)
+        return replace(rows, labels=new, answered=answered)
 
-    def on_new_rows(self, rows: KeptRows) -> tuple[Metrics, Metrics]:
-        """The same on rows that have the candidate's labels."""
-        new = rows.labels()
+    def on_new_rows(self, rows: KeptRows) -> KeptRows:
+        """Add the current model's answers to rows that have the candidate's labels."""
+        return replace(
+            rows, answered=self.with_old_labels(rows).outcomes(self.current, self.search)
+        )
+
+    def with_old_labels(self, rows: KeptRows) -> KeptRows:
         old = [
             [each for path in paths for each in self._origins[path] or [self._unknown(path)]]
-            for paths in new
+            for paths in rows.labels
         ]
-        return self._score(rows, [*new], [*old])
+        return replace(rows, labels=old)
+
+    def unlike(self) -> str | None:
+        """Say why the models cannot be tried on the same rows, if they cannot."""
+        if bool(self.current.set_rule) != bool(self.candidate.set_rule):
+            return "one model answers with sets of labels and the other does not"
+        before, now = _feature_columns(self.current), _feature_columns(self.candidate)
+        if before == now:
+            return None
+        return f"its columns are {_listed(now)} and the current model's are {_listed(before)}"
 
     def classes(self) -> ClassChange:
         before, now = _classes(self.current), _classes(self.candidate)
@@ -56,13 +68,8 @@ class Comparison:
             new={"/".join(path): rows for path, rows in now.items() if path not in known},
         )
 
-    def _score(
-        self, rows: KeptRows, new: list[list[NodePath] | None], old: list[list[NodePath] | None]
-    ) -> tuple[Metrics, Metrics]:
-        return (
-            rows.score(self.candidate, new, self.search),
-            rows.score(self.current, old, self.search),
-        )
+    def _renamed(self, paths: list[NodePath]) -> list[NodePath]:
+        return [new for path in paths for new in self._successors.get(path, [path])]
 
     @cached_property
     def _successors(self) -> dict[NodePath, list[NodePath]]:
@@ -92,3 +99,18 @@ class Comparison:
 def _classes(model: Model) -> dict[NodePath, int]:
     counts = zip(model.taxonomy.paths, model.training["label_counts"], strict=True)
     return {path: rows for path, rows in counts if rows and path}
+
+
+def _feature_columns(model: Model) -> list[str]:
+    """Text columns are joined into one text, so only the other columns' order matters."""
+    read, inputs = model.featurizer.settings, model.featurizer.inputs
+    if "indices" in inputs:
+        return [f"sparse features from {read.index_base or 0}"]
+    columns = [*map(fold, read.number_columns + read.category_columns + read.vector_columns)]
+    texts = sorted(map(fold, read.text_columns)) or ["text"]
+    return texts + columns if "text" in inputs else columns
+
+
+def _listed(columns: list[str]) -> str:
+    rest = f" and {len(columns) - LABELS_LISTED:,} more" if len(columns) > LABELS_LISTED else ""
+    return ", ".join(map(repr, columns[:LABELS_LISTED])) + rest

@@ -1,11 +1,12 @@
 """Judge a run's model, and promote it if it passes."""
 
 from hotdist.pipeline import promotion
+from hotdist.pipeline.gate import Verdict
 from hotdist.pipeline.promotion import Promotion
 from hotdist.pipeline.records import Stage, Status
-from hotdist.pipeline.scoring import score
+from hotdist.pipeline.scoring import evaluate
 from hotdist.pipeline.stages import Stages
-from hotdist.pipeline.verdict import Verdict, judge
+from hotdist.pipeline.verdict import judge
 
 
 def decide(stages: Stages, model: Stage, at_start: Promotion | None) -> tuple[Status, str]:
@@ -14,7 +15,7 @@ def decide(stages: Stages, model: Stage, at_start: Promotion | None) -> tuple[St
     while True:
         head = promotion.publish(store, stages.ledger.dry_run)
         if head and model.key in head.withdrawn:
-            score(stages, model, None)
+            evaluate(stages, model)
             return "unchanged", (
                 "The model for this data and these settings was rolled back, and stays out. "
                 f"The model of run {head.run} is current."

@@ -1,22 +1,42 @@
 """The rules that a model must meet to become current. Each returns its reasons to refuse."""
 
-import logging
 import math
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, NamedTuple
 
+from pydantic import BaseModel
+
+from hotdist.pipeline.promotion import Basis
 from hotdist.settings.pipeline import GateSettings
 
 if TYPE_CHECKING:
     from hotdist.evaluation.metrics import Metrics
+    from hotdist.evaluation.paired import Difference
 
-logger = logging.getLogger(__name__)
-
-LOWER_IS_BETTER = ("error", "tree_distance")
 ROUNDING = 1e-12  # sums over rows may be taken in another order
 # Fewer would refuse good models by chance; more would pass worse ones on few test rows.
 NOISE_IN_STANDARD_ERRORS = 3
+# Models that disagree on many rows make a noisy comparison, which must not excuse a large loss.
+# From ENOUGH_ROWS on, noise excuses at most half of the 3 points that the gate is meant to hold.
+MOST_EXCUSED, ENOUGH_ROWS = 0.015, 1_000
+SHARES_OF_ROWS = ("error", "micro_f1", "hierarchical_f1")
+GROWTH_THAT_RENEWS = 1.5  # of the test rows since the reference's
 LABELS_LISTED = 8
+
+
+class Verdict(BaseModel):
+    """The result of the stage `gate`."""
+
+    reasons: list[str]  # to refuse the model
+    compared_with: str | None = None  # the run whose model was current
+    changes: list[str] = []  # sentences on how the data differs from that model's
+    acceptable: bool = False  # --accept-change would overrule every reason
+    accepted: list[str] = []  # the reasons that it did overrule
+    # Of each paired comparison: the rows, both losses, and the difference that was allowed.
+    test_rows: dict[str, float] | None = None
+    kept_rows: dict[str, float] | None = None
+    reference_rows: dict[str, float] | None = None
+    basis: Basis | None = None
 
 
 class ClassChange(NamedTuple):
@@ -36,40 +56,58 @@ def missed_limits(gate: GateSettings, converged: bool, metrics: "Metrics") -> li
     return reasons
 
 
-def worse(gate: GateSettings, metrics: "Metrics", current: "Metrics") -> list[str]:
-    """Compare the two models on this run's test rows."""
-    if metrics["rows"] != current["rows"]:
-        logger.warning(
-            "The models were scored on %d and %d rows: their trees keep different ones.",
-            metrics["rows"],
-            current["rows"],
-        )
-    if not _falls_short(gate, metrics, current):
+def allowance(gate: GateSettings, found: "Difference") -> float:
+    """Return by how much a candidate's loss may exceed its rival's."""
+    by_chance = NOISE_IN_STANDARD_ERRORS * found.noise
+    if gate.compare_by in SHARES_OF_ROWS:
+        by_chance = min(by_chance, MOST_EXCUSED * max(1, ENOUGH_ROWS / found.independent_rows))
+    return gate.tolerance + by_chance
+
+
+def worse(gate: GateSettings, found: "Difference", rival: str, rows: str) -> list[str]:
+    """Refuse a candidate that falls short of a rival by more than the allowance."""
+    allowed = allowance(gate, found)
+    if found.excess <= allowed + ROUNDING:
         return []
-    name, allowed = gate.compare_by, f" by more than {gate.tolerance:g}" if gate.tolerance else ""
+    own, other = _as_metric(gate, found)
     return [
-        f"{name} {metrics[name]:.4g} is worse{allowed} than the current model's "
-        f"{current[name]:.4g} on the same {metrics['rows']:,} test rows"
+        f"{gate.compare_by} {own:.4g} is worse than {rival}'s {other:.4g} on {found.rows:,} "
+        f"{rows}, where chance and gate.tolerance allow a difference of {allowed:.2g}"
     ]
 
 
-def worse_on_kept_rows(gate: GateSettings, metrics: "Metrics", current: "Metrics") -> list[str]:
-    """Compare them on the rows that the current model was promoted on, allowing for noise."""
-    rows, name = metrics["rows"], gate.compare_by
-    if _falls_short(gate, metrics, current) and rises(loss(current), rows, loss(metrics), rows):
-        return [
-            f"{name} {metrics[name]:.4g} is worse than the current model's {current[name]:.4g} on "
-            f"the {rows:,} test rows that were kept from its promotion"
-        ]
-    return []
+def renews_reference(found: "Difference", rows_before: int, rows_now: int) -> bool:
+    """Tell whether a candidate has earned the reference's place, on the reference's own rows."""
+    if rows_now >= GROWTH_THAT_RENEWS * rows_before:  # more rows show smaller changes
+        return found.excess <= ROUNDING
+    return found.excess < -found.noise
+
+
+def no_better_than_constant(gate: GateSettings, found: "Difference") -> list[str]:
+    """Refuse a model that may have learnt nothing. Very few rows can show only a large gain."""
+    if -found.excess > min(NOISE_IN_STANDARD_ERRORS * found.noise, found.rival_loss / 2):
+        return []
+    own, constant = _as_metric(gate, found)
+    return [
+        f"{gate.compare_by} {own:.4g} is not clearly better than the {constant:.4g} of always "
+        f"giving the commonest answer, on {found.rows:,} test rows (gate.beats_baseline)"
+    ]
+
+
+def _as_metric(gate: GateSettings, found: "Difference") -> tuple[float, float]:
+    if gate.compare_by in ("error", "tree_distance"):
+        return found.loss, found.rival_loss
+    return 1 - found.loss, 1 - found.rival_loss
 
 
 def drifted(before: float, rows_before: int, current: "Metrics") -> list[str]:
     """Compare the current model's loss now with that at its promotion, new classes aside."""
-    unknown = current["unknown_label_rows"]
+    unknown = current.get("unknown_label_rows", 0)
     known = current["rows"] - unknown
-    now = (loss(current) * current["rows"] - unknown) / max(known, 1)
-    if not (known and rises(before, rows_before, now, known)):
+    if not (known and rows_before):
+        return []
+    now = (loss(current) * current["rows"] - unknown) / known
+    if not rises(before, rows_before, now, known):
         return []
     return [
         f"the current model's mistakes rose from {before:.1%} to {now:.1%} since it was promoted, "
@@ -97,13 +135,9 @@ def fewer_classes(gate: GateSettings, change: ClassChange) -> list[str]:
     ]
 
 
-def has_sets(metrics: "Metrics") -> bool:
-    return "micro_f1" in metrics
-
-
 def loss(metrics: "Metrics") -> float:
     """Return a share of mistakes. Whole label sets are too often wrong to tell much."""
-    return float(1 - metrics["micro_f1"] if has_sets(metrics) else metrics["error"])
+    return float(1 - metrics["micro_f1"] if "micro_f1" in metrics else metrics["error"])
 
 
 def rises(before: float, rows_before: int, now: float, rows_now: int) -> bool:
@@ -136,9 +170,3 @@ def _listed(rows: Mapping[str, int]) -> str:
     largest = sorted(rows, key=lambda label: -rows[label])[:LABELS_LISTED]
     rest = f" and {len(rows) - len(largest):,} more" if len(rows) > len(largest) else ""
     return ", ".join(f"{label!r} ({rows[label]:,} rows)" for label in largest) + rest
-
-
-def _falls_short(gate: GateSettings, metrics: "Metrics", current: "Metrics") -> bool:
-    own, other = metrics[gate.compare_by], current[gate.compare_by]
-    shortfall = own - other if gate.compare_by in LOWER_IS_BETTER else other - own
-    return not shortfall <= gate.tolerance + ROUNDING

@@ -9,7 +9,8 @@ from hotdist.catalog.cache import checksum
 from hotdist.catalog.entries import Catalog, Corpus
 from hotdist.catalog.keys import digest
 from hotdist.errors import InputError
-from hotdist.io.sources import source_stamps
+from hotdist.io.files import SourceFile
+from hotdist.io.sources import as_list, find_files, source_stamps
 from hotdist.settings.ingest import BatchSettings, IngestSettings, SplitSettings
 from hotdist.settings.pipeline import PipelineSettings, PredictSection, Published
 
@@ -82,8 +83,24 @@ def gather_inputs(settings: PipelineSettings, catalog: Catalog, dry_run: bool) -
     if not to_fetch:
         train.look()
         test.look()
+        if data.test:
+            _refuse_shared_files(train, test)
         label_map = train.options.get("label_map") and checksum(train.options["label_map"])
     return Inputs(train, test, unlabelled, to_fetch, corpus.stand_ins, label_map, published)
+
+
+def _refuse_shared_files(train: Input, test: Input) -> None:
+    def files(rows: Input) -> dict[tuple[str, object], SourceFile]:
+        include = rows.options.get("include", [])
+        found = (file for source in as_list(rows.sources) for file in find_files(source, include))
+        return {(storage.real(file.url), file.member): file for file in found}
+
+    trained = files(train)
+    if shared := [file for place, file in files(test).items() if place in trained]:
+        raise InputError(
+            f"data.test holds {shared[0]}, which data.sources would train on too. Move it, narrow "
+            "data.sources, or choose the training files with ingest.include (--include)."
+        )
 
 
 def _refuse_feedback(settings: PipelineSettings) -> None:

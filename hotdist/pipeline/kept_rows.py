@@ -4,31 +4,32 @@ It is a Parquet file of the rows as the readers gave them, so that any later mod
 features of them. Labels are paths in the judged model's tree.
 """
 
-import json
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from itertools import compress
 from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from hotdist import storage
-from hotdist.dataset.batches import BatchPiece, SourceRows, plan_batches, read_source_rows
+from hotdist.dataset.batches import Batch, BatchPiece, SourceRows, plan_batches, read_source_rows
 from hotdist.evaluation.metrics import Metrics
+from hotdist.evaluation.outcomes import Outcome, outcomes
 from hotdist.evaluation.scoring import new_tally
 from hotdist.execution import Runner
 from hotdist.features.union import FeatureUnion
-from hotdist.io.records import make_records
+from hotdist.io.keys import row_keys
+from hotdist.io.records import Records, make_records, with_column
 from hotdist.model.model import Model
 from hotdist.settings.ingest import BatchSettings
 from hotdist.settings.prediction import SearchSettings
 from hotdist.taxonomy import NodePath, Taxonomy
 
-# Enough to see a rise in error of one or two points, and few enough to score in this process.
+# Enough to see a rise in error of half a point, and few enough to score in this process.
 MOST_ROWS = 20_000
-_NOT_FEATURES = {"label_columns", "id_column", "weight_column"}
+_PATHS = pa.list_(pa.list_(pa.string()))
 
 
 def keep_rows(
@@ -44,10 +45,7 @@ def keep_rows(
     featurizer, taxonomy = model.featurizer, model.taxonomy
     pieces = plan_batches(sources, featurizer, taxonomy, labelled=True, runner=runner, **reading)
     samples = runner.map(_sample, pieces, featurizer, taxonomy, MOST_ROWS / n_rows)
-    table = pa.concat_tables(table for tables in samples for table in tables)
-    with storage.writing(out) as file:
-        about = {"columns": _feature_columns(model), "encoder": _encoder(model)}
-        pq.write_table(table.replace_schema_metadata(about), file, compression="zstd")
+    _write(pa.concat_tables(table for tables in samples for table in tables), _encoder(model), out)
 
 
 def _sample(
@@ -55,20 +53,16 @@ def _sample(
 ) -> list[pa.Table]:
     tables = []
     for rows in read_source_rows(piece, featurizer, taxonomy):
-        chosen = np.flatnonzero(rows.records["key"].to_numpy() / 2.0**64 <= share)
-        paths = [(rows.label_paths or [])[row] for row in chosen]
-        tables.append(
-            pa.Table.from_batches([rows.records.take(chosen)])
-            .append_column("paths", pa.array(paths, pa.list_(pa.list_(pa.string()))))
-            .append_column("index_base", pa.repeat(rows.index_base, len(chosen)))
-        )
+        bases = np.full(len(rows.records), rows.index_base)
+        whole = KeptRows(rows.records, rows.label_paths or [], bases, "")
+        tables.append(whole.where(whole.keys / 2.0**64 <= share).to_table())
     return tables
 
 
-def _feature_columns(model: Model) -> str:
-    settings = model.featurizer.settings.model_dump(exclude=_NOT_FEATURES, exclude_defaults=True)
-    named = {k: v for k, v in settings.items() if k.endswith(("column", "columns", "index_base"))}
-    return json.dumps(named, sort_keys=True)
+def _write(table: pa.Table, encoder: str, url: str) -> None:
+    with storage.writing(url) as file:
+        about = {"encoder": encoder}
+        pq.write_table(table.replace_schema_metadata(about), file, compression="zstd")
 
 
 def _encoder(model: Model) -> str:
@@ -77,41 +71,77 @@ def _encoder(model: Model) -> str:
 
 @dataclass(frozen=True)
 class KeptRows:
-    table: pa.Table
+    records: Records
+    labels: list[list[NodePath]]
+    index_base: np.ndarray  # of each row
+    encoder: str  # which made the records' embeddings
+    answered: list[Outcome] | None = None  # by the model that a candidate is compared with
 
     @classmethod
     def read(cls, url: str) -> Self:
-        return cls(pq.ParquetFile(pa.BufferReader(storage.read_bytes(url))).read())
+        table = pq.ParquetFile(pa.BufferReader(storage.read_bytes(url))).read()
+        columns = {name: table[name].combine_chunks() for name in table.column_names}
+        records, answered = make_records(**columns), None
+        if "answer" in columns:
+            true, answers, ranked = (_path_lists(columns[name]) for name in Outcome._fields)
+            rows = zip(true, answers, ranked, strict=True)
+            answered = [Outcome({*one}, {*answer}, best or None) for one, answer, best in rows]
+        return cls(
+            with_column(records, "key", pa.array(row_keys(records))),  # older files keyed by id
+            _path_lists(columns["paths"]),
+            columns["index_base"].to_numpy(),
+            table.schema.metadata[b"encoder"].decode(),
+            answered,
+        )
 
-    def suit(self, model: Model) -> bool:
-        """Tell whether the model makes its features of the columns that these rows came from."""
-        return bool(self.table.schema.metadata[b"columns"].decode() == _feature_columns(model))
+    def to_table(self) -> pa.Table:
+        table = pa.Table.from_batches([self.records])
+        table = table.append_column("paths", pa.array(self.labels, _PATHS))
+        for place, name in enumerate(Outcome._fields if self.answered else ()):
+            cells = [list(outcome[place] or ()) for outcome in self.answered or ()]
+            table = table.append_column(name, pa.array(cells, _PATHS))
+        return table.append_column("index_base", pa.array(self.index_base))
 
-    def labels(self) -> list[list[NodePath]]:
-        return [[tuple(path) for path in paths] for paths in self.table["paths"].to_pylist()]
+    def write(self, url: str) -> None:
+        _write(self.to_table(), self.encoder, url)
 
-    def score(
-        self, model: Model, labels: Sequence[list[NodePath] | None], search: SearchSettings
-    ) -> Metrics:
-        """Evaluate a model against these `labels`. A row whose labels are None is left out."""
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    @property
+    def keys(self) -> np.ndarray:
+        return np.asarray(self.records["key"])
+
+    @property
+    def weights(self) -> np.ndarray:
+        return np.asarray(self.records["weight"].fill_null(1))
+
+    def where(self, chosen: np.ndarray) -> Self:
+        """Return the chosen rows, but for those of no weight, which count in no metric."""
+        chosen = chosen & (self.weights > 0)
+        return replace(
+            self,
+            records=self.records.filter(chosen),
+            labels=list(compress(self.labels, chosen)),
+            index_base=self.index_base[chosen],
+            answered=self.answered and list(compress(self.answered, chosen)),
+        )
+
+    def outcomes(self, model: Model, search: SearchSettings) -> list[Outcome]:
+        return outcomes(model, self._batch(model), search) if self.labels else []
+
+    def metrics(self, model: Model, search: SearchSettings) -> Metrics:
         tally = new_tally(model, search)
-        table = self.table
-        if table.schema.metadata[b"encoder"].decode() != _encoder(model):
-            table = table.drop_columns("embedding")
-        for rows in _by_index_base(table, labels):
-            tally.count(model, rows.featurized(model.featurizer))
+        tally.count(model, self._batch(model))
         return tally.metrics(model.taxonomy)
 
+    def _batch(self, model: Model) -> Batch:
+        """Make the model's own features of the rows."""
+        records = self.records
+        if self.encoder != _encoder(model):
+            records = with_column(records, "embedding", pa.nulls(len(self), pa.large_binary()))
+        return SourceRows(records, self.index_base, self.labels).featurized(model.featurizer)
 
-def _by_index_base(
-    table: pa.Table, labels: Sequence[list[NodePath] | None]
-) -> Iterator[SourceRows]:
-    bases = table["index_base"].to_numpy()
-    wanted = np.array([paths is not None for paths in labels])
-    for base in pc.unique(table["index_base"]).to_pylist():
-        rows = np.flatnonzero(wanted & (bases == base))
-        part = table.take(rows)
-        columns = {name: part[name].combine_chunks() for name in part.column_names}
-        yield SourceRows(
-            make_records(**columns), base, [labels[row] or [] for row in rows.tolist()]
-        )
+
+def _path_lists(column: pa.Array) -> list[list[NodePath]]:
+    return [[tuple(path) for path in paths] for paths in column.to_pylist()]

@@ -59,9 +59,9 @@ class Ledger:
     def give_back(self, output: str) -> None:
         self.record.uses.remove(output)
 
-    def reject(self, output: str) -> None:
-        """Give back a borrowed output that proved damaged, so that its stage is done again."""
-        logger.warning("%s is damaged, and is made again.", storage.redact(self.store.at(output)))
+    def reject(self, output: str, why: str = "is damaged") -> None:
+        """Give back a borrowed output that proved unfit, so that its stage is done again."""
+        logger.warning("%s %s, and is made again.", storage.redact(self.store.at(output)), why)
         self.give_back(output)
         self._damaged.add(output)
         stages = self.record.stages.items()

@@ -31,15 +31,25 @@ logger = logging.getLogger(__name__)
 CURRENT = "current.hotdist"
 
 
-class Basis(BaseModel):
-    """What a model was promoted on. The gate holds later candidates against it."""
+class Grounds(BaseModel):
+    """The test rows that a model was promoted on. The gate tries later candidates on them."""
 
     test_rows: int
     loss: float  # on those rows: the error, or for label sets 1 − micro F1
     kept_rows: str | None = None  # a file of test rows, within the pipeline's folder
     kept_sha256: str | None = None
     label_map: str | None = None  # checksum of the map that the model's labels went through
+
+
+class Rival(Grounds):
+    """A model that was promoted, with its test rows. A reference's hold its answers too."""
+
+    run: str
+
+
+class Basis(Grounds):
     accepted: list[str] = []  # the gate's objections that --accept-change overruled
+    reference: Rival | None = None  # an earlier model that this one has not clearly beaten
 
 
 class Promotion(Stored):
@@ -49,7 +59,7 @@ class Promotion(Stored):
     time: datetime = Field(default_factory=now)
     run: str  # whose gate the model passed
     model: str  # within the pipeline's folder
-    sha256: str | None = None  # of the model; this and `basis` are absent from release 0.1
+    sha256: str | None = None  # of the model; older promotions lack this and `basis`
     key: str  # of the model's train stage
     basis: Basis | None = None
     previous: int | None  # the decision that a rollback returns to
@@ -73,6 +83,16 @@ def history(store: RunStore) -> Iterator[Promotion]:
 
 def current(store: RunStore) -> Promotion | None:
     return next(history(store), None)
+
+
+def as_rival(store: RunStore, promotion: Promotion) -> Rival:
+    """Older promotions have no basis: they kept no rows, and the scores only in the record."""
+    if promotion.basis:
+        grounds = promotion.basis.model_dump(include=set(Grounds.model_fields))
+    else:
+        scores = store.result_of(promotion.run, "evaluate")
+        grounds = {"test_rows": scores.get("rows", 0), "loss": scores.get("error", 0)}
+    return Rival(run=promotion.run, **grounds)
 
 
 def require_own_address(store: RunStore) -> None:
@@ -226,9 +246,7 @@ def _is_trained_by(store: RunStore, head: Promotion, url: str) -> bool:
     """With no checksum, its bounds tell the current model from the one before."""
     from hotdist.model.model import Model
 
-    if head.run not in store.ids():
-        return False
-    recorded, facts = store.find(head.run).result("train"), Model.load(url).training
+    recorded, facts = store.result_of(head.run, "train"), Model.load(url).training
     return all(recorded.get(name) == facts.get(name) for name in ("upper", "lower", "rows"))
 
 

@@ -16,6 +16,7 @@ from hotdist.pipeline.records import (
     DATASET,
     MODEL,
     PREDICTIONS,
+    REFERENCE_ROWS,
     REPORT,
     RUN_ID,
     TEST_DATASET,
@@ -77,7 +78,8 @@ def _unused_outputs(store: RunStore, doomed: list[str], recorded: set[str]) -> I
     records = [record for record in store.records(skip_damaged=True) if record.id in staying]
     used: set[str | None] = {output for record in records for output in record.uses}
     for decision in _protected(store):
-        used |= {decision.model, decision.basis.kept_rows if decision.basis else None}
+        grounds = (decision.basis, decision.basis and decision.basis.reference)
+        used |= {decision.model, *(each.kept_rows for each in grounds if each)}
     own_inside = dict.fromkeys([DATASET, TEST_DATASET], f"{MANIFEST}|{FOLDER_PATTERN}")
     own_inside[MODEL + CHECKPOINTS] = r".+\.npz|search\.json"
     for run in sorted(set(folders) - staying):
@@ -88,7 +90,7 @@ def _unused_outputs(store: RunStore, doomed: list[str], recorded: set[str]) -> I
             if name in own_inside:
                 inside = storage.list_names(store.at(path))
                 yield from (f"{path}/{n}" for n in inside if re.fullmatch(own_inside[name], n))
-            elif name in (MODEL, TEST_ROWS, REPORT) or (
+            elif name in (MODEL, TEST_ROWS, REFERENCE_ROWS, REPORT) or (
                 name.startswith(PREDICTIONS) and path in recorded
             ):
                 yield path

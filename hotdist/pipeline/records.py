@@ -32,6 +32,7 @@ GATE_REFUSED = 3
 # What a run writes in its folder. Pruning removes nothing else.
 DATASET, MODEL, TEST_ROWS, REPORT = "dataset", "model.hotdist", "test-rows.parquet", "report.html"
 TEST_DATASET = "test-dataset"  # the test rows with their embeddings
+REFERENCE_ROWS = "reference-rows.parquet"
 CHECKPOINTS = ".checkpoints"  # after the model's name
 PREDICTIONS = "predictions"  # before the suffix of their format
 LIBRARIES = ("dask", "distributed", "numba", "numpy", "pyarrow", "scikit-learn", "scipy")
@@ -170,6 +171,17 @@ class RunStore:
             raise InputError(f"{len(matches) or 'No'} runs in {where} match '{typed}'.{hint}")
         record = read_stored(RunRecord, self.record_url(matches[0]))
         return record.model_copy(update={"output": self.url})  # the folder may have moved
+
+    def stage_of(self, run: str, name: str) -> Stage | None:
+        """Return a stage of a run, or None if its record is gone or damaged."""
+        try:
+            return self.find(run).stages.get(name)
+        except InputError:
+            return None
+
+    def result_of(self, run: str, name: str) -> dict[str, Any]:
+        stage = self.stage_of(run, name)
+        return (stage.result or {}) if stage else {}
 
     def save(self, record: RunRecord) -> None:
         record.seconds = round((now() - record.started).total_seconds(), 3)

@@ -18,7 +18,7 @@ from hotdist.pipeline.inputs import Inputs, gather_inputs
 from hotdist.pipeline.ledger import Ledger
 from hotdist.pipeline.pruning import prune
 from hotdist.pipeline.records import Delivery, RunRecord, Stage, new_id
-from hotdist.pipeline.stages import Stages
+from hotdist.pipeline.stages import OutdatedSplit, Stages
 from hotdist.settings.pipeline import PipelineSettings, SetMetricName
 
 logger = logging.getLogger(__name__)
@@ -63,7 +63,12 @@ def run_pipeline(
     own_cluster = settings.cluster.model_dump(exclude_unset=True)
     try:
         with connect(**own_cluster) if cluster is None else nullcontext(cluster) as runner:
-            _run_stages(Stages(settings, inputs, ledger, runner))
+            stages = Stages(settings, inputs, ledger, runner)
+            try:
+                _run_stages(stages)
+            except OutdatedSplit:
+                ledger.reject(str(record.stages["ingest"].output), "has an earlier release's split")
+                _run_stages(stages)
     except BaseException as error:
         cause = f"Interrupted. {error}" if isinstance(error, KeyboardInterrupt) else str(error)
         if record.message:

@@ -27,7 +27,7 @@ from hotdist.pipeline.records import (
 )
 from hotdist.settings.base import Settings
 from hotdist.settings.ingest import BatchSettings, IngestSettings
-from hotdist.settings.pipeline import PipelineSettings
+from hotdist.settings.pipeline import PipelineSettings, ReportSection
 from hotdist.settings.prediction import SearchSettings
 from hotdist.settings.training import TrainSettings
 
@@ -38,6 +38,10 @@ SECONDS_BETWEEN_ROUND_LOGS = 5.0
 # These change how the work is done, not which model is asked for.
 NOT_IN_KEYS = {"threads", "blocks", "checkpoint_seconds", "keep_parsed"}
 BULKY_TRAINING_FACTS = ("history", "label_counts")
+
+
+class OutdatedSplit(Exception):
+    """The dataset was split by ids, so today's test side holds rows that it was trained on."""
 
 
 @dataclass
@@ -88,11 +92,18 @@ class Stages:
                 self.ledger.reject(output)
         return None
 
+    def _require_todays_split(self) -> None:
+        """An older dataset serves until there is work to do with it."""
+        dataset = self.ledger.record.result("ingest")
+        if "test_fraction" in self.inputs.train.options and dataset.get("version", 0) < 3:
+            raise OutdatedSplit
+
     def test_rows(self) -> tuple[list[str], dict[str, Any]]:
         """Return the test sources and their options.
 
         Rows that need embedding are ingested, or each model on each night would embed them again.
         """
+        self._require_todays_split()
         rows, given = self.inputs.test, self.inputs.train.options
         if not given.get("encoder"):
             return rows.sources, rows.options
@@ -115,8 +126,10 @@ class Stages:
         def work(out: str) -> dict[str, Any]:
             from hotdist import training, tuning
 
+            self._require_todays_split()
             source, options = self.url(dataset.output), fit.model_dump(exclude_unset=True)
             options |= {"resume": self._inherit_checkpoints(out), "on_round": self._log_rounds()}
+            options["checks"] = False  # the gate judges the model
             job = tuning.tune if self.settings.tune else training.train
             model = job(source, out, cluster=self.cluster, **options)
             return {k: v for k, v in model.training.items() if k not in BULKY_TRAINING_FACTS}
@@ -161,16 +174,18 @@ class Stages:
         return False
 
     def report(self, model: Stage) -> None:
-        rows = self.inputs.test
+        rows, section = self.inputs.test, self.settings.report
+        shown = {"texts": True} if isinstance(section, ReportSection) and section.texts else {}
 
         def work(out: str) -> dict[str, Any]:
             from hotdist.evaluation.reporting import report
 
             sources, options = self.test_rows()
+            options = options | shown
             report(self.url(model.output), sources, out, cluster=self.cluster, **options)
             return {}
 
-        inputs = ["report", model.output, rows.options]
+        inputs = ["report", model.output, rows.options | shown]
         self.ledger.stage("report", inputs, work, REPORT, rows)
 
     def samples(self, model: Stage) -> None:

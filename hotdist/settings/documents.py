@@ -57,7 +57,8 @@ class Document:
             line = error.problem_mark.line + 1 if error.problem_mark else 1
             raise InputError(
                 f"{origin}, line {line}: not valid YAML: {error.problem}. Use plain spaces, not "
-                "tabs or no-break ones, and quote a value that holds ': ' or starts with '*'."
+                "tabs or no-break ones, and quote a value that holds ': ' or starts with a mark "
+                "such as '*', '>', '|', ',' or '-'."
             ) from None
         except yaml.YAMLError as error:
             raise InputError(f"{origin} is not UTF-8 text: {str(error).splitlines()[0]}.") from None
@@ -73,6 +74,11 @@ class Document:
                 f"{origin} is past the limit of {MAX_VALUES:,} values in {MAX_NESTING} levels."
             )
         if isinstance(node, yaml.ScalarNode):
+            if node.style in (">", "|") and not node.value:
+                raise InputError(
+                    f"{origin}, line {node.start_mark.line + 1}: in YAML a bare {node.style} "
+                    f"begins a block of text. To mean the mark itself, quote it: '{node.style}'."
+                )
             return None if node.tag.endswith(":null") else node.value
         if isinstance(node, yaml.SequenceNode):
             items = enumerate(node.value)
@@ -108,6 +114,15 @@ class Document:
     def _fit(self, annotation: Any, value: Any, key: str, root: type[Settings]) -> Any:
         """Refuse unknown keys. A list may be one value, a choice in any case, a section empty."""
         kind = _main_type(annotation)
+        if isinstance(value, dict) and kind is bool:  # `report` takes true or a section
+            kind = next(filter(_is_section, get_args(annotation)), kind)
+        items = value if isinstance(value, list) else [value]
+        if get_origin(kind) in (list, tuple) and None in items:
+            raise self.fault(
+                key,
+                f"'{key}' has an empty value, as YAML reads a bare NULL, null or ~. To mean the "
+                "word itself, quote it: 'NULL'.",
+            )
         if get_origin(kind) is Literal and isinstance(value, str):
             return value.lower() if value.lower() in get_args(kind) else value
         if get_origin(kind) in (list, tuple) and isinstance(value, str):

@@ -57,15 +57,20 @@ class GateSettings(Settings):
     min_micro_f1: float | None = Field(None, ge=0, le=1)
     min_precision_at_1: float | None = Field(None, ge=0, le=1)
     min_rows: int | None = Field(None, ge=0, description="test rows")
-    no_worse: bool = Field(True, description="than the current model, on the same test rows")
+    beats_baseline: bool = Field(True, description="of always giving the commonest answer")
+    no_worse: bool = Field(True, description="than earlier models, on the same test rows")
     compare_by: Literal[MetricName, SetMetricName] = Field(
         "error", description="for label sets, micro_f1 unless it is given"
     )
-    tolerance: float = Field(0.0, ge=0, description="how much worse still counts as no worse")
+    tolerance: float = Field(0.0, ge=0, description="how much worse it may be, beyond chance")
     allowed_row_fall: float = Field(0.3, ge=0, le=1, description="a share of the current model's")
     allowed_class_fall: float = Field(
         0.05, ge=0, le=1, description="share of its classes that may be gone, and of its rows"
     )
+
+
+class ReportSection(Settings):
+    texts: bool = Field(False, description="show the texts of example rows, beside their ids")
 
 
 class DataSection(Settings):
@@ -109,7 +114,7 @@ class PipelineSettings(Preparation):
     tune: TuneSettings | None = None
     evaluate: EvaluateSection = EMPTY_SECTION
     gate: GateSettings = EMPTY_SECTION
-    report: bool = Field(False, description="write an HTML report on each new model")
+    report: bool | ReportSection = Field(False, description="write an HTML report on each model")
     samples: list[str] = Field([], description="texts whose predictions are shown with the result")
     predict: PredictSection | None = None
     cluster: ClusterSettings = EMPTY_SECTION

@@ -19,12 +19,15 @@ from hotdist.training.calibrating import calibrate_by_twin
 from hotdist.training.checkpoints import SUFFIX, Checkpoints, resumed_settings
 from hotdist.training.fit import fit
 from hotdist.training.plan import FitPlan
+from hotdist.training.provenance import dataset_of, require_earlier_rows
 from hotdist.training.result import Fit, OnRound, build_model
 from hotdist.training.session import TrainingSession, load
 from hotdist.training.shards import fit_input_map
 from hotdist.training.sources import Source, open_data, require_free
 
 logger = logging.getLogger(__name__)
+
+_WIDEST_GAP = 0.1  # of a model that is saved although the default rounds ran out
 
 
 def train(
@@ -52,6 +55,7 @@ def train(
         options: the flags of `hotdist train`, with underscores.
     """
     settings, reading = TrainSettings.parse_apart(options, IngestSettings)
+    checks = IngestSettings.parse({"checks": reading.get("checks", True)}).checks
     if resume and out is None:
         raise InputError("resume needs `out`, since checkpoints are kept beside the model.")
     if resume and out is not None:
@@ -64,6 +68,8 @@ def train(
         data = with_node_names(given, runner) if settings.node_names else given
         plan = FitPlan.of(data, settings, k)
         _warn_of_unused(plan.settings)
+        if warm_start:
+            require_earlier_rows(warm_start, data)
         checkpoints = None if out is None else Checkpoints(out, data, plan)
         if checkpoints:
             checkpoints.begin(resume, overwrite)
@@ -74,7 +80,7 @@ def train(
             twin_first = plan.settings.method == ONE_VS_REST
             calibration = calibrate_by_twin(loaded, plan) if twin_first else None
             fitted = fit(loaded, plan, None, warm_start, on_round, checkpoints)
-            warn_of_scale(loaded, fitted)
+            _report_poor_fit(loaded, fitted, stop=checks and dataset_of(data) is not None)
             if not twin_first:
                 calibration = calibrate_by_twin(loaded, plan, fitted)
             model = build_model(loaded, fitted, calibration)
@@ -102,18 +108,31 @@ def _ran_out(out: storage.Location | None) -> bool:
     return not Model.load(out).training["converged"]
 
 
-def warn_of_scale(loaded: TrainingSession, fitted: Fit) -> None:
-    """Name the likely cause of a poor outcome."""
-    if fitted.bounds.upper == fitted.bounds.start:
-        logger.warning("No weights were better than zero, so this model predicts nothing useful.")
-    elif not fitted.plan.rule.ran_out(fitted.bounds):
-        return
-    if not 0.1 < loaded.row_length < 10:
+def _report_poor_fit(loaded: TrainingSession, fitted: Fit, stop: bool) -> None:
+    """Stop at a model that is useless, or far from the optimum, unless the user asked for that."""
+    bounds, rule = fitted.bounds, fitted.plan.rule
+    is_zero, ran_out = bounds.upper == bounds.start, rule.ran_out(bounds)
+    if (is_zero or ran_out) and not 0.1 < loaded.row_length < 10:
         logger.warning(
             "The rows have a length of about %.2g. Training needs far fewer rounds on features "
             "that are scaled alike, to a length of about 1.",
             loaded.row_length,
         )
+    if stop and ran_out and fitted.plan.settings.max_rounds is None and bounds.gap > _WIDEST_GAP:
+        raise InputError(
+            f"Training did not converge in {bounds.rounds:,} rounds: the gap is still "
+            f"{describe_gap(bounds.gap)}, so the model may be far from the best. Lower -C, or "
+            "give a --max-rounds of your own, which --resume goes on to and which saves the best "
+            "model so far."
+        )
+    if is_zero:
+        problem = "No weights were better than zero, so this model predicts nothing useful."
+        if stop and rule.is_met(bounds):
+            raise InputError(
+                f"{problem} The features do not tell the labels apart. Check the columns, or try "
+                "--text-features both. To save the model anyway, pass --no-checks."
+            )
+        logger.warning(problem)
 
 
 def _warn_of_unused(settings: TrainSettings) -> None:

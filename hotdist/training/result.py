@@ -6,19 +6,16 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from hotdist.dataset.dataset import Dataset
-from hotdist.dataset.node_names import WithNodeNames
 from hotdist.model.calibration import Calibration
 from hotdist.model.model import Model
 from hotdist.model.scorer import Scorer
 from hotdist.model.set_rule import SetRule
-from hotdist.model.trained_rows import TrainedRows
 from hotdist.solvers.loss import HeldOut
 from hotdist.solvers.problem import State
 from hotdist.solvers.rounds import Bounds, Round
 from hotdist.training.plan import FitPlan
+from hotdist.training.provenance import split_of, trained_rows
 from hotdist.training.session import TrainingSession
-from hotdist.training.shards import TrainingData
 from hotdist.training.warm import keyed_multipliers
 
 OnRound = Callable[[Round], bool | None]  # True ends the fit
@@ -61,24 +58,6 @@ class Fit:
     extras: dict[str, np.ndarray] = field(default_factory=dict)  # for the model, where no state is
 
 
-def dataset_of(data: TrainingData) -> Dataset | None:
-    """Return the stored rows behind `data`, or None if they were given in memory."""
-    stored = data.dataset if isinstance(data, WithNodeNames) else data
-    return stored if isinstance(stored, Dataset) else None
-
-
-def trained_rows(data: TrainingData) -> TrainedRows | None:
-    dataset = dataset_of(data)
-    return dataset and TrainedRows.of(map(dataset.read_keys, range(len(dataset.shards))))
-
-
-def _split_of(data: TrainingData) -> dict[str, float]:
-    dataset = dataset_of(data)
-    if not (dataset and dataset.has_content_keys and dataset.manifest.settings["test_fraction"]):
-        return {}
-    return {name: dataset.manifest.settings[name] for name in ("test_fraction", "split_seed")}
-
-
 def build_model(
     session: TrainingSession, fitted: Fit, calibration: Calibration | SetRule | None
 ) -> Model:
@@ -101,7 +80,7 @@ def build_model(
             for each in bounds.history
         ],
         "label_counts": data.label_counts.tolist(),
-        "split": _split_of(data),
+        "split": split_of(data),
     }
     return Model(
         taxonomy=data.taxonomy,

@@ -44,10 +44,10 @@ def open_data(
 ) -> Iterator[TrainingData]:
     sources = _listed(source)
     if len(sources) == 1 and (hasattr(sources[0], "read_shard") or Dataset.is_at(sources[0])):
-        if reading:
+        if names := [name for name in reading if name != "checks"]:
             raise InputError(
-                f"--{next(iter(reading)).replace('_', '-')} is for raw files, and this dataset is "
-                "ingested already. Ingest the files again with it, or leave it out."
+                f"--{names[0].replace('_', '-')} is for raw files, and this dataset is ingested "
+                "already. Ingest the files again with it, or leave it out."
             )
         yield sources[0] if hasattr(sources[0], "read_shard") else Dataset.open(sources[0])
         return

@@ -1,0 +1,104 @@
+"""Compare two models on the same rows, by any metric, with the noise of that comparison.
+
+If the models are equally good, swapping their answers to a row is as likely to widen the
+difference as to narrow it. The noise is the standard deviation of the difference under such swaps.
+For the error this is McNemar's test. Copies of a row are swapped together, so they count once.
+"""
+
+from collections.abc import Hashable, Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import scipy.sparse as sp
+
+from hotdist.evaluation.outcomes import Outcome
+
+
+class Difference(NamedTuple):
+    """Losses are metrics turned so that less is better, such as 1 − F1."""
+
+    rows: int
+    independent_rows: float  # fewer than `rows` where there are copies or unequal weights
+    loss: float
+    rival_loss: float
+    noise: float  # the standard error of `excess`
+
+    @property
+    def excess(self) -> float:
+        return self.loss - self.rival_loss
+
+
+def compare(
+    own: Sequence[Outcome],
+    rival: Sequence[Outcome],
+    keys: np.ndarray,
+    weights: np.ndarray,
+    metric: str,
+) -> Difference:
+    groups = np.unique(keys, return_inverse=True)[1]
+    by_group = sp.csr_array((weights.astype(float), (groups, np.arange(len(keys)))))
+    parts = ["micro_f1", "macro_f1"] if metric == "mean_f1" else [metric]
+    found = [_losses_and_swaps(own, rival, by_group, part) for part in parts]
+    losses, swaps = (np.mean(each, axis=0) for each in zip(*found, strict=True))
+    group_weights = by_group.sum(axis=1)
+    independent = group_weights.sum() ** 2 / (group_weights @ group_weights)
+    noise = float(np.linalg.norm(swaps) / 2)
+    return Difference(len(keys), float(independent), float(losses[0]), float(losses[1]), noise)
+
+
+def _losses_and_swaps(
+    own: Sequence[Outcome], rival: Sequence[Outcome], by_group: sp.csr_array, metric: str
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return both losses, and how far a swap of each group of copies moves their difference."""
+    earned, possible = _term_matrices([*own, *rival], metric)
+    sides = slice(len(own)), slice(len(own), None)
+    earned, possible = ([by_group @ terms[side] for side in sides] for terms in (earned, possible))
+    more_earned, more_possible = earned[1] - earned[0], possible[1] - possible[0]
+    groups, ratios = (abs(more_earned) + abs(more_possible)).nonzero()
+    losses, swaps = np.zeros(2), np.zeros(by_group.shape[0])
+    for side, sign in enumerate((1, -1)):
+        above, below = earned[side].sum(axis=0), possible[side].sum(axis=0)
+        scores, count = _divided(above, below), max(np.count_nonzero(below), 1)
+        losses[side] = 1 - scores.sum() / count
+        if len(groups):
+            swapped = _divided(
+                above[ratios] + sign * more_earned[groups, ratios],
+                below[ratios] + sign * more_possible[groups, ratios],
+            )
+            swaps += np.bincount(groups, sign * (swapped - scores[ratios]) / count, len(swaps))
+    return losses, swaps
+
+
+def _divided(above: np.ndarray, below: np.ndarray) -> np.ndarray:
+    return np.divide(above, below, out=np.zeros(len(above)), where=below > 1e-9 * below.max())
+
+
+def _term_matrices(outcomes: Sequence[Outcome], metric: str) -> list[sp.csr_array]:
+    """Return what each row earned and what it could have, as two matrices of rows × ratios."""
+    numbers: dict[Hashable, int] = {metric: 0}
+    terms = [
+        (row, numbers.setdefault(ratio, len(numbers)), earned, possible)
+        for row, outcome in enumerate(outcomes)
+        for ratio, earned, possible in _terms(outcome, metric)
+    ]
+    rows, ratios, *values = np.array(terms, int).reshape(-1, 4).T
+    return [sp.csr_array((each, (rows, ratios)), (len(outcomes), len(numbers))) for each in values]
+
+
+def _terms(outcome: Outcome, metric: str) -> Iterator[tuple[Hashable, int, int]]:
+    """Every metric is a mean of ratios of sums. Yield what a row adds to both sums of each."""
+    true, answer, ranked = outcome
+    if metric == "error":
+        yield metric, true == answer, 1
+    elif metric == "tree_distance":
+        yield metric, 1 - len(true ^ answer), 1
+    elif metric.startswith("precision_at_"):
+        k = int(metric.rpartition("_")[2])
+        yield metric, len(true.intersection((ranked or [])[:k])), k
+    elif metric == "macro_f1":
+        if ranked is None:  # of a path, only the end is a label
+            true, answer = ({max(nodes, key=len, default=())} for nodes in (true, answer))
+        yield from ((label, 2, 2) for label in sorted(true & answer))
+        yield from ((label, 0, 1) for label in sorted(true ^ answer))
+    else:
+        yield metric, 2 * len(true & answer), len(true) + len(answer)
