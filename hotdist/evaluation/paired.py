@@ -22,6 +22,7 @@ class Difference(NamedTuple):
     loss: float
     rival_loss: float
     noise: float  # the standard error of `excess`
+    cancelled: float  # what each model wins on some rows, and loses again on others
 
     @property
     def excess(self) -> float:
@@ -42,8 +43,14 @@ def compare(
     losses, swaps = (np.mean(each, axis=0) for each in zip(*found, strict=True))
     group_weights = by_group.sum(axis=1)
     independent = group_weights.sum() ** 2 / (group_weights @ group_weights)
-    noise = float(np.linalg.norm(swaps) / 2)
-    return Difference(len(keys), float(independent), float(losses[0]), float(losses[1]), noise)
+    return Difference(
+        rows=len(keys),
+        independent_rows=float(independent),
+        loss=float(losses[0]),
+        rival_loss=float(losses[1]),
+        noise=float(np.linalg.norm(swaps) / 2),
+        cancelled=float(min(swaps[swaps > 0].sum(), -swaps[swaps < 0].sum()) / 2),
+    )
 
 
 def _losses_and_swaps(

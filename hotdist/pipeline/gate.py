@@ -16,11 +16,11 @@ if TYPE_CHECKING:
 ROUNDING = 1e-12  # sums over rows may be taken in another order
 # Fewer would refuse good models by chance; more would pass worse ones on few test rows.
 NOISE_IN_STANDARD_ERRORS = 3
-# Models that disagree on many rows make a noisy comparison, which must not excuse a large loss.
-# From ENOUGH_ROWS on, noise excuses at most half of the 3 points that the gate is meant to hold.
+# Noise must not excuse a large loss against the reference. From ENOUGH_ROWS on, it excuses half of
+# the 3 points that the gate is meant to hold, which is as far from them as from no loss.
 MOST_EXCUSED, ENOUGH_ROWS = 0.015, 1_000
 SHARES_OF_ROWS = ("error", "micro_f1", "hierarchical_f1")
-GROWTH_THAT_RENEWS = 1.5  # of the test rows since the reference's
+GROWTH_THAT_RENEWS = 1.05
 LABELS_LISTED = 8
 
 
@@ -56,17 +56,20 @@ def missed_limits(gate: GateSettings, converged: bool, metrics: "Metrics") -> li
     return reasons
 
 
-def allowance(gate: GateSettings, found: "Difference") -> float:
-    """Return by how much a candidate's loss may exceed its rival's."""
-    by_chance = NOISE_IN_STANDARD_ERRORS * found.noise
-    if gate.compare_by in SHARES_OF_ROWS:
-        by_chance = min(by_chance, MOST_EXCUSED * max(1, ENOUGH_ROWS / found.independent_rows))
-    return gate.tolerance + by_chance
+def by_chance(gate: GateSettings, found: "Difference", against_reference: bool) -> float:
+    """Return the largest difference between two models that is put down to chance."""
+    chance = NOISE_IN_STANDARD_ERRORS * found.noise
+    if not (against_reference and gate.compare_by in SHARES_OF_ROWS):
+        return chance
+    limit = MOST_EXCUSED * max(1, ENOUGH_ROWS / found.independent_rows)
+    # Models of other rows win and lose many rows, and must differ by more. Damage only loses.
+    return min(chance, max(limit, found.cancelled / 2))
 
 
-def worse(gate: GateSettings, found: "Difference", rival: str, rows: str) -> list[str]:
-    """Refuse a candidate that falls short of a rival by more than the allowance."""
-    allowed = allowance(gate, found)
+def worse(
+    gate: GateSettings, found: "Difference", chance: float, rival: str, rows: str
+) -> list[str]:
+    allowed = gate.tolerance + chance
     if found.excess <= allowed + ROUNDING:
         return []
     own, other = _as_metric(gate, found)
@@ -76,11 +79,14 @@ def worse(gate: GateSettings, found: "Difference", rival: str, rows: str) -> lis
     ]
 
 
-def renews_reference(found: "Difference", rows_before: int, rows_now: int) -> bool:
-    """Tell whether a candidate has earned the reference's place, on the reference's own rows."""
-    if rows_now >= GROWTH_THAT_RENEWS * rows_before:  # more rows show smaller changes
+def renews_reference(gate: GateSettings, found: "Difference", growth: float) -> bool:
+    """Tell whether a candidate with `growth` times the reference's training rows replaces it.
+
+    Among models of as many rows the best on one test set is mostly lucky, and too hard to match.
+    """
+    if growth >= GROWTH_THAT_RENEWS:
         return found.excess <= ROUNDING
-    return found.excess < -found.noise
+    return -found.excess > by_chance(gate, found, against_reference=True) + ROUNDING
 
 
 def no_better_than_constant(gate: GateSettings, found: "Difference") -> list[str]:

@@ -45,6 +45,7 @@ class Rival(Grounds):
     """A model that was promoted, with its test rows. A reference's hold its answers too."""
 
     run: str
+    training_rows: int = 0  # of a reference
 
 
 class Basis(Grounds):

@@ -107,9 +107,8 @@ class Stages:
         rows, given = self.inputs.test, self.inputs.train.options
         if not given.get("encoder"):
             return rows.sources, rows.options
-        options: dict[str, Any] = {
-            key: given[key] for key in ("encoder", "taxonomy", "keep_parsed") if key in given
-        }
+        shared = ("encoder", "encoder_prompt", "encoder_pooling", "taxonomy", "keep_parsed")
+        options: dict[str, Any] = {key: given[key] for key in shared if key in given}
         options |= {k: v for k, v in rows.options.items() if k in BatchSettings.model_fields}
         embed = partial(self._ingest, "embed", TEST_DATASET, rows, options | {"min_documents": 1})
         stage = embed()

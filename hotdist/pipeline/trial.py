@@ -17,6 +17,13 @@ from hotdist.pipeline.records import REFERENCE_ROWS
 
 logger = logging.getLogger(__name__)
 
+# By the field of the verdict: whom the candidate is compared with, and on which rows.
+_COMPARISONS = {
+    "test_rows": ("the current model", "test rows"),
+    "kept_rows": ("the current model", "test rows that were kept from its promotion"),
+    "reference_rows": ("the reference model", "test rows that were kept from its promotion"),
+}
+
 
 def try_model(evidence: Evidence) -> Verdict:
     scores, stages = evidence.scores, evidence.stages
@@ -104,7 +111,7 @@ class _Contest:
         evidence, current = self.evidence, self.current
         rows = evidence.test_rows
         rows = rows.where(~(evidence.seen_by_candidate(rows) | evidence.seen_by_current(rows)))
-        self._try("test_rows", evidence.comparison.on_new_rows(rows), "the current model", "")
+        self._try("test_rows", evidence.comparison.on_new_rows(rows))
         drift = gate.drifted(current.loss, current.test_rows, self.ledger.record.result("baseline"))
         if evidence.kept_rows is None:
             self.objections += drift
@@ -114,55 +121,63 @@ class _Contest:
     def _on_earlier_rows(self) -> None:
         """A bad export ruins this run's test rows with its training rows, but not the kept ones."""
         evidence, current = self.evidence, self.current
-        standard, rows, found = current, evidence.kept_rows, None
+        rows, found = evidence.kept_rows, None
         if rows is not None:
-            rows, found = self._on_kept("kept_rows", rows, evidence.seen_by_current(rows), None)
+            rows, found = self._try_kept("kept_rows", rows, evidence.seen_by_current(rows))
         if self.objections or current.label_map != self.basis.label_map:
             return  # a model that is accepted, or has new labels, is its own reference
-        if reference := evidence.reference:
-            standard, rows = reference
-            rows, found = self._on_kept("reference_rows", rows, np.zeros(len(rows), bool), standard)
+        if evidence.reference:
+            reference, rows = evidence.reference
+            rows, found = self._try_kept("reference_rows", rows, np.zeros(len(rows), bool))
+        else:
+            trained = evidence.comparison.current.training["rows"]
+            reference = current.model_copy(update={"training_rows": trained})
         if rows and found and not self.objections:
-            self._choose_reference(standard, rows, found)
+            self._choose_reference(reference, rows, found)
 
-    def _on_kept(
-        self, name: str, rows: KeptRows, seen_by_rival: np.ndarray, reference: Rival | None
+    def _try_kept(
+        self, name: str, rows: KeptRows, seen_by_rival: np.ndarray
     ) -> tuple[KeptRows, Difference | None]:
         """Return the rows that neither model was trained on, and the result if those are most."""
-        who = f"the reference of run {reference.run}" if reference else "the current model"
-        seen, kept = self.evidence.seen_by_candidate(rows), " that were kept from its promotion"
+        seen = self.evidence.seen_by_candidate(rows)
         fair = rows.where(~(seen | seen_by_rival))
-        found = self._try(name, fair, who, kept)
+        found = self._try(name, fair)
         if 2 * len(fair) >= len(rows):
             return fair, found
         # The split has changed. A model that is worse even on rows that it was trained on has
         # learnt other labels for them.
         if not self.objections:
-            self._try(name, rows.where(seen), who, kept)
+            self._try(name, rows.where(seen))
         return fair, None
 
-    def _try(self, name: str, rows: KeptRows, who: str, which: str) -> Difference | None:
+    def _try(self, name: str, rows: KeptRows) -> Difference | None:
+        """Compare the candidate with the answers that the rows hold, and note the result."""
+        evidence, settings = self.evidence, self.settings
         if not rows.answered:
             return None
-        own = rows.outcomes(self.evidence.candidate, self.evidence.search)
-        found = compare(own, rows.answered, rows.keys, rows.weights, self.settings.compare_by)
-        self.objections += gate.worse(self.settings, found, who, f"test rows{which}")
+        own = rows.outcomes(evidence.candidate, evidence.search)
+        found = compare(own, rows.answered, rows.keys, rows.weights, settings.compare_by)
+        references_rows = "reference_rows" if evidence.reference else "kept_rows"
+        chance = gate.by_chance(settings, found, against_reference=name == references_rows)
+        self.objections += gate.worse(settings, found, chance, *_COMPARISONS[name])
         figures = {"rows": found.rows, "candidate": found.loss, "current": found.rival_loss}
-        setattr(self.verdict, name, figures | {"allowed": gate.allowance(self.settings, found)})
+        setattr(self.verdict, name, figures | {"allowed": settings.tolerance + chance})
         return found
 
-    def _choose_reference(self, standard: Rival, rows: KeptRows, found: Difference) -> None:
+    def _choose_reference(self, reference: Rival, rows: KeptRows, found: Difference) -> None:
         """Carry the reference forward, unless the candidate has earned its place."""
-        basis, run = self.basis, self.ledger.record.id
-        if gate.renews_reference(found, standard.test_rows, basis.test_rows):
-            if not gate.rises(standard.loss, standard.test_rows, basis.loss, basis.test_rows):
+        basis, run, model = self.basis, self.ledger.record.id, self.evidence.candidate
+        growth = model.training["rows"] / reference.training_rows
+        if gate.renews_reference(self.settings, found, growth):
+            if not gate.rises(reference.loss, reference.test_rows, basis.loss, basis.test_rows):
                 return
             # It is no worse, yet makes more mistakes on the new rows, so those are in doubt.
-            own = rows.outcomes(self.evidence.candidate, self.evidence.search)
-            standard, rows = standard.model_copy(update={"run": run}), replace(rows, answered=own)
+            rows = replace(rows, answered=rows.outcomes(model, self.evidence.search))
+            own = {"run": run, "training_rows": model.training["rows"]}
+            reference = reference.model_copy(update=own)
         if self.ledger.dry_run or self.verdict.reasons:
             return
         path = f"runs/{run}/{REFERENCE_ROWS}"
         rows.write(url := self.ledger.store.at(path))
         stored = {"kept_rows": path, "kept_sha256": checksum(url)}
-        basis.reference = standard.model_copy(update=stored)
+        basis.reference = reference.model_copy(update=stored)

@@ -325,6 +325,7 @@ def test_with_an_encoder_only_new_rows_are_embedded(pipeline, monkeypatch):
     texts, embed = [], Encoder.embed
     monkeypatch.setattr(Encoder, "embed", lambda own, some: texts.extend(some) or embed(own, some))
     settings = {"ingest.encoder": "encoder", "data.test": None, "gate.tolerance": 0.1}
+    settings |= {"ingest.encoder_prompt": "cat ", "ingest.encoder_pooling": "max"}
     for batch in (1, 2):
         texts.clear()
         write_tickets(f"labelled/{batch}.csv", tickets(batch))
