@@ -63,7 +63,7 @@ class SourceRows:
     """A batch before it is featurised."""
 
     records: Records
-    index_base: int
+    index_base: int | np.ndarray  # one for all rows, or one for each
     label_paths: list[list[NodePath]] | None
     first_row: int = 0
     dropped: dict[str, int] = field(default_factory=dict)

@@ -54,6 +54,8 @@ def _source_lines(summary: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
     base = summary["index_base"]
     numbering = "" if base is None else f"; feature ids start at {base}"
     yield "Format", f"{formats}; {_count(summary['files'], 'file')}{reused}{numbering}"
+    if summary.get("sheets"):
+        yield "", f"sheets: {_some(summary['sheets'])}"
     if summary["files_skipped"]:
         yield "", f"skipped: {_some(summary['first_skipped'], summary['files_skipped'], 3)}"
     roles = {

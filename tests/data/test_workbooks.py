@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 from python_calamine import CalamineWorkbook
 
+from hotdist.dataset.description import describe_dataset
 from hotdist.settings.ingest import ReadSettings
 from tests.data.desk import archive
 from tests.data.test_exports import workbook
@@ -53,6 +54,8 @@ def test_several_sheets_are_read_and_each_names_its_rows(desk):
     for sheet in (["Jan", "Feb"], [1, "feb", "Jan"], "*"):
         rows = desk.ingest(source, sheet=sheet)
         assert rows["label"] == ["Home/Kitchen", "Home/Lighting", "Garden/Tools", "Garden/Tools"]
+    assert (rows.summary["files"], rows.summary["sheets"]) == (1, ["Jan", "Feb"])
+    assert "sheets: Jan, Feb" in describe_dataset(rows.summary)
     assert [len(batch.ids) for batch in rows.batches(source)] == [2, 2]
     assert "no sheet 'Mar'" in desk.refuse(source, sheet=["Jan", "Mar"])
     content = workbook({"Jan": TABLE, "Feb": [*TABLE, ["spade", "b", "stray"]]})

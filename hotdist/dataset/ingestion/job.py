@@ -360,14 +360,16 @@ class _Ingest:
 
     def _understood(self, featurizer: FeatureUnion) -> dict[str, Any]:
         pairs = list(zip(self.plan.pieces, self.parsed, strict=True))
-        files = list(dict.fromkeys(file for piece, _ in pairs for file in piece.files))
-        reused = {file for piece, parsed in pairs if parsed.reused for file in piece.files}
+        read = [(replace(x, sheet=""), parsed) for piece, parsed in pairs for x in piece.files]
+        files = list(dict.fromkeys(file for file, _ in read))
+        reused = {file for file, parsed in read if parsed.reused}
         return {
             "formats": self.plan.formats,
             "files": len(files),
             "files_reused": len(reused),
             "files_skipped": len(self.plan.skipped_files),
             "first_files": [str(file) for file in files[:FILES_LISTED]],
+            "sheets": self.plan.sheets,
             "first_skipped": self.plan.skipped_files[:FILES_LISTED],
             **featurizer.settings.model_dump(include=set(_INFERRED.split())),
             "unused_columns": self.plan.unused_columns,
