@@ -261,7 +261,7 @@ def remove_drafts(url: Location) -> None:
 
 
 def require_new(url: Location, overwrite: bool) -> None:
-    if not overwrite and exists(url):
+    if not overwrite and exists(real(url)):
         raise InputError(f"{redact(url)} exists. Choose another name, or pass --overwrite.")
 
 

@@ -16,8 +16,9 @@ from hotdist.dataset.views import with_text_features
 from hotdist.errors import InputError
 from hotdist.execution import Runner
 from hotdist.execution.dask import ClusterLike, session
-from hotdist.inference.sources import Sources, addresses, require_free
+from hotdist.inference.sources import Sources, addresses
 from hotdist.inference.writers import format_of, write_tables
+from hotdist.io.outputs import require_free
 from hotdist.objective.methods import ONE_VS_REST
 from hotdist.settings.ingest import IngestSettings
 from hotdist.settings.prediction import AuditSettings
@@ -51,7 +52,7 @@ def audit(
     settings, reading = AuditSettings.parse_apart(options, IngestSettings)
     format_of(out, settings)
     urls = addresses(source)
-    require_free(out, overwrite, urls)
+    require_free(out, overwrite, urls, reading)
     with session(cluster) as runner, open_data(urls, out, runner, reading) as dataset:
         assert isinstance(dataset, Dataset)
         opinions = _opinions(dataset, settings, runner)

@@ -16,12 +16,12 @@ def register(commands: Commands) -> None:
 
 
 def _rename(args: argparse.Namespace) -> None:
-    from hotdist.inference.sources import require_free
+    from hotdist.io.outputs import require_free
     from hotdist.model.model import Model
     from hotdist.model.renaming import renamed
     from hotdist.storage import redact
 
-    require_free(args.out, args.overwrite, [args.label_map])
+    require_free(args.out, args.overwrite, [args.label_map], {})
     model, count = renamed(Model.load(args.model), args.label_map)
     model.save(args.out, args.overwrite)
     text = f"Renamed {count:,} node{'s' * (count != 1)} and wrote {redact(args.out)}."

@@ -13,11 +13,11 @@ from hotdist.dataset.dataset import Dataset
 from hotdist.dataset.rows import node_sets, stacked
 from hotdist.errors import InputError
 from hotdist.evaluation.metrics import ratio
-from hotdist.evaluation.overlap import with_own_split
 from hotdist.evaluation.set_tally import true_sets
 from hotdist.execution import Runner
 from hotdist.execution.dask import session
 from hotdist.inference import sources as inputs
+from hotdist.io.outputs import require_free
 from hotdist.model.calibrating import fit_calibration
 from hotdist.model.model import Model, for_answering
 from hotdist.model.set_fitting import ScoredRows, fit_set_rule
@@ -48,12 +48,12 @@ def calibrate(
     """Return a copy of the model, calibrated on labelled rows that it was not trained on."""
     settings, reading = inputs.split_options(options, CalibrateSettings)
     urls = inputs.addresses(sources)
-    if out is not None:
-        inputs.require_free(out, overwrite, urls)
     model = model if isinstance(model, Model) else Model.load(model)
+    if out is not None:
+        require_free(out, overwrite, urls, inputs.with_own_files(model, reading))
     if settings.set_metric and not model.set_rule:
         raise InputError("--set-metric is for a model of label sets. This one answers with a path.")
-    reading = with_own_split(model, reading)
+    reading = inputs.with_own_split(model, reading)
     samples: list[_Sample] = []
     dropped: Counter[str] = Counter()
     with session(cluster) as runner:

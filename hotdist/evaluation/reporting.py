@@ -18,6 +18,7 @@ from hotdist.evaluation.scoring import tally_sources
 from hotdist.evaluation.tally import LISTED, Tally
 from hotdist.execution import Runner
 from hotdist.inference import sources as inputs
+from hotdist.io.outputs import require_free
 from hotdist.model.description import describe_method, describe_outcome
 from hotdist.model.model import Model, for_answering
 from hotdist.settings.prediction import ReportSettings
@@ -38,9 +39,9 @@ def report(
     """Write the page, and return what `evaluate` would. With no sources it shows no errors."""
     urls = inputs.addresses(sources or [])
     settings, reading = inputs.split_options(options, ReportSettings)
-    inputs.require_free(out, overwrite, [model, *urls])
     title = "" if isinstance(model, Model) else _last_name(model)
-    model = for_answering(model)
+    read, model = inputs.addresses([model, *urls]), for_answering(model)
+    require_free(out, overwrite, read, inputs.with_own_files(model, reading))
     tally = tally_sources(model, urls, cluster, settings, reading, examples=True) if urls else None
     metrics = tally.metrics(model.taxonomy) if tally else {}
     facts = _model_facts(model) | (_error_facts(model, tally, metrics) if tally else {})

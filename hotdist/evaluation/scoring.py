@@ -9,7 +9,6 @@ from hotdist import storage
 from hotdist.dataset.batches import BatchPiece, plan_batches, read_batches
 from hotdist.errors import InputError
 from hotdist.evaluation.metrics import Metrics
-from hotdist.evaluation.overlap import with_own_split
 from hotdist.evaluation.path_tally import PathTally
 from hotdist.evaluation.set_tally import SetTally
 from hotdist.evaluation.tally import Tally
@@ -55,7 +54,7 @@ def tally_sources(
 ) -> Tally:
     urls = inputs.addresses(sources)
     model = replace(model, inner_labels=reading.get("inner_labels", model.inner_labels))
-    reading = with_own_split(model, reading)
+    reading = inputs.with_own_split(model, reading)
     total = new_tally(model, settings, examples)
     with session(cluster) as runner:
         pieces = plan_batches(

@@ -10,7 +10,7 @@ from hotdist.errors import InputError
 from hotdist.execution import Runner
 from hotdist.execution.dask import session
 from hotdist.features.union import FeatureUnion
-from hotdist.inference.sources import Sources, addresses
+from hotdist.inference.sources import Sources, addresses, with_own_split
 from hotdist.model.model import Model
 from hotdist.taxonomy import Taxonomy
 
@@ -26,6 +26,7 @@ def first_rows(
 ) -> tuple[list[str], sp.csr_array]:
     """Return the ids and the features of up to `count` rows."""
     featurizer, taxonomy = model.featurizer, model.taxonomy
+    overrides = with_own_split(model, overrides)
     rows: list[_Row] = []
     with session(cluster) as runner:
         pieces = plan_batches(

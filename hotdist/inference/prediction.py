@@ -16,6 +16,7 @@ from hotdist.execution.dask import session
 from hotdist.inference import sources as inputs
 from hotdist.inference.ordering import in_source_order
 from hotdist.inference.writers import ROWS_AT_ONCE, format_of, write_tables
+from hotdist.io.outputs import require_free
 from hotdist.model.answers import needs_probabilities
 from hotdist.model.columns import NAMED, NO_KNOWN_FEATURE, Column, answer_columns
 from hotdist.model.model import Model, for_answering
@@ -39,8 +40,9 @@ def predict(
     settings, overrides = inputs.split_options(options, PredictSettings)
     urls, carried = inputs.addresses(sources), list(dict.fromkeys(settings.carry_columns))
     format_of(out, settings)
-    inputs.require_free(out, overwrite, [model, *urls])
-    model = for_answering(model)
+    read, model = inputs.addresses([model, *urls]), for_answering(model)
+    require_free(out, overwrite, read, inputs.with_own_files(model, overrides))
+    overrides = inputs.with_own_split(model, overrides)
     no_rows = _no_rows(model, settings)
     if needs_probabilities(settings):
         inputs.warn_if_uncalibrated(model)

@@ -24,21 +24,32 @@ def split_options(options: Mapping[str, Any], own: type[Own]) -> tuple[Own, dict
     return own.parse_apart(options, BatchSettings)
 
 
-def addresses(sources: Sources) -> list[str]:
+def addresses(sources: Sources | Sequence[Any]) -> list[str]:
     listed: Sequence[Any] = sources if isinstance(sources, list | tuple) else [sources]
-    return [os.fspath(getattr(source, "url", source)) for source in listed]
+    stored = (source for source in listed if not isinstance(source, Model))
+    return [os.fspath(getattr(source, "url", source)) for source in stored]
 
 
-def require_free(out: storage.Location, overwrite: bool, inputs: Sequence[Any]) -> None:
-    """Refuse an output that exists, and even under `overwrite` one that is also an input."""
-    if out == "-":
-        raise InputError("--out must name a file. Standard output is kept for the summary.")
-    urls = addresses([each for each in inputs if not isinstance(each, Model)])
-    if storage.absolute(out) in map(storage.absolute, urls):
-        raise InputError(f"{storage.redact(out)} is also an input. Choose another name for --out.")
-    if storage.list_names(out):
-        raise InputError(f"{storage.redact(out)} is a folder. Give --out the name of a file.")
-    storage.require_new(out, overwrite)
+def with_own_files(model: Model, given: Mapping[str, Any]) -> dict[str, Any]:
+    """Add the files that the model names to a job's options, so that no output replaces them."""
+    encoder = getattr(model.featurizer.blocks.get("embedding"), "encoder", None)
+    return {"encoder": encoder, "label_file": model.featurizer.settings.label_file, **given}
+
+
+def with_own_split(model: Model, reading: Mapping[str, Any]) -> dict[str, Any]:
+    """Fill in the split that the model was trained with, where a side of one is asked for."""
+    if "side" not in reading and not reading.get("test_fraction"):
+        return dict(reading)
+    if "split" not in model.training and reading.get("checks", True):
+        raise InputError(
+            "This model was trained before hotdist 0.2.0, which splits rows in another way, so "
+            "most of the test side would be rows that it has seen. Train it again, or pass "
+            "--no-checks if it was not trained on these files."
+        )
+    reading = {**model.training.get("split", {}), **reading}
+    if reading.get("side") == "test" and not reading.get("test_fraction"):
+        raise InputError("--side test needs a --test-fraction, since the model was given none.")
+    return dict(reading)
 
 
 def log_dropped(dropped: Counter[str]) -> None:

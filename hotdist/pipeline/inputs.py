@@ -10,6 +10,7 @@ from hotdist.catalog.entries import Catalog, Corpus
 from hotdist.catalog.keys import digest
 from hotdist.errors import InputError
 from hotdist.io.files import SourceFile
+from hotdist.io.outputs import is_read
 from hotdist.io.sources import as_list, find_files, source_stamps
 from hotdist.settings.ingest import BatchSettings, IngestSettings, SplitSettings
 from hotdist.settings.pipeline import PipelineSettings, PredictSection, Published
@@ -83,6 +84,7 @@ def gather_inputs(settings: PipelineSettings, catalog: Catalog, dry_run: bool) -
     if not to_fetch:
         train.look()
         test.look()
+        _refuse_lost_input(settings, [train, test, *filter(None, [unlabelled])])
         if data.test:
             _refuse_shared_files(train, test)
         label_map = train.options.get("label_map") and checksum(train.options["label_map"])
@@ -101,6 +103,12 @@ def _refuse_shared_files(train: Input, test: Input) -> None:
             f"data.test holds {shared[0]}, which data.sources would train on too. Move it, narrow "
             "data.sources, or choose the training files with ingest.include (--include)."
         )
+
+
+def _refuse_lost_input(settings: PipelineSettings, inputs: list[Input]) -> None:
+    out = settings.predict and settings.predict.out
+    if out and any(is_read(out, rows.sources, rows.options) for rows in inputs):
+        raise InputError(f"predict.out, {storage.redact(out)}, is also an input. Choose another.")
 
 
 def _refuse_feedback(settings: PipelineSettings) -> None:

@@ -75,12 +75,6 @@ class SplitSettings(Settings):
     split_seed: int = Field(0, ge=0, lt=2**64, description="seeds the split")
     side: Literal["train", "test"] = Field("train", description="which side of the split to read")
 
-    @model_validator(mode="after")
-    def _test_side_has_rows(self) -> Self:
-        if self.side == "test" and self.test_fraction == 0:
-            raise ValueError("--side test needs a --test-fraction above 0.")
-        return self
-
 
 class BatchSettings(SplitSettings, ReadSettings):
     """What `evaluate` and `predict` may set in place of what the model remembers."""
@@ -137,6 +131,8 @@ class IngestSettings(FeatureSettings, BatchSettings):
             )
         if not re.fullmatch(r"listed|[1-9]\d?(, ?[1-9]\d?)*|[\W_]", self.code_prefixes or "."):
             raise ValueError("--code-prefixes takes lengths such as 2,3,4, a mark, or 'listed'.")
+        if self.side == "test" and self.test_fraction == 0:
+            raise ValueError("--side test needs a --test-fraction above 0.")
         if self.keep_unlabelled and self.multi_path != "keep":
             raise ValueError("--keep-unlabelled needs --multi-path keep.")
         return self

@@ -61,7 +61,7 @@ def train(
     if resume and out is not None:
         settings = resumed_settings(out, settings)
     overwrite = overwrite or (resume and _ran_out(out))
-    require_free(out, overwrite, source)
+    require_free(out, overwrite, source, reading)
     if warm_start is not None and not isinstance(warm_start, Model):
         warm_start = Model.load(warm_start)
     with session(cluster) as runner, open_data(source, out, runner, reading) as given:

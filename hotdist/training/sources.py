@@ -12,6 +12,7 @@ from hotdist.dataset.dataset import Dataset
 from hotdist.dataset.manifest import remove_dataset
 from hotdist.errors import InputError, StorageError
 from hotdist.execution import Runner
+from hotdist.io import outputs
 from hotdist.training.shards import TrainingData
 
 logger = logging.getLogger(__name__)
@@ -19,15 +20,15 @@ logger = logging.getLogger(__name__)
 Source = TrainingData | storage.Location | Sequence[storage.Location]
 
 
-def require_free(out: storage.Location | None, overwrite: bool, source: Source) -> None:
+def require_free(
+    out: storage.Location | None, overwrite: bool, source: Source, reading: Mapping[str, Any]
+) -> None:
     if out is None:
         return
-    paths = [each for each in _listed(source) if not hasattr(each, "read_shard")]
-    if storage.absolute(out) in map(storage.absolute, paths):
-        raise InputError(f"{storage.redact(out)} is also an input. Choose another name for --out.")
-    if storage.list_names(out):
-        raise InputError(f"{storage.redact(out)} is a folder. A model is one file: name that.")
-    storage.require_new(out, overwrite)
+    given = (getattr(each, "url", each) for each in _listed(source))
+    outputs.require_free(
+        out, overwrite, [x for x in given if not hasattr(x, "read_shard")], reading
+    )
     suffix = f".hotdist-{uuid.uuid4().hex[:8]}"
     try:  # now, and not after hours of training
         storage.write_bytes(storage.absolute(out) + suffix, b"", durable=False)

@@ -100,7 +100,10 @@ def ingest(
 
 def _check_sources(sources: Sequence[str], out: str) -> None:
     for source in sources:
-        if out.startswith(f"{source}/"):
+        real_source, real_out = storage.real(source), storage.real(out)
+        if real_source.startswith(f"{real_out}/shards-"):
+            raise InputError(f"{storage.redact(source)} lies inside --out. Choose another --out.")
+        if real_out.startswith(f"{real_source}/"):
             raise InputError(
                 f"{storage.redact(out)} lies inside the source {storage.redact(source)}, where the "
                 "next ingest would read it. Choose another --out."
