@@ -109,7 +109,7 @@ def _scores(record: "RunRecord", known: Mapping[str, Any]) -> str:
         if baseline.get("through_label_map"):
             rival += ", through the label map"
         if baseline["rows"] != known["test_rows"]:
-            rival += f", on {baseline['rows']:,} of them"
+            rival += f", on {baseline['rows']:,} rows"
         models[rival] = baseline
     if record.published:
         models[record.published["by"]] = record.published["metrics"]

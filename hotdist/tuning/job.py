@@ -55,7 +55,7 @@ def tune(
     settings, reading = TuneSettings.parse_apart(options, IngestSettings)
     if resume and out is None:
         raise InputError("resume needs `out`, since the search is kept beside the model.")
-    require_free(out, overwrite, source)
+    require_free(out, overwrite, source, reading)
     with session(cluster) as runner, open_data(source, out, runner, reading) as data:
         settings = _with_metric(settings, data)
         journal = Journal(out, data.fingerprint, settings)

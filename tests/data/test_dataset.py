@@ -35,9 +35,8 @@ def test_version_1_still_opens():
     assert featurizer.feature_names(range(6)) == ["green", "kettle", "lamp", "red", "spade", "size"]
     np.testing.assert_allclose(stored.matrix[2], [0.5**0.5, 0, 0, 0, 0.5**0.5, 0], atol=1e-6)
     np.testing.assert_allclose(featurizer.matrix(["green spade"]).toarray(), stored.matrix[2:3])
-    by_key = dict(zip(stored["key"], stored.matrix.tolist(), strict=True))
     for rows in map(stored.dataset.read_shard, range(2)):
-        assert rows.features.toarray().tolist() == [by_key[key] for key in rows.keys.tolist()]
+        assert rows.features.toarray().tolist() == stored.matrix[rows.source_rows].tolist()
 
 
 def test_version_2_still_opens():
@@ -52,14 +51,25 @@ def test_version_2_still_opens():
     np.testing.assert_allclose(rows.features.toarray()[2], expected, atol=0.01)
 
 
-def test_ingest_still_writes_the_columns_of_version_1(desk):
+def test_ingest_still_writes_the_columns_of_version_3(desk):
     """Keys decide a row's side of a split, so they are part of the format too."""
-    fresh, stored = desk.read("rows.csv", SOURCE, **OPTIONS), Ingested(Dataset.open(FIXTURE))
+    fresh = desk.read("rows.csv", SOURCE, **OPTIONS)
+    stored = Ingested(Dataset.open(FIXTURE.with_name("dataset-v3")))
     assert fresh.table.select(stored.table.column_names).schema == stored.table.schema
     for name in set(stored.table.column_names) - {"values"}:
         np.testing.assert_equal(fresh[name], stored[name])
     np.testing.assert_allclose(fresh.matrix, stored.matrix, atol=1e-6)
     assert fresh.summary.keys() >= stored.summary.keys()
+
+
+def test_an_older_datasets_rows_get_the_keys_of_their_content():
+    def keys(name):
+        dataset = Dataset.open(FIXTURE.with_name(name))
+        in_folds = [dataset.read_shard(shard).keys.tolist() for shard in range(2)]
+        assert in_folds == [dataset.read_keys(shard).tolist() for shard in range(2)]
+        return {key for shard in in_folds for key in shard}
+
+    assert keys("dataset-v1") == keys("dataset-v3")
 
 
 def test_a_handle_travels_without_its_vocabulary():
@@ -130,8 +140,8 @@ def test_a_manifest_that_is_changed_newer_or_missing(copy):
     file.write_text(file.read_text().replace("Garden", "Gordon"))
     with pytest.raises(InputError, match=r"manifest\.json is damaged"):
         copy.use()
-    copy.write_manifest(copy.manifest | {"version": 3})
-    with pytest.raises(InputError, match=r"format 3, newer .* Upgrade"):
+    copy.write_manifest(copy.manifest | {"version": 4})
+    with pytest.raises(InputError, match=r"format 4, newer .* Upgrade"):
         copy.use()
     file.unlink()
     with pytest.raises(InputError, match="is not a dataset"):

@@ -69,8 +69,8 @@ def test_saving_and_loading_lose_nothing(name, tmp_path):
 
 
 def test_a_newer_version_asks_for_an_upgrade(tmp_path):
-    header = json.dumps({"format": "hotdist-model", "version": 3})
-    with pytest.raises(InputError, match=r"version 3.*Upgrade"):
+    header = json.dumps({"format": "hotdist-model", "version": 4})
+    with pytest.raises(InputError, match=r"version 4.*Upgrade"):
         Model.load(written(tmp_path / "model", {"model.json": header}))
 
 

@@ -9,7 +9,7 @@ import pytest
 import hotdist
 from hotdist.pipeline import promotion, run_pipeline
 from hotdist.pipeline.records import RunStore
-from tests.pipeline.tickets import LABELS, WORDS, tickets, write_tickets
+from tests.pipeline.tickets import LABELS, WORDS, noisy_tickets, tickets, write_tickets
 
 CURRENT = Path("out/current.hotdist")
 SPLIT = {"data.test": None}
@@ -41,8 +41,8 @@ def night(pipeline, rows, accept_change=False, **overrides):
     return run_pipeline(pipeline, overrides=SPLIT | overrides, accept_change=accept_change)
 
 
-def as_the_first_release_left_it():
-    """It stored no checksums, and kept no test rows."""
+def as_older_releases_left_it():
+    """They stored no checksums, and kept no test rows."""
     for file in Path("out").glob("*/*.json"):
         stored = json.loads(file.read_text())
         stored.get("stages", {}).get("evaluate", {})["output"] = None
@@ -58,7 +58,7 @@ def as_the_first_release_left_it():
 def test_a_ruined_export_is_refused_with_what_changed(pipeline, first_release):
     first = night(pipeline, ROWS)
     if first_release:
-        as_the_first_release_left_it()
+        as_older_releases_left_it()
     good = CURRENT.read_bytes()
     expected = {
         cut: ["training rows fell", "4 of the current model's 6 classes", "'Delivery/Late' ("],
@@ -121,19 +121,11 @@ def test_ruined_test_rows_do_not_replace_the_kept_ones(pipeline):
     assert run_pipeline(pipeline).status == "refused"
 
 
-def noisy_tickets(batch, count):
-    """A tenth of the labels are wrong, so that two good models differ by chance."""
-    chance = random.Random(batch)
-    return relabelled(
-        tickets(batch, count), lambda own: chance.choice(LABELS) if chance.random() < 0.1 else own
-    )
-
-
 @pytest.mark.slow
 @pytest.mark.parametrize("seed", [0, 1])
 def test_thirty_nights(pipeline, seed):
     chance = random.Random(seed)
-    settings = {"output": ".", "keep_runs": 3, "gate.tolerance": 0.03, "train.tol": 0.01}
+    settings = {"output": ".", "keep_runs": 3, "train.tol": 0.01}
     foreign = [Path("runs/exp1/events.out"), Path("runs/todo.json"), Path("promotions/list.txt")]
     trusted = list(tickets(1000, 300))
     rows = noisy_tickets(0, 600)
@@ -183,7 +175,7 @@ train: {{calibrate: false, tol: 0.05}}
     assert "ingest.label_map" in unmapped.err
 
     mapped = {"ingest.label_map": naics / "2007-to-2012.csv", "ingest.multi_path": "split"}
-    second = run_pipeline("naics.yaml", overrides=edition | mapped | {"gate.tolerance": 0.01})
+    second = run_pipeline("naics.yaml", overrides=edition | mapped)
     assert (second.status, second.result("evaluate")["unknown_label_rows"]) == ("promoted", 0)
     assert second.result("ingest")["split_rows"] > 0
     assert second.result("evaluate")["error"] < 0.4

@@ -105,3 +105,20 @@ def test_a_file_saved_on_windows_is_the_same():
     windows = text.replace("\n", "\r\n")
     for saved in (codecs.BOM_UTF8 + windows.encode(), windows.encode("utf-16")):
         assert load(saved).settings == load(text).settings
+
+
+@pytest.mark.parametrize(
+    ("line", "advice"),
+    [
+        ("label_separator: >", "quote it: '>'"),
+        ("label_delimiter: |", r"quote it: '\|'"),
+        ("missing: NULL", "quote it: 'NULL'"),
+        ("missing: [NA, NULL]", "quote it: 'NULL'"),
+        ("{label_separator: >}", "starts with a mark such as '\\*', '>'"),
+    ],
+)
+def test_a_mark_that_yaml_takes_for_its_own_is_named(tmp_path, line, advice):
+    file = tmp_path / "marks.yaml"
+    file.write_text(f"data: {{sources: rows.csv}}\ningest:\n  {line}\nreport: true\n")
+    with pytest.raises(InputError, match=f"line 3: .*{advice}"):
+        load_pipeline(file)

@@ -1,6 +1,7 @@
 import pytest
 
-from hotdist.pipeline.gate import missed_limits, worse
+from hotdist.evaluation.paired import Difference
+from hotdist.pipeline.gate import by_chance, missed_limits, renews_reference, worse
 from hotdist.settings.pipeline import GateSettings
 
 OWN = {"rows": 100, "error": 0.1, "tree_distance": 0.3, "macro_f1": 0.8, "hierarchical_f1": 0.9}
@@ -22,18 +23,35 @@ def test_a_threshold_includes_its_limit(key, met, missed):
     assert f"gate.{key}" in reason
 
 
+def difference(excess, noise, rows=1000, cancelled=0.0):
+    return Difference(rows, rows, 0.2 + excess, 0.2, noise, cancelled)
+
+
 @pytest.mark.parametrize(
-    ("gate", "current", "refused"),
+    ("gate", "found", "against_reference", "refused"),
     [
-        ({}, {}, False),
-        ({}, {"error": 0.09}, True),
-        ({"tolerance": 0.01}, {"error": 0.09}, False),
-        ({"compare_by": "macro_f1"}, {"macro_f1": 0.81}, True),
-        ({"compare_by": "macro_f1"}, {"macro_f1": 0.79, "error": 0}, False),
+        ({}, difference(0.001, 0.001), True, False),
+        ({}, difference(0.010, 0.003), False, True),
+        ({"tolerance": 0.01}, difference(0.010, 0.003), False, False),
+        ({}, difference(0.02, 0.008), False, False),
+        ({}, difference(0.02, 0.008), True, True),
+        ({}, difference(0.02, 0.008, rows=500), True, False),
+        ({}, difference(0.02, 0.011, cancelled=0.05), True, False),
+        ({"compare_by": "macro_f1"}, difference(0.02, 0.008), True, False),
     ],
 )
-def test_no_worse_knows_which_way_is_better(gate, current, refused):
-    assert bool(worse(GateSettings(**gate), OWN, OWN | current)) == refused
+def test_noise_excuses_a_loss_up_to_a_limit(gate, found, against_reference, refused):
+    settings = GateSettings(**gate)
+    chance = by_chance(settings, found, against_reference)
+    assert bool(worse(settings, found, chance, "the rival", "rows")) == refused
+
+
+@pytest.mark.parametrize(
+    ("excess", "growth", "renews"),
+    [(0, 1.1, True), (0.001, 2, False), (-0.01, 1, False), (-0.02, 1, True)],
+)
+def test_only_a_model_that_is_no_worse_becomes_the_reference(excess, growth, renews):
+    assert renews_reference(GateSettings(), difference(excess, 0.006), growth) == renews
 
 
 def test_convergence_is_required_unless_waived():

@@ -37,3 +37,19 @@ def write_tickets(url, rows, columns=("id", "text", "label")):
 def lay_out(root):
     write_tickets(f"{root}/labelled/1.csv", tickets(1))
     write_tickets(f"{root}/waiting/open.csv", tickets(99, 12), ("id", "text"))
+
+
+def noisy_tickets(batch, count, wrong=0.1):
+    """Some labels are wrong, so that two good models differ by chance."""
+    chance = random.Random(batch)
+    return [
+        row | {"label": chance.choice(LABELS)} if chance.random() < wrong else row
+        for row in tickets(batch, count)
+    ]
+
+
+def memorable_tickets(batch, count):
+    """A model can learn each row's wrong label by heart, from words that no other row has."""
+    rows = noisy_tickets(batch, count, wrong=0.3)
+    marks = (" ".join(f"{kind}{batch}x{number}" for kind in "abc") for number in range(count))
+    return [row | {"text": f"{row['text']} {mark}"} for row, mark in zip(rows, marks, strict=True)]
