@@ -122,7 +122,7 @@ class Search:
         return best
 
     def _is_close(self, candidate: Candidate, best: Candidate) -> bool:
-        return self.board.loss(candidate) < _CHARACTERS_MARGIN * self.board.loss(best)
+        return self.board.loss(candidate) <= _CHARACTERS_MARGIN * self.board.loss(best)
 
     def _moves(self, candidate: Candidate) -> Iterator[tuple[str, Any]]:
         options, space = candidate.options, candidate.space

@@ -83,7 +83,7 @@ def test_characters_are_chosen_where_no_word_comes_twice(cli, tmp_path):
 @pytest.mark.slow
 def test_characters_are_kept_where_held_out_rows_see_no_difference(tmp_path):
     lines = [f"{stem} {n},{label}" for n in range(20) for label, stem in STEMS.items()]
-    # Each of these is missed under any features, so that the candidates tie above zero.
+    # Each of these is missed under any features, so the candidates tie in any fold.
     lines += [f"chop {n}{n},animal/cat" for n in range(20, 26)]
     model = tune(table(tmp_path, lines), cluster=InlineRunner(), **AMPLE)
     climbed = [each for each in model.training["leaderboard"] if "C=10 " in each["name"]]
@@ -94,7 +94,7 @@ def test_characters_are_kept_where_held_out_rows_see_no_difference(tmp_path):
 def test_node_names_are_chosen_where_most_classes_have_one_row(tmp_path):
     words = [f"{a}{b}{a}ium" for a in "bcdfghjk" for b in "aeiouyz"]
     lines = [f"pure {word},{'ab'[n % 2]}/{word}" for n, word in enumerate(words)]
-    model = tune(table(tmp_path, lines), cluster=InlineRunner(), **AMPLE)
+    model = tune(table(tmp_path, lines), cluster=InlineRunner(), label_columns="label", **AMPLE)
     assert model.training["settings"]["node_names"]
     assert model.training["leaderboard"][0]["score"] < 0.2
 
