@@ -15,6 +15,7 @@ from hotdist.model.model import Model
 from hotdist.settings.ingest import IngestSettings
 from hotdist.settings.training import TrainSettings, TuneSettings
 from hotdist.training.folds import LONE_LABELS
+from hotdist.training.provenance import split_of, trained_rows
 from hotdist.training.result import OnRound
 from hotdist.training.shards import TrainingData
 from hotdist.training.sources import Source, open_data, require_free
@@ -74,7 +75,8 @@ def tune(
         found = {"leaderboard": leaderboard, "search_seconds": time.monotonic() - started}
         logger.info("Training on all rows: %s", winner.name)
         model = refit(winner, data, settings, outline.folds[0], runner, on_round)
-        model.training |= found
+        model.training |= found | {"split": split_of(data)}
+        model.trained_rows = trained_rows(data)  # the refit saw only a view of them
         if out is not None:
             model.save(out, overwrite)
     journal.clear()

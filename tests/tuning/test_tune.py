@@ -258,6 +258,14 @@ def test_rows_that_outgrow_a_worker_are_sampled(monkeypatch):
     assert model.training["rows"] == 120
 
 
+def test_a_tuned_model_remembers_its_rows_and_split(tmp_path):
+    lines = [f"{stem} no{n},{label}" for n in range(25) for label, stem in STEMS.items()]
+    options = {"cluster": InlineRunner(), "test_fraction": 0.2, "budget_seconds": 1e-6}
+    model = tune(table(tmp_path, lines), **options)
+    assert len(model.trained_rows.keys) == model.training["rows"] < 100
+    assert model.training["split"]["test_fraction"] == 0.2
+
+
 def test_too_few_rows_are_refused():
     with pytest.raises(HotdistError, match="50 rows"):
         tune(rings(0, 20).data(), cluster=InlineRunner())
