@@ -18,7 +18,6 @@ gate:
   converged: true
   max_error: 0.25
   no_worse: true
-  tolerance: 0.005  # two equally good models differ by chance
 report: true
 predict:
   sources: ${NIGHTLY_ROOT:-.}/waiting/*.csv

@@ -55,7 +55,8 @@ def audit(
     require_free(out, overwrite, urls, reading)
     with session(cluster) as runner, open_data(urls, out, runner, reading) as dataset:
         assert isinstance(dataset, Dataset)
-        opinions = _opinions(dataset, settings, runner)
+        checks = IngestSettings.parse({"checks": reading.get("checks", True)}).checks
+        opinions = _opinions(dataset, settings, runner, checks)
         groups = contradictions(opinions, dataset, runner)
         order = np.lexsort(
             (opinions.source_rows, -opinions.suggested_probability, opinions.given_probability)
@@ -84,7 +85,7 @@ def audit(
     }
 
 
-def _opinions(dataset: Dataset, settings: AuditSettings, runner: Runner) -> Opinions:
+def _opinions(dataset: Dataset, settings: AuditSettings, runner: Runner, checks: bool) -> Opinions:
     if dataset.n_rows < _FEWEST_ROWS:
         raise InputError(
             f"An audit needs {_FEWEST_ROWS} rows or more to learn from, and there are "
@@ -94,7 +95,8 @@ def _opinions(dataset: Dataset, settings: AuditSettings, runner: Runner) -> Opin
     fitting = TrainSettings.parse(_FIT | settings.model_dump(include={"C", "seed", "threads"}))
     plan = FitPlan.of(data, fitting)
     with load(data, fit_input_map(data, fitting, runner), plan, runner) as loaded:
-        parts = cross_validate(loaded, plan, settings.folds, len(dataset.shards), settings.seed)
+        shards = len(dataset.shards)
+        parts = cross_validate(loaded, plan, settings.folds, shards, settings.seed, checks)
         return Opinions.stack(list(parts))
 
 

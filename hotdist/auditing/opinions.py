@@ -55,12 +55,7 @@ class Opinions:
 
 
 def cross_validate(
-    session: TrainingSession,
-    plan: FitPlan,
-    folds: int,
-    n_shards: int,
-    seed: int,
-    checks: bool = True,
+    session: TrainingSession, plan: FitPlan, folds: int, n_shards: int, seed: int, checks: bool
 ) -> Iterator[Opinions]:
     """Yield the opinions on the first `n_shards` shards, a shard and a fold at a time."""
     data = session.data

@@ -81,7 +81,7 @@ def fit_on_workers(
             labels.node_counts,
             labels.multi_label,
         )
-        return train(data, cluster=held.cluster, k=k, **dict(settings))
+        return train(data, cluster=held.cluster, k=k, checks=False, **dict(settings))
 
 
 def _labels_alone(targets: Targets) -> RowsInMemory:

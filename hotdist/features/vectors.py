@@ -18,13 +18,18 @@ if TYPE_CHECKING:
     from hotdist.io.records import Records
     from hotdist.settings.ingest import IngestSettings
 
+_OCTAVES = 2.0 ** np.arange(-150, 150)  # the lengths that float32 can give
+# A vector is wild if it is this many octaves longer than the bulk, which is this share of them.
+_WILD_OCTAVES, _BULK = 4, 0.9
 
-@dataclass(frozen=True)
+
+@dataclass(frozen=True, eq=False)
 class Lengths:
     rows: int
     filled: int
     widths: frozenset[int]
-    squares: float
+    counts: np.ndarray  # of the vectors that are not zero, by the octave that ends their length
+    squares: np.ndarray
 
     @property
     def nonzeros(self) -> int:
@@ -32,7 +37,8 @@ class Lengths:
 
     def __add__(self, other: Lengths) -> Lengths:
         counts = self.rows + other.rows, self.filled + other.filled
-        return Lengths(*counts, self.widths | other.widths, self.squares + other.squares)
+        by_octave = self.counts + other.counts, self.squares + other.squares
+        return Lengths(*counts, self.widths | other.widths, *by_octave)
 
 
 @dataclass(frozen=True)
@@ -45,6 +51,7 @@ class Vectors:
 
     width: int
     factor: float
+    longest: float | None = None  # before scaling; a longer vector is shortened to this
 
     @classmethod
     def tally(cls, records: Records, settings: IngestSettings) -> Lengths | None:
@@ -54,8 +61,11 @@ class Vectors:
             return None
         starts, values = unpack(records["vector"], np.float32)
         widths = np.diff(starts)[np.diff(starts) > 0]
-        squares = float(np.square(values, dtype=np.float64).sum())
-        return Lengths(len(records), len(widths), frozenset(widths.tolist()), squares)
+        squares = np.bincount(np.arange(len(widths)).repeat(widths), values.astype(float) ** 2)
+        squares = squares[squares > 0]
+        octaves = np.searchsorted(_OCTAVES, np.sqrt(squares))
+        by_octave = (np.bincount(octaves, each, len(_OCTAVES)) for each in (None, squares))
+        return Lengths(len(records), len(widths), frozenset(widths.tolist()), *by_octave)
 
     @classmethod
     def fit(cls, tally: Lengths, settings: IngestSettings) -> Self:
@@ -65,8 +75,12 @@ class Vectors:
                 f"The vectors in {', '.join(map(repr, settings.vector_columns))} have {lengths} "
                 "numbers. Give every file vectors of one length, or leave out --vector-column."
             )
-        scaled = settings.scale_numbers and tally.squares > 0
-        return cls(max(tally.widths), math.sqrt(tally.filled / tally.squares) if scaled else 1.0)
+        if not (settings.scale_numbers and tally.counts.any()):
+            return cls(max(tally.widths), 1.0)
+        wild = np.searchsorted(tally.counts.cumsum(), _BULK * tally.counts.sum()) + _WILD_OCTAVES
+        factor = math.sqrt((tally.filled - tally.counts[wild:].sum()) / tally.squares[:wild].sum())
+        longest = 2 * _OCTAVES[np.flatnonzero(tally.counts[:wild])[-1]]
+        return cls(max(tally.widths), factor, float(longest))
 
     def name(self, index: int) -> str:
         return "(vector)"
@@ -91,20 +105,23 @@ class Vectors:
         for length in lengths[(lengths > 0) & (lengths != self.width)][:1]:
             raise InputError(f"A vector has {length} numbers, where {self.width} are expected.")
         matrix = np.zeros((len(lengths), self.width), np.float32)
-        with np.errstate(over="ignore"):
-            matrix[lengths > 0] = values.reshape(-1, self.width) * np.float64(self.factor)
+        vectors = values.reshape(-1, self.width).astype(np.float64)
+        with np.errstate(over="ignore", invalid="ignore"):
+            if self.longest:
+                vectors /= np.maximum(np.linalg.norm(vectors, axis=1) / self.longest, 1)[:, None]
+            matrix[lengths > 0] = vectors * self.factor
         if not np.isfinite(matrix).all():
             raise InputError("A vector holds NaN, infinity or a value past float32.")
         return FeatureRows.dense(matrix)
 
     def stored(self) -> tuple[About, dict[str, bytes]]:
-        return asdict(self), {}
+        return {name: x for name, x in asdict(self).items() if x is not None}, {}
 
     @classmethod
     def load(cls, about: About, members: Mapping[str, bytes]) -> Self:
-        if not 0 < about["factor"] < math.inf:
+        if not all(0 < each < math.inf for each in (about["factor"], about.get("longest", 1))):
             raise ValueError("the vectors' factor is out of range")
-        return cls(about["width"], about["factor"])
+        return cls(about["width"], about["factor"], about.get("longest"))
 
 
 def _floats(cell: object) -> np.ndarray:

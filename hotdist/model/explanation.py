@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 import hotdist.lazy_sparse as sp
-from hotdist.errors import InputError, did_you_mean
+from hotdist.errors import InputError
 from hotdist.model.choices import along_paths, paths_to
 from hotdist.model.parts import ModelParts
 from hotdist.model.scorer import Scorer
@@ -209,8 +209,9 @@ def _columns_below(model: ModelParts, name: str) -> np.ndarray:
     aliases = enumerate(zip(taxonomy.parts, taxonomy.titles, taxonomy.ids, strict=True))
     nodes = nodes or [node for node, own in aliases if name in own]
     if not nodes:
-        hint = did_you_mean(name, {*taxonomy.parts, *taxonomy.titles})
-        raise InputError(f"The model has no node {name!r}.{hint}")
+        from hotdist.model.named_nodes import node_named
+
+        nodes = [node_named(name, taxonomy, model.featurizer, f"The model has no node {name!r}")]
     return model.scorer.paths @ np.isin(tree.nodes, nodes) > 0
 
 

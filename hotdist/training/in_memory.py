@@ -74,4 +74,4 @@ def fit_rows(
     rows: Rows, taxonomy: Taxonomy, settings: TrainSettings, inner_labels: str, k: Any = None
 ) -> Model:
     data = RowsInMemory([rows], taxonomy, inner_labels)
-    return train(data, cluster=InlineRunner(), k=k, **dict(settings))
+    return train(data, cluster=InlineRunner(), k=k, checks=False, **dict(settings))

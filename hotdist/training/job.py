@@ -19,7 +19,7 @@ from hotdist.training.calibrating import calibrate_by_twin
 from hotdist.training.checkpoints import SUFFIX, Checkpoints, resumed_settings
 from hotdist.training.fit import fit
 from hotdist.training.plan import FitPlan
-from hotdist.training.provenance import dataset_of, require_earlier_rows
+from hotdist.training.provenance import require_earlier_rows
 from hotdist.training.result import Fit, OnRound, build_model
 from hotdist.training.session import TrainingSession, load
 from hotdist.training.shards import fit_input_map
@@ -80,7 +80,7 @@ def train(
             twin_first = plan.settings.method == ONE_VS_REST
             calibration = calibrate_by_twin(loaded, plan) if twin_first else None
             fitted = fit(loaded, plan, None, warm_start, on_round, checkpoints)
-            _report_poor_fit(loaded, fitted, stop=checks and dataset_of(data) is not None)
+            _report_poor_fit(loaded, fitted, stop=checks)
             if not twin_first:
                 calibration = calibrate_by_twin(loaded, plan, fitted)
             model = build_model(loaded, fitted, calibration)

@@ -10,21 +10,21 @@ from hotdist.training.shards import TrainingData
 _LEAST_SHARE_KEPT = 0.5  # of an earlier model's rows, in a warm start
 
 
-def dataset_of(data: TrainingData) -> Dataset | None:
+def _dataset_of(data: TrainingData) -> Dataset | None:
     """Return the stored rows behind `data`, or None if they were given in memory."""
     stored = data.dataset if isinstance(data, WithNodeNames) else data
     return stored if isinstance(stored, Dataset) else None
 
 
 def trained_rows(data: TrainingData) -> TrainedRows | None:
-    dataset = dataset_of(data)
+    dataset = _dataset_of(data)
     if dataset is None:
         return None
     return TrainedRows.of(map(dataset.read_keys, range(len(dataset.shards))))
 
 
 def split_of(data: TrainingData) -> dict[str, float]:
-    dataset = dataset_of(data)
+    dataset = _dataset_of(data)
     if not (dataset and dataset.has_content_keys and dataset.manifest.settings["test_fraction"]):
         return {}
     return {name: dataset.manifest.settings[name] for name in ("test_fraction", "split_seed")}
@@ -32,7 +32,7 @@ def split_of(data: TrainingData) -> dict[str, float]:
 
 def require_earlier_rows(earlier: Model, data: TrainingData) -> None:
     """Refuse a warm start that seems meant to add rows to a model."""
-    dataset = dataset_of(data)
+    dataset = _dataset_of(data)
     if dataset is None:
         return
     if earlier.trained_rows and (now := trained_rows(data)):

@@ -74,7 +74,7 @@ def tune(
             )
         found = {"leaderboard": leaderboard, "search_seconds": time.monotonic() - started}
         logger.info("Training on all rows: %s", winner.name)
-        model = refit(winner, data, settings, outline.folds[0], runner, on_round)
+        model = refit(winner, data, settings, outline.folds[0], runner, on_round, checks)
         model.training |= found | {"split": split_of(data)}
         model.trained_rows = trained_rows(data)  # the refit saw only a view of them
         if out is not None:

@@ -27,6 +27,7 @@ def refit(
     fold: HeldOut,
     runner: Runner,
     on_round: OnRound | None,
+    checks: bool,
 ) -> Model:
     """`fold` holds the rows on which an average gets its probabilities."""
     rows = rows_in(winner.space, data, runner)
@@ -34,7 +35,7 @@ def refit(
     if not winner.is_average:
         # The rows hold the names already.
         options: dict[str, Any] = dict(plans[0].settings) | {"node_names": False}
-        model = train(rows, cluster=runner, on_round=on_round, **options)
+        model = train(rows, cluster=runner, on_round=on_round, checks=checks, **options)
         model.training["settings"]["node_names"] = winner.space.node_names
         return model
     with load(rows, fit_input_map(rows, plans[0].settings, runner), plans[0], runner) as session:

@@ -130,6 +130,13 @@ def test_rare_flags_and_heavy_tails_are_not_wild(desk):
     np.testing.assert_allclose(number_rows(desk, numbers).matrix, expected, atol=1e-5)
 
 
+def test_a_wild_vector_is_shortened_and_shrinks_no_other(desk):
+    table = parquet({"v": [[999999, 0], *[[3, 4]] * 20], "label": ["a"] * 21})
+    featurizer = desk.read("rows.parquet", table, vector_columns="v").dataset.featurizer
+    found = featurizer.matrix([{"v": [999999, 0]}, {"v": [3, 4]}]).toarray()
+    np.testing.assert_allclose(found, [[3.2, 0], [0.6, 0.8]], rtol=1e-6)
+
+
 def test_a_scaling_that_was_stored_without_limits_clips_nothing():
     members = {"scaling.f64": np.array([1.0, 0.5], "<f8").tobytes()}
     block = Numbers.load({"columns": ["x"]}, members)

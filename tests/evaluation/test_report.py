@@ -90,7 +90,8 @@ def test_labels_stay_text(show, tmp_path):
     rows = write_table(tmp_path / "rows.csv", **columns)
     model = train(rows, label_columns=["top", "sub"], text_columns=["text"])
     texts = {"text": [f"aa {name} <!--" for name in names], "id": names}
-    page = show(model, write_table(tmp_path / "<b>.csv", **columns | texts), id_column="id")
+    source = write_table(tmp_path / "<b>.csv", **columns | texts)
+    page = show(model, source, id_column="id", texts=True)
     assert page.locator("p b, td b, img:not([alt])").count() == 0
     assert page.locator("script").count() == 2
     assert all(name in page.inner_text("#tree") for name in names)
@@ -112,10 +113,10 @@ def test_a_tuned_model_shows_its_leaderboard(show, tmp_path):
     assert shown.all_inner_texts() == [entry["name"] for entry in board]
 
 
-def test_example_rows_are_wrong_rows_and_their_texts_can_be_left_out(show, model, test_file):
+def test_example_rows_are_wrong_rows_and_show_texts_only_if_asked(show, model, test_file):
     texts, labels = tickets(600, seed=1)
     answers = model.predict(texts)
-    shown = show(model, test_file).locator(".examples tr:has(td)").all()
+    shown = show(model, test_file, texts=True).locator(".examples tr:has(td)").all()
     assert len(shown) > 20
     for line in shown[:6]:
         name, text = line.locator("td").all_text_contents()[:2]
@@ -123,7 +124,7 @@ def test_example_rows_are_wrong_rows_and_their_texts_can_be_left_out(show, model
         row = int(name.removeprefix("t"))
         assert [text, *paths] == [texts[row], labels[row], answers[row]]
         assert labels[row] != answers[row]
-    page = show(model, test_file, texts=False)
+    page = show(model, test_file)
     assert page.locator(".examples tr:has(td)").count() == len(shown)
     source = page.content()
     assert not any(text in source for text in texts)

@@ -47,7 +47,7 @@ def test_names_and_carried_columns_follow_the_columns_of_the_first_release(tmp_p
 
 def test_each_command_shows_names(cli):
     assert cli("predict", NAMED, "--text", "customs border").out.split() == ["2/22/221", "Abroad"]
-    assert "no word of this text" in cli("predict", NAMED, "--text", "unseen").err
+    assert "no word of 'unseen'" in cli("predict", NAMED, "--text", "unseen").err
     explained = cli("explain", NAMED, "--text", "customs border").out.splitlines()
     assert explained[0] == "2/22/221 Abroad"
     assert any(

@@ -101,6 +101,7 @@ def test_one_text_a_class_cannot_be_tuned_or_audited(tmp_path):
         audit(source, tmp_path / "out.csv", cluster=RUNNER)
     assert list(tmp_path.iterdir()) == [source]
     assert tune(source, cluster=RUNNER, checks=False, **HASTY).training["converged"]
+    assert audit(source, tmp_path / "out.csv", cluster=RUNNER, checks=False)["rows"] == 180
 
 
 @pytest.mark.parametrize("reading", [{}, SETS])

@@ -1,8 +1,8 @@
-"""A class weight names its node as the file writes it."""
+"""Flags name a node as the file writes it."""
 
 import pytest
 
-from hotdist import ingest
+from hotdist import ingest, train
 from hotdist.errors import InputError
 from hotdist.execution import InlineRunner
 from hotdist.settings.training import TrainSettings
@@ -40,3 +40,11 @@ def test_any_spelling_of_a_node_takes_its_weight(tmp_path, separator, name, read
 def test_a_name_that_is_not_one_node_is_refused(tmp_path, name, message):
     with pytest.raises(InputError, match=message):
         weighted(tmp_path, " > ", name)
+
+
+def test_explain_takes_the_same_spelling(tmp_path):
+    weighted(tmp_path, " > ", "Home")
+    model = train(tmp_path / "data", cluster=InlineRunner())
+    found = model.strongest_features(node="Home > Lighting")
+    assert found
+    assert found == model.strongest_features(node="Home/Lighting")
