@@ -35,7 +35,11 @@ def outcomes(model: Model, batch: Batch, settings: SearchSettings) -> list[Outco
     chosen, ranked = rule.choose(probabilities, **asked), rule.ranked(probabilities, max(RANKS))[0]
     answers = (chosen.indices[start:stop] for start, stop in pairwise(chosen.indptr))
     return [
-        Outcome(_closed(true), _closed(paths[node] for node in answer), [paths[x] for x in best])
+        Outcome(
+            with_ancestors(true),
+            with_ancestors(paths[node] for node in answer),
+            [paths[x] for x in best],
+        )
         for true, answer, best in zip(batch.label_paths, answers, ranked, strict=True)
     ]
 
@@ -49,15 +53,15 @@ def constant_outcomes(model: Model, label_paths: Iterable[list[NodePath]]) -> li
     nodes = 1 + np.argsort(-rule.counts[1:], kind="stable")
     hits, sizes = np.cumsum(rule.counts[nodes]), np.arange(1, len(nodes) + 1)
     size = sizes[np.argmax(hits / (sizes * model.training["rows"] + hits[-1]))]
-    answer = _closed(paths[node] for node in nodes[:size])
+    answer = with_ancestors(paths[node] for node in nodes[:size])
     ranked = [paths[node] for node in nodes[: max(RANKS)]]
-    return [Outcome(_closed(true), answer, ranked) for true in label_paths]
+    return [Outcome(with_ancestors(true), answer, ranked) for true in label_paths]
 
 
 def _of_path(model: Model, true: list[NodePath], answer: NodePath) -> Outcome:
     nearest, counted = judged_pair(tuple(true or [()]), answer, model.inner_labels == "partial")
-    return Outcome(_closed([nearest]), _closed([counted]))
+    return Outcome(with_ancestors([nearest]), with_ancestors([counted]))
 
 
-def _closed(paths: Iterable[NodePath]) -> set[NodePath]:
+def with_ancestors(paths: Iterable[NodePath]) -> set[NodePath]:
     return {path[:end] for path in paths for end in range(1, len(path) + 1)}

@@ -1,7 +1,7 @@
 """What the gate has to go on: a new model, the current one, and rows on which to try them."""
 
 import logging
-from contextlib import suppress
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -11,8 +11,6 @@ import numpy as np
 from hotdist import storage
 from hotdist.catalog.cache import state_of
 from hotdist.catalog.keys import digest
-from hotdist.dataset.dataset import Dataset
-from hotdist.errors import InputError, StorageError
 from hotdist.io.label_map import LabelMap
 from hotdist.model.model import Model, for_answering
 from hotdist.pipeline.comparison import Comparison
@@ -21,10 +19,15 @@ from hotdist.pipeline.promotion import Promotion, Rival, as_rival
 from hotdist.pipeline.records import Stage
 from hotdist.pipeline.scoring import brief, evaluation_inputs
 from hotdist.pipeline.stages import Stages
+from hotdist.pipeline.training_rows import Labels, Name, TrainingRows, find_training_rows
 from hotdist.settings.ingest import IngestSettings
 from hotdist.settings.prediction import SearchSettings
 
 logger = logging.getLogger(__name__)
+
+# Content with this many training rows, such as a mix of categories, is in any fair test set too.
+COMMON = 5
+_MOST_SHARED_IDS = 0.05
 
 
 @dataclass
@@ -85,28 +88,45 @@ class Evidence:
         logger.warning("The gate does without %s, which is lost or damaged.", storage.redact(url))
         return None
 
+    def trained_labels(self, rows: KeptRows) -> list[set[Labels]]:
+        """Return the labels that the candidate was trained on for each row: none if it is new."""
+        return [self._candidates_rows.labels_of(names) for names in self._names(rows)]
+
     def seen_by_candidate(self, rows: KeptRows) -> np.ndarray:
-        return np.isin(rows.keys, self._candidates_keys)
+        return np.array([bool(labels) for labels in self.trained_labels(rows)], bool)
 
     def seen_by_current(self, rows: KeptRows) -> np.ndarray:
-        return np.isin(rows.keys, self._currents_keys)
+        trained = self._currents_rows
+        return np.array([bool(trained.labels_of(names)) for names in self._names(rows)], bool)
+
+    def _names(self, rows: KeptRows) -> Iterator[tuple[Name | None, ...]]:
+        """Yield what each row is known by. Its id finds it even after its content has changed."""
+        copies = self._candidates_rows.copies
+        for key, row_id in zip(rows.keys.tolist(), rows.ids, strict=True):
+            yield (key if copies[key] < COMMON else None, row_id if self._ids_name_rows else None)
 
     @cached_property
-    def _candidates_keys(self) -> np.ndarray:
-        return self._training_keys(self.stages.ledger.record.stages["ingest"])
+    def _ids_name_rows(self) -> bool:
+        """Whether ids are unique. Row numbers that start again in each file are on both sides."""
+        copies = self._candidates_rows.copies
+        shared = sum(row_id in copies for row_id in self.test_rows.ids)
+        return shared < _MOST_SHARED_IDS * len(self.test_rows)
 
     @cached_property
-    def _currents_keys(self) -> np.ndarray:
+    def _candidates_rows(self) -> TrainingRows:
+        return self._training_rows(self.stages.ledger.record.stages["ingest"])
+
+    @cached_property
+    def _currents_rows(self) -> TrainingRows:
         assert self.head
-        return self._training_keys(self.stages.ledger.store.stage_of(self.head.run, "ingest"))
+        return self._training_rows(self.stages.ledger.store.stage_of(self.head.run, "ingest"))
 
-    def _training_keys(self, ingest: Stage | None) -> np.ndarray:
-        """A dataset that is lost tells nothing, and all rows are then taken as new."""
-        if ingest and self._reading.checks:
-            with suppress(InputError, StorageError):
-                dataset = Dataset.open(self.stages.url(ingest.output))
-                return np.concatenate([*map(dataset.read_keys, range(len(dataset.shards)))])
-        return np.zeros(0, np.uint64)
+    def _training_rows(self, ingest: Stage | None) -> TrainingRows:
+        if ingest is None:
+            return TrainingRows()
+        tests = [self.test_rows, self.kept_rows, self.reference[1] if self.reference else None]
+        url = self.stages.url(ingest.output)
+        return find_training_rows(url, list(filter(None, tests)), self.stages.cluster)
 
     @cached_property
     def _reading(self) -> IngestSettings:

@@ -20,7 +20,7 @@ NOISE_IN_STANDARD_ERRORS = 3
 # the 3 points that the gate is meant to hold, which is as far from them as from no loss.
 MOST_EXCUSED, ENOUGH_ROWS = 0.015, 1_000
 SHARES_OF_ROWS = ("error", "micro_f1", "hierarchical_f1")
-GROWTH_THAT_RENEWS = 1.05
+ROW_GROWTH_THAT_RENEWS, CLASS_GROWTH_THAT_RENEWS = 1.05, 1.1
 LABELS_LISTED = 8
 
 
@@ -79,13 +79,16 @@ def worse(
     ]
 
 
-def renews_reference(gate: GateSettings, found: "Difference", growth: float) -> bool:
-    """Tell whether a candidate with `growth` times the reference's training rows replaces it.
+def renews_reference(
+    gate: GateSettings, found: "Difference", row_growth: float, class_growth: float = 1.0
+) -> bool:
+    """Tell whether a candidate that has passed replaces the reference.
 
     Among models of as many rows the best on one test set is mostly lucky, and too hard to match.
+    New classes take a few rows from the old ones, which is no slide.
     """
-    if growth >= GROWTH_THAT_RENEWS:
-        return found.excess <= ROUNDING
+    if row_growth >= ROW_GROWTH_THAT_RENEWS:
+        return found.excess <= ROUNDING or class_growth >= CLASS_GROWTH_THAT_RENEWS
     return -found.excess > by_chance(gate, found, against_reference=True) + ROUNDING
 
 

@@ -29,6 +29,11 @@ class Input:
     options: dict[str, Any]
     stamp: str | None = None
 
+    @property
+    def options_in_keys(self) -> dict[str, Any]:
+        """Checks can stop a stage, but they change no score."""
+        return {name: value for name, value in self.options.items() if name != "checks"}
+
     def look(self) -> bool:
         """List the files without reading them, and tell whether they changed since last time."""
         named = {self.key: self.sources}

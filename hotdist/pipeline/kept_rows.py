@@ -113,6 +113,10 @@ class KeptRows:
         return np.asarray(self.records["key"])
 
     @property
+    def ids(self) -> list[str | None]:
+        return list(self.records["id"].to_pylist())
+
+    @property
     def weights(self) -> np.ndarray:
         return np.asarray(self.records["weight"].fill_null(1))
 

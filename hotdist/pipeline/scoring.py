@@ -38,7 +38,7 @@ def evaluate(stages: Stages, model: Stage, needs_rows: bool = False) -> Stage:
 
 
 def evaluation_inputs(stages: Stages, model: str | None) -> list[Any]:
-    return ["evaluate", model, stages.inputs.test.options]
+    return ["evaluate", model, stages.inputs.test.options_in_keys]
 
 
 def brief(metrics: dict[str, Any]) -> dict[str, Any]:

@@ -184,7 +184,7 @@ class Stages:
             report(self.url(model.output), sources, out, cluster=self.cluster, **options)
             return {}
 
-        inputs = ["report", model.output, rows.options | shown]
+        inputs = ["report", model.output, rows.options_in_keys | shown]
         self.ledger.stage("report", inputs, work, REPORT, rows)
 
     def samples(self, model: Stage) -> None:

@@ -6,8 +6,9 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from hotdist.catalog.cache import checksum
-from hotdist.evaluation.outcomes import constant_outcomes
+from hotdist.evaluation.outcomes import Outcome, constant_outcomes
 from hotdist.evaluation.paired import Difference, compare
+from hotdist.model.model import Model
 from hotdist.pipeline import gate
 from hotdist.pipeline.evidence import Evidence
 from hotdist.pipeline.gate import Verdict
@@ -120,64 +121,68 @@ class _Contest:
 
     def _on_earlier_rows(self) -> None:
         """A bad export ruins this run's test rows with its training rows, but not the kept ones."""
-        evidence, current = self.evidence, self.current
-        rows, found = evidence.kept_rows, None
+        evidence, rows, found = self.evidence, self.evidence.kept_rows, None
+        reference = self.current.model_copy(update=_sizes(evidence.comparison.current))
         if rows is not None:
-            rows, found = self._try_kept("kept_rows", rows, evidence.seen_by_current(rows))
-        if self.objections or current.label_map != self.basis.label_map:
-            return  # a model that is accepted, or has new labels, is its own reference
+            only_current = evidence.seen_by_current(rows) & ~evidence.seen_by_candidate(rows)
+            rows = rows.where(~only_current)
+            found = self._try("kept_rows", rows, is_reference=evidence.reference is None)
+        if self.objections or self.current.label_map != self.basis.label_map:
+            return  # the reference's answers have other labels, so the candidate takes its place
         if evidence.reference:
             reference, rows = evidence.reference
-            rows, found = self._try_kept("reference_rows", rows, np.zeros(len(rows), bool))
-        else:
-            trained = evidence.comparison.current.training["rows"]
-            reference = current.model_copy(update={"training_rows": trained})
-        if rows and found and not self.objections:
+            found = self._try("reference_rows", rows, is_reference=True)
+        elif rows is not None:
+            rows = rows.where(~evidence.seen_by_current(rows))  # its answers there flatter it
+        if rows and found and not (self.objections or self.ledger.record.accept_change):
             self._choose_reference(reference, rows, found)
 
-    def _try_kept(
-        self, name: str, rows: KeptRows, seen_by_rival: np.ndarray
-    ) -> tuple[KeptRows, Difference | None]:
-        """Return the rows that neither model was trained on, and the result if those are most."""
-        seen = self.evidence.seen_by_candidate(rows)
-        fair = rows.where(~(seen | seen_by_rival))
-        found = self._try(name, fair)
-        if 2 * len(fair) >= len(rows):
-            return fair, found
-        # The split has changed. A model that is worse even on rows that it was trained on has
-        # learnt other labels for them.
-        if not self.objections:
-            self._try(name, rows.where(seen))
-        return fair, None
-
-    def _try(self, name: str, rows: KeptRows) -> Difference | None:
+    def _try(self, name: str, rows: KeptRows, is_reference: bool = False) -> Difference | None:
         """Compare the candidate with the answers that the rows hold, and note the result."""
-        evidence, settings = self.evidence, self.settings
         if not rows.answered:
             return None
-        own = rows.outcomes(evidence.candidate, evidence.search)
-        found = compare(own, rows.answered, rows.keys, rows.weights, settings.compare_by)
-        references_rows = "reference_rows" if evidence.reference else "kept_rows"
-        chance = gate.by_chance(settings, found, against_reference=name == references_rows)
-        self.objections += gate.worse(settings, found, chance, *_COMPARISONS[name])
+        settings, own, (rival, which) = self.settings, self._answers(rows), _COMPARISONS[name]
+        # A few heavy rows make so much noise that they would hide any harm to the others.
+        weightings = {which: rows.weights}
+        if np.ptp(rows.weights):
+            weightings[f"{which}, without their weights"] = np.ones(len(rows))
+        for described, weights in weightings.items():
+            found = compare(own, rows.answered, rows.keys, weights, settings.compare_by)
+            chance = gate.by_chance(settings, found, is_reference)
+            if objections := gate.worse(settings, found, chance, rival, described):
+                self.objections += objections
+                break
         figures = {"rows": found.rows, "candidate": found.loss, "current": found.rival_loss}
         setattr(self.verdict, name, figures | {"allowed": settings.tolerance + chance})
         return found
 
+    def _answers(self, rows: KeptRows) -> list[Outcome]:
+        """Return the candidate's outcomes, with no credit for rows that it has learnt by heart.
+
+        A row that it was trained on counts as a tie, unless it was trained on another label.
+        """
+        own = rows.outcomes(self.evidence.candidate, self.evidence.search)
+        each = zip(own, rows.answered or [], self.evidence.trained_labels(rows), strict=True)
+        return [rival if outcome.true in trained else outcome for outcome, rival, trained in each]
+
     def _choose_reference(self, reference: Rival, rows: KeptRows, found: Difference) -> None:
         """Carry the reference forward, unless the candidate has earned its place."""
-        basis, run, model = self.basis, self.ledger.record.id, self.evidence.candidate
-        growth = model.training["rows"] / reference.training_rows
-        if gate.renews_reference(self.settings, found, growth):
+        basis, run, sizes = self.basis, self.ledger.record.id, _sizes(self.evidence.candidate)
+        growth = (sizes[name] / getattr(reference, name) for name in ("training_rows", "classes"))
+        if gate.renews_reference(self.settings, found, *growth):
             if not gate.rises(reference.loss, reference.test_rows, basis.loss, basis.test_rows):
                 return
-            # It is no worse, yet makes more mistakes on the new rows, so those are in doubt.
-            rows = replace(rows, answered=rows.outcomes(model, self.evidence.search))
-            own = {"run": run, "training_rows": model.training["rows"]}
-            reference = reference.model_copy(update=own)
+            # It makes more mistakes on the new rows than on the old, so the old ones stay.
+            rows = replace(rows, answered=self._answers(rows))
+            reference = reference.model_copy(update={"run": run, **sizes})
         if self.ledger.dry_run or self.verdict.reasons:
             return
         path = f"runs/{run}/{REFERENCE_ROWS}"
         rows.write(url := self.ledger.store.at(path))
         stored = {"kept_rows": path, "kept_sha256": checksum(url)}
         basis.reference = reference.model_copy(update=stored)
+
+
+def _sizes(model: Model) -> dict[str, int]:
+    classes = int(np.count_nonzero(model.training["label_counts"]))
+    return {"training_rows": model.training["rows"], "classes": classes}

@@ -68,7 +68,7 @@ def train(
         data = with_node_names(given, runner) if settings.node_names else given
         plan = FitPlan.of(data, settings, k)
         _warn_of_unused(plan.settings)
-        if warm_start:
+        if warm_start and checks:
             require_earlier_rows(warm_start, data)
         checkpoints = None if out is None else Checkpoints(out, data, plan)
         if checkpoints:

@@ -146,3 +146,44 @@ def test_a_hundred_more_clean_rows_a_night_are_promoted(corpora, multi_path):
     for count in range(8000, 8900, 100):
         record = night(rows[:count], columns=("text", "label"), **settings)
         assert record.status == "promoted", record.message
+
+
+def test_test_rows_that_become_training_rows_still_guard_their_labels():
+    """The candidate knows those rows by heart, which would hide what the swap costs."""
+
+    def rolling(batch, *pairs):
+        write_tickets("test.csv", swapped(memorable_tickets(batch, 200), *pairs))
+        rows = [row for earlier in range(batch) for row in memorable_tickets(earlier, 200)]
+        return night(swapped(rows, *pairs), **{"data.test": "test.csv"}).status
+
+    assert [rolling(2), rolling(3), rolling(4, LABELS[:2])] == ["promoted", "promoted", "refused"]
+
+
+def test_rows_whose_content_changes_are_known_by_their_ids():
+    rows = memorable_tickets(1, 600)
+    night([row | {"text": row["text"] + " <br>"} for row in rows])
+    assert night(rows).status == "promoted"
+
+
+def test_test_rows_may_repeat_common_content():
+    def mixes(batch):
+        return [row | {"text": " ".join(row["text"].split()[:1])} for row in tickets(batch, 600)]
+
+    write_tickets("test.csv", mixes(2))
+    assert night(mixes(1), **{"data.test": "test.csv"}).status == "promoted"
+    assert night(swapped(mixes(1), LABELS[:2]), **{"data.test": "test.csv"}).status == "refused"
+
+
+def test_heavy_rows_hide_no_harm_to_the_others():
+    rows = [row | {"weight": 1000 if row["label"] == LABELS[5] else 1} for row in tickets(1)]
+    options = {"columns": ("text", "label", "weight"), "ingest.weight_column": "weight"}
+    options |= {"gate.beats_baseline": False, "gate.tolerance": 0.01}
+    assert night(rows, **options).status == "promoted"
+    assert "without their weights" in night(swapped(rows, LABELS[:2]), **options).message
+
+
+@pytest.mark.slow
+def test_new_classes_are_no_slide(corpora):
+    for intents in range(45, 151, 8):
+        record = night(clinc(corpora, intents)[0], columns=("text", "label"), train=None)
+        assert record.status == "promoted", record.message

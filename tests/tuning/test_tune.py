@@ -188,7 +188,8 @@ def test_an_average_has_its_members_scores_and_bounds(tmp_path):
     members = [{"method": "one-vs-rest", "C": 3.0}, {"method": "flat", "C": 0.3}]
     winner = Candidate(Space(), tuple(tuple(each.items()) for each in members), (0.25, 0.75))
     settings, fold = TuneSettings(metric="error"), HeldOut(0, 0.2, 0)
-    refit(winner, sample.data(), settings, fold, InlineRunner(1), None).save(tmp_path / "model")
+    model = refit(winner, sample.data(), settings, fold, InlineRunner(1), None, checks=True)
+    model.save(tmp_path / "model")
     model, alone = (
         Model.load(tmp_path / "model"),
         [sample.train(threads=1, **each) for each in members],
