@@ -79,6 +79,8 @@ def describe_run(record: "RunRecord") -> str:
     known = facts(record)
     heading = f"Run {record.id} of {record.pipeline}: {record.status}, in {record.seconds:.1f} s"
     parts = ["\n".join(_dropped(record))]
+    if leaks := record.result("ingest").get("leaking_columns"):
+        parts.append(f"Left out for giving the label away: {printable(', '.join(leaks))}.")
     if board := record.result("train").get("leaderboard"):
         parts.append(f"Tuning chose {board[0]['name']}.")
     if record.result("evaluate"):

@@ -20,6 +20,7 @@ from hotdist.io.labels import LabelReader
 from hotdist.io.pieces import LINES_PER_FILE, Piece
 from hotdist.io.readers import read_piece
 from hotdist.io.records import NEXT_LABEL, Records, row_of, with_column
+from hotdist.io.tables.cells import fold
 from hotdist.settings.ingest import ReadSettings
 from hotdist.taxonomy import NodePath
 
@@ -28,13 +29,14 @@ MERGED = "merged into an earlier row with its id"
 NOTES_SCHEMA = pa.schema(
     {
         "id": pa.uint64(),  # a hash
-        "id_is_number": pa.bool_(),
+        "id_is_number": pa.bool_(),  # or ends in one
         "key": pa.uint64(),
         "line": pa.int64(),
         "label": pa.dictionary(pa.int32(), pa.large_string()),
     }
 )
 _FEW_ROWS = 20
+_NO_ID = [None, "n/a", "na", "null", "nan", "none", "-"]
 
 Result = TypeVar("Result")
 
@@ -57,11 +59,13 @@ class Edits:
 
 def note_ids(records: Records) -> pa.RecordBatch:
     """Return what `settle_ids` must know of the rows that have an id."""
-    rows = records.select(["id", "key", "line", "label"]).filter(records["id"].is_valid())
+    is_blank = pc.is_in(pc.utf8_lower(records["id"]), pa.array(_NO_ID, pa.large_string()))
+    rows = records.select(["id", "key", "line", "label"]).filter(pc.invert(is_blank))
     ids = rows["id"].cast(pa.large_binary()).to_pylist()
     hashes = np.frombuffer(b"".join([blake2b(one, digest_size=8).digest() for one in ids]), "<u8")
     labels = rows["label"].fill_null("").dictionary_encode()
-    columns = [hashes, pc.utf8_is_digit(rows["id"]), rows["key"], rows["line"], labels]
+    is_number = pc.utf8_is_digit(pc.utf8_slice_codeunits(rows["id"], -1))
+    columns = [hashes, is_number, rows["key"], rows["line"], labels]
     return pa.record_batch(columns, schema=NOTES_SCHEMA)
 
 
@@ -200,7 +204,10 @@ def _refuse_conflicts(rows: _NotedRows, merging: bool) -> None:
     meanings, codes = rows.meanings(), rows.labels.indices.to_numpy()
     numbers: dict[tuple[NodePath, ...], int] = {(): 0}
     labels = np.array([numbers.setdefault(paths, len(numbers)) for paths in meanings])[codes]
-    identities = rows.ids_with_content if _restarted_ids(rows, _repeats(rows.ids)) else rows.ids
+    # A column such as customer_id may name something that has many rows.
+    may_be_shared = fold(str(rows.pieces[0].settings.id_column)).endswith("_id")
+    needs_content = may_be_shared or _restarted_ids(rows, _repeats(rows.ids))
+    identities = rows.ids_with_content if needs_content else rows.ids
     earlier, later = _repeats(identities, np.flatnonzero(labels))
     conflicts = labels[earlier] != labels[later]
     if merging:

@@ -12,6 +12,7 @@ import numpy as np
 
 _GAP = 10  # times the distance from the median of the last ordinary cell
 _MOST_WILD_SHARE = 0.1
+_FEW_VALUES, _FEW_SHARE = 3, 0.01
 _SAMPLED_CELLS, _SAMPLED_ROWS = 1_000_000, (1_000, 50_000)  # the fewest and the most
 
 
@@ -80,5 +81,8 @@ def _reach(distances: np.ndarray) -> float:
     # Wild cells are few, and fewer than the others that differ from the median.
     most_wild = min(int(_MOST_WILD_SHARE * len(distances)), (len(apart) - 1) // 2)
     tail = apart[len(apart) - most_wild - 1 :]
-    before_gaps = tail[:-1][tail[1:] > _GAP * tail[:-1]]
-    return float(before_gaps[0] if len(before_gaps) else apart.max(initial=0))
+    for gap in np.flatnonzero(tail[1:] > _GAP * tail[:-1]):
+        # Many different values beyond a gap are real ones, such as pallets among parcels.
+        if len(np.unique(tail[gap + 1 :])) <= max(_FEW_VALUES, _FEW_SHARE * len(distances)):
+            return float(tail[gap])
+    return float(apart.max(initial=0))

@@ -14,7 +14,9 @@ from hotdist.io.tables.cells import fold
 from hotdist.settings.files import FileSettings, FormatName
 
 BY_SUFFIX = {suffix: name for name, known in FORMATS.items() for suffix in known.suffixes}
-_NOTES = re.compile(r"(?i)_[^.]*|_.*\.json|~\$.*|(readme|licen[cs]e)(\.(md|txt|rst|html|pdf))?")
+_NOTES = re.compile(
+    r"(?i)_[^.]*|_.*\.json|_(manifest|metadata|summary|index|schema|stats|log)\..*|~\$.*|(readme|licen[cs]e)(\.(md|txt|rst|html|pdf))?"
+)
 _WORK_FOLDER = re.compile(r"(^|/)_[^/=]*/")  # such as Spark's _temporary
 _NOT_READ = {
     "numbers": "from Apple's Numbers. Export it as Excel or CSV",
@@ -104,7 +106,7 @@ class Detector:
 
     def format_if_skipped(self, file: SourceFile) -> FormatName | None:
         """Return the format in which a file that is left out could hold rows after all."""
-        is_note = _NOTES.fullmatch(file.name.rpartition("/")[2]) and file.suffix != "json"
+        is_note = _NOTES.fullmatch(file.name.rpartition("/")[2]) and file.suffix not in BY_SUFFIX
         if is_note or "_temporary" in file.name.split("/"):
             return None
         return BY_SUFFIX.get(file.suffix) or self._sniff(file) or "csv"

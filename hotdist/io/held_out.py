@@ -8,9 +8,13 @@ from hotdist import storage
 from hotdist.errors import InputError
 from hotdist.settings.files import FileSettings
 
-_WORD = r"(?i)(?<![a-z])(?:{})(?:set|data)?(?![a-z])"
-_TRAIN = re.compile(_WORD.format("train|training"))
-_HELD_OUT = re.compile(_WORD.format("test|testing|val|valid|validation|dev|eval|h[eo]ld[-_]?out"))
+# A word may also begin at a capital, as in productsTest.
+_WORD = r"(?:(?<![a-zA-Z])|(?<=[a-z])(?=[A-Z][a-z]))(?i:(?:{})(?:set|data)?)(?![a-z]|[A-Z][A-Z])"
+_TRAIN = re.compile(_WORD.format("train|training|trainval"))
+_HELD_OUT = re.compile(
+    _WORD.format("test|testing|val|valid|validation|dev|eval|evaluation|h[eo]ld[-_]?out")
+)
+_TEST_ENDING = re.compile(r"(?i)[-_. ](test|val|validation|h[eo]ld[-_]?out)(?=\.[a-z0-9.]+$)")
 
 
 def find_halves(names: Sequence[str]) -> tuple[str, str] | None:
@@ -20,8 +24,12 @@ def find_halves(names: Sequence[str]) -> tuple[str, str] | None:
     shared = sum(len(level[0]) + 1 for level in above_all)
     train = [name for name in names if _TRAIN.search(name[shared:])]
     others = (name for name in names if not _TRAIN.search(name[shared:]))
-    held_out = [name for name in others if _HELD_OUT.search(name[shared:])] if train else []
-    return (train[0], held_out[0]) if held_out else None
+    held_out = [name for name in others if _HELD_OUT.search(name[shared:])]
+    if train and held_out:
+        return train[0], held_out[0]
+    known = {*names}  # as products_test.csv lies beside products.csv
+    twins = ((_TEST_ENDING.sub("", name), name) for name in held_out)
+    return next(((twin, name) for twin, name in twins if twin != name and twin in known), None)
 
 
 def may_pool(settings: FileSettings) -> bool:
@@ -31,7 +39,8 @@ def may_pool(settings: FileSettings) -> bool:
 
 def refuse_mixed_source(source: str, names: Sequence[str]) -> None:
     if halves := find_halves(names):
-        train, held_out = _TRAIN.findall(halves[0])[-1], _HELD_OUT.findall(halves[1])[-1]
+        words = _TRAIN.findall(halves[0]) or [halves[0].rpartition("/")[2]]
+        train, held_out = words[-1], _HELD_OUT.findall(halves[1])[-1]
         raise InputError(
             f"{source} mixes files for training, such as '{halves[0]}', with held-out ones, such "
             f"as '{halves[1]}'. Pick some, as in --include '*{train}*' or --include "

@@ -142,19 +142,27 @@ class _Contest:
         if not rows.answered:
             return None
         settings, own, (rival, which) = self.settings, self._answers(rows), _COMPARISONS[name]
+        least = gate.EXCUSED_FOR_NEW_CLASSES if self._has_new_classes(name) else 0
         # A few heavy rows make so much noise that they would hide any harm to the others.
         weightings = {which: rows.weights}
         if np.ptp(rows.weights):
             weightings[f"{which}, without their weights"] = np.ones(len(rows))
         for described, weights in weightings.items():
             found = compare(own, rows.answered, rows.keys, weights, settings.compare_by)
-            chance = gate.by_chance(settings, found, is_reference)
+            chance = max(gate.by_chance(settings, found, is_reference), least)
             if objections := gate.worse(settings, found, chance, rival, described):
                 self.objections += objections
                 break
         figures = {"rows": found.rows, "candidate": found.loss, "current": found.rival_loss}
         setattr(self.verdict, name, figures | {"allowed": settings.tolerance + chance})
         return found
+
+    def _has_new_classes(self, name: str) -> bool:
+        evidence = self.evidence
+        before = _sizes(evidence.comparison.current)["classes"]
+        if name == "reference_rows" and evidence.reference:
+            before = evidence.reference[0].classes
+        return _sizes(evidence.candidate)["classes"] > before
 
     def _answers(self, rows: KeptRows) -> list[Outcome]:
         """Return the candidate's outcomes, with no credit for rows that it has learnt by heart.

@@ -40,10 +40,11 @@ def warnings(caplog):
     [
         lambda kind, row: f"k{kind}",
         lambda kind, row: TOPS[kind].upper(),
-        lambda kind, row: f"shelf {2 * kind + row % 2}",
+        lambda kind, row: f"ticket {row} was filed under {LEAVES[kind][::-1]}",
+        lambda kind, row: f"moved to {PATHS[kind]} by {'abcdefghij'[row]}",
         lambda kind, row: f"shop.example/{LEAVES[kind].lower()}/{row}",
     ],
-    ids=["another name", "its top level", "a level below", "a link"],
+    ids=["another name", "its top level", "a template", "its path", "a link"],
 )
 def test_a_column_that_gives_the_label_away_is_left_out(desk, value):
     rows = desk.read("rows.csv", products(lambda *row: {"other_text": value(*row)}))
@@ -70,10 +71,30 @@ def test_a_leak_shows_through_blanks_and_corrected_labels(desk):
 def test_a_leak_that_cannot_just_be_left_out_is_asked_about(desk):
     alone = products(lambda kind, row: {"text": f"k{kind}", "remark": f"word{row}{kind}a and more"})
     assert "'remark' may be the text" in desk.refusal("rows.csv", alone)
-    repeated = products(lambda kind, row: {"title": f"item{kind}x{row % 8}"}, repeats=40)
+    repeated = products(lambda kind, row: {"title": f"item{kind}x{row % 3}"}, repeats=40)
     assert "'title' has few values" in desk.refusal("rows.csv", repeated)
     only_text = products(lambda kind, row: {"text": f"k{kind}"})
     assert desk.read("rows.csv", only_text).summary["text_columns"] == ["text"]
+
+
+@pytest.mark.parametrize(
+    "title",
+    [
+        lambda kind, row: f"{'abcdefgh'[row % 8]} red {LEAVES[kind]} {row}",
+        lambda kind, row: f"item{kind}x{row % 8}",
+        lambda kind, row: f"see note {kind}{row}" if row % 5 == 0 else "No description",
+    ],
+    ids=["names its kind", "is shared by variants", "is mostly a placeholder"],
+)
+def test_a_text_that_tells_much_is_no_leak(desk, title):
+    content = products(
+        lambda kind, row: {"title": title(kind, row), "label": LEAVES[kind]}, repeats=40
+    )
+    assert desk.read("rows.csv", content).summary["text_columns"] == ["text", "title"]
+
+
+def test_a_model_does_not_remember_that_checks_were_off(desk):
+    assert desk.read("rows.csv", table(*PATHS), checks=False).dataset.featurizer.settings.checks
 
 
 def test_a_column_that_only_helps_is_no_leak(desk, caplog):

@@ -125,8 +125,10 @@ def test_a_wild_cell_need_not_be_among_the_sampled_rows(desk, monkeypatch):
 def test_rare_flags_and_heavy_tails_are_not_wild(desk):
     random, rows = np.random.default_rng(0), np.arange(400)
     amounts = random.lognormal(0, 2, (2, 400))
-    numbers = np.column_stack([rows == 7, rows % 50 == 0, amounts[0], amounts[1] * (rows < 30)])
-    expected = StandardScaler().fit_transform(numbers) / 2
+    pallets = np.where(rows < 30, random.uniform(200, 500, 400), random.random(400))
+    flags = rows == 7, rows % 50 == 0
+    numbers = np.column_stack([*flags, amounts[0], amounts[1] * (rows < 30), pallets])
+    expected = StandardScaler().fit_transform(numbers) / np.sqrt(5)
     np.testing.assert_allclose(number_rows(desk, numbers).matrix, expected, atol=1e-5)
 
 

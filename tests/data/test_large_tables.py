@@ -157,3 +157,9 @@ def test_json_lines_whose_types_change(desk, arrow_rows):
     assert rows == expected
     assert pieces > 4
     assert sum(arrow_rows) > 300
+
+
+def test_stray_quotes_show_where_a_space_follows_each_comma(desk):
+    texts = ["kettle", '"Best buy lamp', "spade", "hose", 'monitor 24"', "pan", "pot"]
+    rows = "".join(f"{n}, {text}, c{n % 2}\n" for n, text in enumerate(texts))
+    assert "a quote opens a cell" in desk.refusal("rows.csv", f"id, text, label\n{rows}")

@@ -85,7 +85,9 @@ def test_worker_processes_apply_the_same_corrections(desk, two_workers):
     assert spread.fingerprint == desk.ingest(files, repeated_ids="last").dataset.fingerprint
 
 
-@pytest.mark.parametrize(("sizes", "prefix"), [((40, 40), "r"), ((90, 5), ""), ((3, 60, 30), "")])
+@pytest.mark.parametrize(
+    ("sizes", "prefix"), [((40, 40), "r"), ((90, 5), ""), ((30, 9), "T-"), ((3, 60, 30), "")]
+)
 def test_ids_that_restart_in_each_file_are_ordinary(desk, sizes, prefix):
     files = [
         desk.write(f"{n}.csv", rows_of(range(size), lambda _, n=n: f"c{n}", f"file{n}", prefix))
@@ -131,3 +133,15 @@ def test_labels_are_gathered_across_files_unless_a_file_restates_a_set(desk, sma
     fix = desk.write("fix.csv", rows_of([5], lambda _: "a;d"))
     said = desk.refuse([files[1], fix], multi_path="keep", label_delimiter=";")
     assert "the id '5' has the label 'a', 'd' here, and 'b'" in said
+
+
+def test_a_returning_customer_and_a_missing_id_are_no_conflict(desk):
+    header = "customer_id,text,label\n"
+    january = desk.write("jan.csv", header + "7,late parcel,a\n8,refund,b\n9,login,c\n")
+    february = desk.write("feb.csv", header + "8,broken parcel,a\n")
+    assert desk.ingest([january, february]).summary["rows"] == 4
+    assert "--repeated-ids" in desk.refuse(
+        [january, desk.write("fix.csv", header + "8,refund,a\n")]
+    )
+    blank = "id,text,label\n1,aa,a\nN/A,bb,a\nN/A,cc,b\n"
+    assert desk.read("rows.csv", blank, repeated_ids="last").summary["rows"] == 3

@@ -140,9 +140,32 @@ def test_a_table_is_read_whatever_its_name(desk):
     for name in ("jan", "license", "_b", "README"):
         desk.write(f"exports/{name}.csv", f"text,label\nword,{name}\n")
     desk.write("exports/_manifest.json", '{"files": 4}')
+    desk.write("exports/_manifest.csv", "file,rows\njan.csv,1\n")
     desk.write("exports/tree.txt", "label,parent\njan,\n")
     rows = desk.ingest(desk.folder / "exports")
-    assert (len(rows["label"]), rows.summary["files_skipped"]) == (4, 2)
+    assert (len(rows["label"]), rows.summary["files_skipped"]) == (4, 3)
+    desk.write("exports/totals.csv", "month,rows\njan,1\n")
+    assert "leave it out with --include" in desk.refuse(desk.folder / "exports")
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "mixed"),
+    [
+        ("productsTrain", "productsTest", True),
+        ("products", "products_test", True),
+        ("trainval", "evaluation", True),
+        ("training", "latest", False),
+        ("TRAINING", "CONTEST", False),
+        ("january", "blood_test", False),
+    ],
+)
+def test_other_names_of_held_out_files(desk, first, second, mixed):
+    for name in (first, second):
+        desk.write(f"halves/{name}.csv", f"text,label\nword,{name}\n")
+    if mixed:
+        assert "--include" in desk.refuse(desk.folder / "halves")
+    else:
+        assert desk.ingest(desk.folder / "halves").summary["rows"] == 2
 
 
 @pytest.mark.parametrize(

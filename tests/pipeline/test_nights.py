@@ -184,6 +184,6 @@ def test_heavy_rows_hide_no_harm_to_the_others():
 
 @pytest.mark.slow
 def test_new_classes_are_no_slide(corpora):
-    for intents in range(45, 151, 8):
+    for intents in range(45, 151, 7):
         record = night(clinc(corpora, intents)[0], columns=("text", "label"), train=None)
         assert record.status == "promoted", record.message

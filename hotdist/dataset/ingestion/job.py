@@ -177,7 +177,8 @@ class _Ingest:
         if self.settings.encoder:
             placed = self._embed(placed, inputs, labelling, earlier)
         chunks = [one.chunk for one in placed]
-        inferred: dict[str, object] = labelling.inferred | {"index_base": base, "include": []}
+        forgotten = {"include": [], "checks": True}  # they are about these files alone
+        inferred = {**labelling.inferred, "index_base": base, **forgotten}
         read = self.plan.settings.model_copy(update=inferred)
         settings = self.settings.model_copy(update=dict(read))
         fitted = fit_features(chunks, inputs, labelling.table, settings, self.draft, self.runner)

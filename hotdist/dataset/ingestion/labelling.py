@@ -258,5 +258,7 @@ def _count_mapped(
 
 
 def _warn_of_unlabelled(piece: Piece, line: int, multi_label: bool) -> None:
-    hint = " If they are known to have none, pass --keep-unlabelled." * multi_label
+    hint = " If an empty label repeats the one above it, pass --fill-levels."
+    if multi_label:
+        hint = " If they are known to have none, pass --keep-unlabelled."
     logger.warning("Rows with no label are dropped. The first is %s.%s", piece.where(line), hint)

@@ -55,9 +55,11 @@ def _scalar(word: str) -> pa.Scalar:
 
 def no_column(piece: Piece, cells: Cells, name: str, flag: str) -> InputError:
     names = dotted_names(cells)
+    is_among_others = piece.planned and not piece.expected
+    other = " If the file holds no rows, leave it out with --include." if is_among_others else ""
     return InputError(
         f"{piece.file} has no column '{name}'.{did_you_mean(name, names)} Its columns are "
-        f"{listing(names)}; choose with {flag}.{header_hint(piece, cells)}"
+        f"{listing(names)}; choose with {flag}.{header_hint(piece, cells)}{other}"
     )
 
 

@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 from hotdist.io.tables.cells import Cells
 from hotdist.io.tables.lookup import join
 
-_MANY_LINES = 5
+_MANY_LINES = 3
 _MANY_TEXTS = 20  # in a file of one column, where any line looks like a row
 _SHAPED_SHARE = 0.8
 _SAMPLE_ROWS = 1000  # of several lines each
@@ -30,16 +30,18 @@ def swallowing_row(cells: Cells, delimiter: str) -> tuple[int, int] | None:
     shaped = filled & (pc.count_substring(split.flatten(), delimiter).to_numpy() == width - 1)
     if width > 1:  # prose has its marks at a line's ends, or before a space
         shaped &= _contain(lines, delimiter)
-        shaped &= ~_contain(lines, f"{delimiter} ") | (delimiter == "\t")
-    counts, totals = (np.add.reduceat(marks, starts[:-1], dtype=int) for marks in (shaped, filled))
+    unlike_prose = shaped & (~_contain(lines, f"{delimiter} ") | (delimiter == "\t") | (width == 1))
+    counts, plain, totals = (
+        np.add.reduceat(marks, starts[:-1], dtype=int) for marks in (shaped, unlike_prose, filled)
+    )
 
     @cache
     def values(place: int) -> set[str]:
-        return {*pc.unique(cells.columns[place]).to_pylist()} - {""}
+        return {*pc.unique(pc.utf8_trim_whitespace(cells.columns[place])).to_pylist()} - {""}
 
     def repeats_a_column(text: str) -> bool:
         """Whether each line has a value, such as a label, that whole rows have in that place."""
-        rows = [line.removesuffix("\r").split(delimiter) for line in text.split("\n")]
+        rows = [[*map(str.strip, line.split(delimiter))] for line in text.split("\n")]
         columns = zip(*(row for row in rows if len(row) == width), strict=True)
         return any(values(place).issuperset(column) for place, column in enumerate(columns))
 
@@ -50,7 +52,7 @@ def swallowing_row(cells: Cells, delimiter: str) -> tuple[int, int] | None:
         if width == 1:  # only a lone long cell without paragraphs is suspect
             is_rows = _MANY_TEXTS <= counts[row] == heights[row] and len(suspects) == 1
         else:
-            is_rows = stand_out and counts[row] >= _MANY_LINES
+            is_rows = stand_out and plain[row] >= max(_MANY_LINES, _SHAPED_SHARE * totals[row])
             is_rows = is_rows or repeats_a_column(texts[row].as_py())
         if is_rows:
             return cells.lines[tall[row]], totals[row]

@@ -1,10 +1,12 @@
 """Signs that a table's column holds the label, a level above it, or a verdict on it."""
 
 import logging
+import math
 import re
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from enum import Enum, auto
 
 from hotdist.dataset.ingestion.checks import MANY
 from hotdist.errors import InputError
@@ -13,7 +15,7 @@ from hotdist.io.planning import Plan
 from hotdist.io.readers import read_cells
 from hotdist.io.records import NEXT_LEVEL
 from hotdist.io.tables.cells import Cells, fold
-from hotdist.io.tables.names import is_above, listing
+from hotdist.io.tables.names import ID, is_above, listing
 from hotdist.io.tables.where import holds_verdicts, refuse_rejected_rows, wanted_values
 from hotdist.settings.ingest import ReadSettings
 
@@ -22,10 +24,21 @@ logger = logging.getLogger(__name__)
 SAMPLE_ROWS = 5_000
 SAMPLE_CELLS = 100_000
 _MORE_PIECES = 4  # are sampled if the first holds one class, as where files are named by label
-_VALUES_PER_CLASS = 5  # a column with more may be a text that is often repeated
-_PROSE = re.compile(r"[^\W\d] +[^\W\d]")
+_VALUES_PER_CLASS = 3  # a column with more is a text that is often repeated
+_ABOUT_LABELS = re.compile("categor|label|class|topic")
+_OWN_TEXTS = ("text", "title", "name", "product_name", "product_title", "job_title")
+_WORD = re.compile(r"[^\W\d]{3}")
 
 Columns = Mapping[str, list[str]]
+
+
+class _Sign(Enum):
+    """How a column's values give the label away. The last two may be the rows' own text."""
+
+    SPELLS = auto()  # they are its names, or its path
+    RENAMES = auto()  # each label has one
+    DIVIDES = auto()  # each label has a few
+    QUOTES = auto()  # they contain it
 
 
 def check_columns(plan: Plan, given: ReadSettings) -> list[str]:
@@ -44,25 +57,28 @@ def check_columns(plan: Plan, given: ReadSettings) -> list[str]:
     if len(levels) > 1 and len(labels) >= MANY and not given.label_columns:
         _check_higher_levels({name: columns[name] for name in unused}, levels[0], settings)
     separator = settings.label_separator or infer_separator({*labels}) or NEXT_LEVEL
-    spelt, leaks = _leaks({name: columns[name] for name in features}, labels, separator)
-    if given.feature_columns or len(leaks) == len(features):
-        if not given.feature_columns:
-            _check_unused_texts(leaks, unused, columns)
+    signs = {name: _sign(name, columns[name], labels, separator) for name in features}
+    leaks = [name for name in features if signs[name] in (_Sign.SPELLS, _Sign.RENAMES)]
+    may_choose = not given.feature_columns and len(leaks) < len(features)
+    if not (given.feature_columns or may_choose):
+        _check_unused_texts(leaks, unused, columns)
+    left_out = leaks if may_choose else []
+    used = [name for name in features if name not in left_out]
+    for name in used:
         # A lone text that is often repeated decides its label too, and is ordinary.
-        for name in leaks if len(features) > 1 else spelt:
-            logger.warning(
-                "Column %r gives the label away, so the measured error will hold only for new rows "
-                "that have it too.", name,
-            )  # fmt: skip
-        return []
-    for name in leaks:
-        if len({*columns[name]}) > _VALUES_PER_CLASS * len({*labels}) and _repeats(columns[name]):
+        if signs[name] is None or (len(used) == 1 and signs[name] is not _Sign.SPELLS):
+            continue
+        if may_choose and signs[name] is _Sign.DIVIDES:
             raise InputError(
-                f"Column {name!r} has few values, which give the label away. Name the features "
+                f"Column {name!r} has few values, which decide the label. Name the features "
                 f"among {listing(features)} with --text-column or --number-column, and leave it "
                 "out unless new rows will have it."
             )
-    return leaks
+        logger.warning(
+            "Column %r gives the label away, so the measured error will hold only for new rows "
+            "that have it too.", name,
+        )  # fmt: skip
+    return left_out
 
 
 def _check_later_verdicts(plan: Plan, sample: Cells) -> None:
@@ -89,8 +105,12 @@ def _check_unused_texts(leaks: list[str], unused: list[str], columns: Columns) -
     """Where every feature gives the label away, stop if another column may be the true text."""
     for name in unused if leaks else ():
         values = {*columns[name]}
-        is_prose = 2 * sum(bool(_PROSE.search(value)) for value in values) > len(values)
-        if is_prose and len(values) > 2 * len({*columns[leaks[0]]}):
+        has_words = 2 * sum(bool(_WORD.search(value)) for value in values) > len(values)
+        if (
+            has_words
+            and not ID.fullmatch(fold(name))
+            and len(values) > 2 * len({*columns[leaks[0]]})
+        ):
             raise InputError(
                 f"Column {leaks[0]!r} gives the label away, and {name!r} may be the text. Name "
                 "the one that new rows will have with --text-column."
@@ -108,27 +128,32 @@ def _sample_columns(plan: Plan, sample: Cells, names: list[str]) -> Columns:
     return columns
 
 
-def _leaks(features: Columns, labels: list[str], separator: str) -> tuple[list[str], list[str]]:
-    """Return the columns that spell out the label, and all that give it away."""
-    parts = {
-        one: {*map(_words, one.replace(separator, NEXT_LEVEL).split(NEXT_LEVEL))}
-        for one in {*labels}
-    }
-    spelt, leaks = [], []
-    for name, values in features.items():
-        labelled = [pair for pair in zip(values, labels, strict=True) if pair[1]]
-        pairs = [pair for pair in labelled if pair[0]]
-        if 4 * len(pairs) < len(labelled):
-            continue
-        if _spells_out(pairs, parts):
-            spelt.append(name)
-        if name in spelt or _gives_away(pairs):
-            leaks.append(name)
-    return spelt, leaks
-
-
-def _repeats(values: Sequence[str]) -> bool:
-    return len(values) >= 4 * len({*values})
+def _sign(name: str, values: list[str], labels: list[str], separator: str) -> _Sign | None:
+    labelled = [pair for pair in zip(values, labels, strict=True) if pair[1]]
+    pairs = [pair for pair in labelled if pair[0]]
+    classes = {label for _, label in pairs}
+    if 4 * len(pairs) < len(labelled):
+        return None
+    levels = {label: label.replace(separator, NEXT_LEVEL).split(NEXT_LEVEL) for label in classes}
+    if _spells_out(pairs, {label: {*map(_words, names)} for label, names in levels.items()}):
+        return _Sign.SPELLS
+    if len(classes) < 2:
+        return None
+    if _values_per_class(pairs) <= 1.05:
+        return _Sign.RENAMES
+    quoted = sum(len(label) > 3 and label in value for value, label in pairs)
+    is_quoted = quoted >= max(MANY, 0.95 * len(pairs))
+    # A title may well name its category, but not by a whole path, or in a column named for it.
+    if is_quoted and (max(map(len, levels.values())) > 1 or _ABOUT_LABELS.search(fold(name))):
+        return _Sign.SPELLS
+    templates = [(re.sub(r"\d+", "", value), label) for value, label in pairs]
+    if fold(name) not in _OWN_TEXTS and _values_per_class(templates) <= 1.05:
+        return _Sign.RENAMES
+    if _values_per_class(pairs) <= _VALUES_PER_CLASS:
+        is_repeated = len(pairs) >= max(MANY, 4 * len({value for value, _ in pairs}))
+        if is_repeated:
+            return _Sign.RENAMES if _ABOUT_LABELS.search(fold(name)) else _Sign.DIVIDES
+    return _Sign.QUOTES if is_quoted else None
 
 
 def _add_sample(columns: dict[str, list[str]], cells: Cells, names: Sequence[str]) -> None:
@@ -156,15 +181,11 @@ def _spells_out(pairs: Sequence[tuple[str, str]], parts: dict[str, set[str]]) ->
     return len(pairs) >= MANY
 
 
-def _gives_away(pairs: Sequence[tuple[str, str]]) -> bool:
-    """Whether the values rename the labels, divide them into a few more classes, or quote them."""
+def _values_per_class(pairs: Sequence[tuple[str, str]]) -> float:
+    """Return infinity unless the values recur, and decide the label."""
     values, classes = (len({pair[side] for pair in pairs}) for side in (0, 1))
-    decides = len({*pairs}) <= 1.05 * values or _decides_most(pairs)
-    renames = len(pairs) - values >= max(3, len(pairs) / 10) and values <= 1.05 * classes
-    divides = len(pairs) >= max(MANY, 4 * values) and values >= classes
-    quotes = sum(len(label) > 3 and label in value for value, label in pairs)
-    is_quoted = quotes >= max(MANY, 0.95 * len(pairs))
-    return classes > 1 and (is_quoted or (decides and (renames or divides)))
+    recur = len(pairs) - values >= max(3, len(pairs) / 10)
+    return values / classes if recur and _decides_most(pairs) else math.inf
 
 
 def _decides_most(pairs: Sequence[tuple[str, str]]) -> bool:

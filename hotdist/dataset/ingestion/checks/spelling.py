@@ -36,7 +36,10 @@ def check_spelling(labels: Collection[str], separator: str | None) -> None:
     if advice := delimiter_advice(labels, separator):
         raise misread(advice)
     if not separator and (advice := separator_advice(labels)):
-        raise InputError(f"{advice} If they are plain names, pass --label-separator none.")
+        raise InputError(
+            f"{advice} If they are several labels, pass the mark as --label-delimiter. If they are "
+            "plain names, pass --label-separator none."
+        )
     if not separator and (advice := separator_advice(labels, _ALSO_IN_NAMES)):
         logger.warning("%s Either way, each is a class of its own.", advice)
     if separator not in (None, NO_SEPARATOR) and _start_with_ids(labels, str(separator)):
