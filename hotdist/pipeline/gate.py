@@ -19,7 +19,6 @@ NOISE_IN_STANDARD_ERRORS = 3
 # Noise must not excuse a large loss against the reference. From ENOUGH_ROWS on, it excuses half of
 # the 3 points that the gate is meant to hold, which is as far from them as from no loss.
 MOST_EXCUSED, ENOUGH_ROWS = 0.015, 1_000
-EXCUSED_FOR_NEW_CLASSES = 0.01  # which take a few rows from the old ones
 SHARES_OF_ROWS = ("error", "micro_f1", "hierarchical_f1")
 ROW_GROWTH_THAT_RENEWS, CLASS_GROWTH_THAT_RENEWS = 1.05, 1.1
 LABELS_LISTED = 8

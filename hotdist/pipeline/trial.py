@@ -142,7 +142,8 @@ class _Contest:
         if not rows.answered:
             return None
         settings, own, (rival, which) = self.settings, self._answers(rows), _COMPARISONS[name]
-        least = gate.EXCUSED_FOR_NEW_CLASSES if self._has_new_classes(name) else 0
+        # New classes take a few rows from the old ones, which is no chance, and no fault either.
+        least = gate.MOST_EXCUSED if self._has_new_classes(name) else 0
         # A few heavy rows make so much noise that they would hide any harm to the others.
         weightings = {which: rows.weights}
         if np.ptp(rows.weights):
