@@ -49,6 +49,7 @@ def ingest_task(task: str, settings: ReproduceSettings, out: str, runner: Runner
             )
         options |= {
             "format": "libsvm",
+            "include": "*",  # the experiment pools the sample's halves, and draws its own splits
             "label_file": None,
             "taxonomy": storage.join(own, HIERARCHY),
         }

@@ -92,6 +92,7 @@ def test_work_that_kills_every_worker_ends_in_an_error(monkeypatch):
             blocks.run(die, {})
 
 
+@pytest.mark.slow
 def test_a_blocked_task_is_named_with_its_file_and_goes_to_another_worker(bed, tmp_path, caplog):
     def read_or_block(number):
         first = not (tmp_path / "blocked").exists()

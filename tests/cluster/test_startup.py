@@ -84,6 +84,7 @@ def test_private_clusters_stay_on_loopback_and_end_quietly(start_script, workers
 @pytest.mark.parametrize(
     ("workers", "harm"), [(None, signal.SIGINT), (1, signal.SIGINT), (1, signal.SIGKILL)]
 )
+@pytest.mark.slow
 def test_a_signal_ends_everything_in_the_middle_of_a_long_task(
     start_script, tmp_path, workers, harm
 ):

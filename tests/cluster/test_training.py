@@ -16,7 +16,8 @@ def tasks_run(client):
     return client.run(lambda dask_worker: dask_worker.state.executed_count)
 
 
-@pytest.mark.parametrize("solver", ["dual", pytest.param("rda", marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("solver", ["dual", "rda"])
 def test_workers_come_and_go(bed, problem, solver, tmp_path, caplog):
     def one_round_apart():
         first, second = bed.have_workers(2)

@@ -180,6 +180,7 @@ def test_bad_labels_and_options_are_named(options, y, message):
         HierarchicalSVC(**options).fit(np.eye(3), y)
 
 
+@pytest.mark.slow
 def test_a_fit_in_memory_starts_no_cluster():
     script = (
         "import sys, hotdist; hotdist.HierarchicalSVC().fit([[0], [1]], ['a', 'b']); "

@@ -12,6 +12,8 @@ import hotdist
 from hotdist.execution import InlineRunner
 from tests.model.tickets import SHARED, tickets, write_table, write_tickets
 
+pytestmark = pytest.mark.slow  # these drive a browser
+
 
 @pytest.fixture(scope="module")
 def browser():
@@ -104,7 +106,6 @@ def test_an_unfinished_uncalibrated_flat_model_is_called_so(show, test_file):
     assert "not calibrated" in page.inner_text("#calibration .warning")
 
 
-@pytest.mark.slow
 def test_a_tuned_model_shows_its_leaderboard(show, tmp_path):
     rows = write_tickets(tmp_path / "rows.csv", 300, seed=3)
     hotdist.tune(rows, tmp_path / "tuned", cluster=InlineRunner(), budget_seconds=3)
@@ -159,7 +160,6 @@ def test_a_model_of_label_sets_shows_precision_and_recall_by_node(show, set_mode
     assert missed.inner_text().split()[-2] == str(worst)
 
 
-@pytest.mark.slow
 def test_a_hundred_thousand_nodes_are_drawn_only_as_they_are_asked_for(show, tmp_path):
     paths = [f"a{i}/b{j}/c{i}x{j}x{k}" for i, j, k in product(range(20), range(20), range(250))]
     (tmp_path / "tree.txt").write_text("\n".join(paths))

@@ -10,7 +10,7 @@ from hotdist.pipeline import promotion
 from hotdist.pipeline.records import RunStore, Stage
 
 
-@pytest.fixture(params=["disk", "s3"])
+@pytest.fixture(params=["disk", pytest.param("s3", marks=pytest.mark.slow)])
 def store(request, tmp_path):
     return RunStore(request.getfixturevalue("s3") if request.param == "s3" else str(tmp_path))
 

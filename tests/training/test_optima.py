@@ -61,7 +61,10 @@ def test_the_dual_solver_closes_on_the_optimum(datasets, tree, case, blocks):
     assert relative_gap(training) <= 1e-4
 
 
-@pytest.mark.parametrize(("averaging", "tol"), [("accelerated", 1e-3), ("line-search", 0.01)])
+@pytest.mark.parametrize(
+    ("averaging", "tol"),
+    [("accelerated", 1e-3), pytest.param("line-search", 0.01, marks=pytest.mark.slow)],
+)
 @pytest.mark.parametrize(("tree", "case"), cases())
 def test_rda_closes_on_the_optimum(datasets, tree, case, averaging, tol):
     training = solve(datasets[tree, 1], case, solver="rda", averaging=averaging, tol=tol)
@@ -81,6 +84,7 @@ def test_two_worker_processes_close_on_the_optimum(datasets, two_workers, tree, 
     assert relative_gap(training) <= 0.01
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("tree", "case"), ORTHOGONAL)
 def test_rda_on_two_worker_processes_keeps_in_step_with_one(datasets, two_workers, tree, case):
     options = {"solver": "rda", "max_rounds": 40}
