@@ -12,7 +12,7 @@ from hotdist.model.model import Model
 from hotdist.pipeline import gate
 from hotdist.pipeline.evidence import Evidence
 from hotdist.pipeline.gate import Verdict
-from hotdist.pipeline.kept_rows import KeptRows
+from hotdist.pipeline.kept_rows import MOST_ROWS, KeptRows
 from hotdist.pipeline.promotion import Basis, Rival
 from hotdist.pipeline.records import REFERENCE_ROWS
 
@@ -177,6 +177,8 @@ class _Contest:
     def _choose_reference(self, reference: Rival, rows: KeptRows, found: Difference) -> None:
         """Carry the reference forward, unless the candidate has earned its place."""
         basis, run, sizes = self.basis, self.ledger.record.id, _sizes(self.evidence.candidate)
+        if 2 * len(rows) < min(reference.test_rows, MOST_ROWS):
+            return  # it was trained on most of its own test rows, and too few are left
         growth = (sizes[name] / getattr(reference, name) for name in ("training_rows", "classes"))
         if gate.renews_reference(self.settings, found, *growth):
             if not gate.rises(reference.loss, reference.test_rows, basis.loss, basis.test_rows):

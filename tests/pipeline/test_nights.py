@@ -187,3 +187,11 @@ def test_new_classes_are_no_slide(corpora):
     for intents in range(45, 151, 7):
         record = night(clinc(corpora, intents)[0], columns=("text", "label"), train=None)
         assert record.status == "promoted", record.message
+
+
+def test_a_model_that_was_trained_on_most_of_its_test_rows_is_no_reference():
+    rows = memorable_tickets(1, 400)
+    write_tickets("test.csv", rows[:300] + memorable_tickets(2, 100))
+    night(rows, **{"data.test": "test.csv"})
+    second = night(rows + memorable_tickets(3, 5), **{"data.test": "test.csv"})
+    assert (second.status, second.result("gate")["basis"]["reference"]) == ("promoted", None)
