@@ -20,6 +20,7 @@ from hotdist.inference.sources import Sources, addresses
 from hotdist.inference.writers import format_of, write_tables
 from hotdist.io.outputs import require_free
 from hotdist.objective.methods import ONE_VS_REST
+from hotdist.settings.files import wants_checks
 from hotdist.settings.ingest import IngestSettings
 from hotdist.settings.prediction import AuditSettings
 from hotdist.settings.text import TextSettings
@@ -55,7 +56,7 @@ def audit(
     require_free(out, overwrite, urls, reading)
     with session(cluster) as runner, open_data(urls, out, runner, reading) as dataset:
         assert isinstance(dataset, Dataset)
-        checks = IngestSettings.parse({"checks": reading.get("checks", True)}).checks
+        checks = wants_checks(reading)
         opinions = _opinions(dataset, settings, runner, checks)
         groups = contradictions(opinions, dataset, runner)
         order = np.lexsort(

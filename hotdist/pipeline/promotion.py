@@ -45,7 +45,7 @@ class Rival(Grounds):
     """A model that was promoted, with its test rows. A reference's hold its answers too."""
 
     run: str
-    training_rows: int = 0  # this and `classes` are known only of a reference
+    training_rows: int = 0  # this and `classes` are stored only for a reference
     classes: int = 0
 
 

@@ -38,7 +38,8 @@ def try_model(evidence: Evidence) -> Verdict:
     )
     verdict = Verdict(reasons=_missed_on_its_own(evidence), basis=basis)
     if evidence.current:
-        objections = _Contest(evidence, evidence.current, verdict, basis).hold()
+        current = evidence.current.model_copy(update=_sizes(evidence.comparison.current))
+        objections = _Contest(evidence, current, verdict, basis).hold()
         if stages.ledger.record.accept_change:
             verdict.accepted = basis.accepted = objections
         else:
@@ -112,7 +113,7 @@ class _Contest:
         evidence, current = self.evidence, self.current
         rows = evidence.test_rows
         rows = rows.where(~(evidence.seen_by_candidate(rows) | evidence.seen_by_current(rows)))
-        self._try("test_rows", evidence.comparison.on_new_rows(rows))
+        self._try("test_rows", evidence.comparison.on_new_rows(rows), current)
         drift = gate.drifted(current.loss, current.test_rows, self.ledger.record.result("baseline"))
         if evidence.kept_rows is None:
             self.objections += drift
@@ -122,28 +123,34 @@ class _Contest:
     def _on_earlier_rows(self) -> None:
         """A bad export ruins this run's test rows with its training rows, but not the kept ones."""
         evidence, rows, found = self.evidence, self.evidence.kept_rows, None
-        reference = self.current.model_copy(update=_sizes(evidence.comparison.current))
+        reference = self.current
         if rows is not None:
             only_current = evidence.seen_by_current(rows) & ~evidence.seen_by_candidate(rows)
             rows = rows.where(~only_current)
-            found = self._try("kept_rows", rows, is_reference=evidence.reference is None)
+            found = self._try(
+                "kept_rows", rows, self.current, is_reference=evidence.reference is None
+            )
         if self.objections or self.current.label_map != self.basis.label_map:
             return  # the reference's answers have other labels, so the candidate takes its place
         if evidence.reference:
             reference, rows = evidence.reference
-            found = self._try("reference_rows", rows, is_reference=True)
+            found = self._try("reference_rows", rows, reference, is_reference=True)
         elif rows is not None:
             rows = rows.where(~evidence.seen_by_current(rows))  # its answers there flatter it
         if rows and found and not (self.objections or self.ledger.record.accept_change):
             self._choose_reference(reference, rows, found)
 
-    def _try(self, name: str, rows: KeptRows, is_reference: bool = False) -> Difference | None:
-        """Compare the candidate with the answers that the rows hold, and note the result."""
+    def _try(
+        self, name: str, rows: KeptRows, rival: Rival, is_reference: bool = False
+    ) -> Difference | None:
+        """Compare the candidate with the rival's answers in the rows, and note the result."""
         if not rows.answered:
             return None
-        settings, own, (rival, which) = self.settings, self._answers(rows), _COMPARISONS[name]
+        settings, own, (who, which) = self.settings, self._answers(rows), _COMPARISONS[name]
         # New classes take a few rows from the old ones, which is no chance, and no fault either.
-        least = gate.MOST_EXCUSED if self._has_new_classes(name) else 0
+        least = (
+            gate.MOST_EXCUSED if _sizes(self.evidence.candidate)["classes"] > rival.classes else 0
+        )
         # A few heavy rows make so much noise that they would hide any harm to the others.
         weightings = {which: rows.weights}
         if np.ptp(rows.weights):
@@ -151,19 +158,12 @@ class _Contest:
         for described, weights in weightings.items():
             found = compare(own, rows.answered, rows.keys, weights, settings.compare_by)
             chance = max(gate.by_chance(settings, found, is_reference), least)
-            if objections := gate.worse(settings, found, chance, rival, described):
+            if objections := gate.worse(settings, found, chance, who, described):
                 self.objections += objections
                 break
         figures = {"rows": found.rows, "candidate": found.loss, "current": found.rival_loss}
         setattr(self.verdict, name, figures | {"allowed": settings.tolerance + chance})
         return found
-
-    def _has_new_classes(self, name: str) -> bool:
-        evidence = self.evidence
-        before = _sizes(evidence.comparison.current)["classes"]
-        if name == "reference_rows" and evidence.reference:
-            before = evidence.reference[0].classes
-        return _sizes(evidence.candidate)["classes"] > before
 
     def _answers(self, rows: KeptRows) -> list[Outcome]:
         """Return the candidate's outcomes, with no credit for rows that it has learnt by heart.

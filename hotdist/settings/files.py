@@ -1,6 +1,7 @@
 """Options that say how files become rows."""
 
 import os
+from collections.abc import Mapping
 from typing import Literal, Self
 
 from pydantic import Field, field_validator, model_validator
@@ -122,3 +123,8 @@ class FileSettings(Settings):
         if value is not None and (len(value) != 1 or value in '"\r\n'):
             raise ValueError("it should be one character, or 'tab'")
         return value
+
+
+def wants_checks(options: Mapping[str, object]) -> bool:
+    """Return the option `checks`, which also governs the stops that come after reading."""
+    return FileSettings.parse({"checks": options.get("checks", True)}).checks

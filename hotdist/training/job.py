@@ -12,6 +12,7 @@ from hotdist.errors import InputError, StorageError
 from hotdist.execution.dask import ClusterLike, session
 from hotdist.model.model import Model
 from hotdist.objective.methods import METHOD_OPTIONS, METHODS, ONE_VS_REST
+from hotdist.settings.files import wants_checks
 from hotdist.settings.ingest import IngestSettings
 from hotdist.settings.training import TrainSettings
 from hotdist.solvers.rounds import describe_gap
@@ -55,7 +56,7 @@ def train(
         options: the flags of `hotdist train`, with underscores.
     """
     settings, reading = TrainSettings.parse_apart(options, IngestSettings)
-    checks = IngestSettings.parse({"checks": reading.get("checks", True)}).checks
+    checks = wants_checks(reading)
     if resume and out is None:
         raise InputError("resume needs `out`, since checkpoints are kept beside the model.")
     if resume and out is not None:

@@ -12,6 +12,7 @@ from hotdist.evaluation.metrics import loss_of
 from hotdist.execution import Runner
 from hotdist.execution.dask import ClusterLike, session
 from hotdist.model.model import Model
+from hotdist.settings.files import wants_checks
 from hotdist.settings.ingest import IngestSettings
 from hotdist.settings.training import TrainSettings, TuneSettings
 from hotdist.training.folds import LONE_LABELS
@@ -65,7 +66,7 @@ def tune(
         outline = Outline.of(data, settings.seed, settings.threads, runner)
         started = time.monotonic()
         winner, leaderboard = _search(data, settings, baseline, outline, journal, runner)
-        checks = IngestSettings.parse({"checks": reading.get("checks", True)}).checks
+        checks = wants_checks(reading)
         if checks and outline.has_lone_labels and not _answers_by_names(winner, leaderboard[0]):
             journal.clear()
             raise InputError(
