@@ -1,8 +1,6 @@
 """The errors that users are meant to read."""
 
 import re
-from collections.abc import Iterable
-from difflib import get_close_matches
 
 _FLAG = re.compile(r"(?<![^\s(])--[a-z][a-z0-9-]*")
 
@@ -32,12 +30,3 @@ class StorageError(HotdistError):
 
 class ClusterError(HotdistError):
     """The cluster cannot do the work."""
-
-
-def did_you_mean(typed: str, known: Iterable[str]) -> str:
-    """Return a sentence with the known names nearest to `typed`, or nothing if none is near."""
-    by_folded = {name.casefold(): name for name in known}
-    nearest = get_close_matches(typed.casefold(), by_folded, n=3, cutoff=0.6)
-    if not nearest:
-        return ""
-    return f" Did you mean {' or '.join(repr(by_folded[name]) for name in nearest)}?"

@@ -12,11 +12,12 @@ from hotdist import storage
 from hotdist.catalog.cache import CachedFile, FileState, checksum, state_of
 from hotdist.catalog.generators import GENERATORS
 from hotdist.catalog.keys import digest
-from hotdist.errors import InputError, StorageError, did_you_mean
+from hotdist.errors import InputError, StorageError
 from hotdist.settings.base import Settings
 from hotdist.settings.catalog import CatalogSettings
 from hotdist.settings.documents import Document, documents_in, map_texts, shipped_folder, substitute
 from hotdist.settings.pipeline import EntrySettings
+from hotdist.wording import did_you_mean
 
 logger = logging.getLogger(__name__)
 

@@ -7,7 +7,7 @@ import numpy as np
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_consistent_length
 
-from hotdist.errors import InputError, did_you_mean
+from hotdist.errors import InputError
 from hotdist.estimator.label_sets import is_indicator, row_paths
 from hotdist.estimator.labels import Labels, encode, label_reader
 from hotdist.estimator.targets import row_weights
@@ -17,6 +17,7 @@ from hotdist.evaluation.set_tally import true_sets
 from hotdist.execution.dask.collections import gathered
 from hotdist.io.labels import LabelReader
 from hotdist.taxonomy import Taxonomy
+from hotdist.wording import did_you_mean
 
 SCORERS = (
     "accuracy",

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from hotdist.errors import InputError, did_you_mean
+from hotdist.errors import InputError
 from hotdist.features import cells
 from hotdist.features.categories import Categories
 from hotdist.features.embedding import Embedding
@@ -30,6 +30,7 @@ from hotdist.features.sparse_vectors import SparseVectors
 from hotdist.features.tfidf import Tfidf
 from hotdist.features.vectors import Vectors
 from hotdist.taxonomy import Taxonomy
+from hotdist.wording import did_you_mean
 
 if TYPE_CHECKING:
     import scipy.sparse as sp

@@ -4,12 +4,13 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, Self
 
-from hotdist.errors import InputError, did_you_mean
+from hotdist.errors import InputError
 from hotdist.io.label_map import LabelMap
 from hotdist.io.label_text import LabelFault, infer_separator, shown, split_id, split_path, unwrap
 from hotdist.io.records import NEXT_ITEM, NEXT_LABEL, NEXT_LEVEL
 from hotdist.settings.ingest import ListMeaning, ReadSettings
 from hotdist.taxonomy import MAX_DEPTH, NodePath, Taxonomy
+from hotdist.wording import did_you_mean
 
 NO_LABEL = "no label"
 SEVERAL_PATHS = "on several paths"

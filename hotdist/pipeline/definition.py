@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from hotdist import storage
-from hotdist.errors import InputError, did_you_mean
+from hotdist.errors import InputError
 from hotdist.pipeline.records import RunStore, now
 from hotdist.settings.documents import (
     SUFFIXES,
@@ -20,6 +20,7 @@ from hotdist.settings.documents import (
     substitute,
 )
 from hotdist.settings.pipeline import PipelineSettings
+from hotdist.wording import did_you_mean
 
 DEFAULT_OUTPUTS = "hotdist-runs"
 

@@ -21,8 +21,9 @@ from typing import Any, Literal, TypeVar
 from pydantic import BaseModel, Field, ValidationError
 
 from hotdist import __version__, storage
-from hotdist.errors import InputError, StorageError, did_you_mean
+from hotdist.errors import InputError, StorageError
 from hotdist.settings.documents import map_texts
+from hotdist.wording import did_you_mean
 
 logger = logging.getLogger(__name__)
 

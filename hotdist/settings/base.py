@@ -5,7 +5,8 @@ from typing import Any, Self, get_origin
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
-from hotdist.errors import InputError, did_you_mean
+from hotdist.errors import InputError
+from hotdist.wording import did_you_mean
 
 
 class Settings(BaseModel):

@@ -11,8 +11,9 @@ from typing import Any, Literal, TypeVar, Union, get_args, get_origin
 import yaml
 
 from hotdist import storage
-from hotdist.errors import InputError, did_you_mean
+from hotdist.errors import InputError
 from hotdist.settings.base import Settings
+from hotdist.wording import did_you_mean
 
 Schema = TypeVar("Schema", bound=Settings)
 

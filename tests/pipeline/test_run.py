@@ -17,7 +17,7 @@ from hotdist.features.encoder import Encoder
 from hotdist.pipeline import promotion, run_pipeline
 from hotdist.pipeline.records import RunStore
 from hotdist.pipeline.stages import Stages
-from tests.data.encoders import write_encoder
+from tests.features.encoders import write_encoder
 from tests.pipeline.tickets import lay_out, tickets, write_tickets
 
 CURRENT = Path("out/current.hotdist")

@@ -1,4 +1,4 @@
-"""Checkpoints and warm starts, in one process. tests/cluster kills real ones."""
+"""Checkpoints and warm starts, in one process. tests/execution kills real ones."""
 
 import shutil
 from pathlib import Path

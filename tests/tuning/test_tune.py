@@ -19,7 +19,7 @@ from hotdist.tuning.candidates import Candidate, Space
 from hotdist.tuning.refit import refit
 from hotdist.tuning.spaces import ResidentSpaces, as_ingested, rows_in
 from hotdist.tuning.trials import run_trial
-from tests.data.encoders import write_encoder
+from tests.features.encoders import write_encoder
 from tests.training.problems import Sample, random_sample
 
 STEMS = {"animal/cat": "miaow", "animal/dog": "woof", "tool/saw": "rasp", "tool/axe": "chop"}

@@ -5,12 +5,13 @@ from functools import cache
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from hotdist.errors import InputError, did_you_mean
+from hotdist.errors import InputError
 from hotdist.io.pieces import Piece
 from hotdist.io.tables.cells import Cells, fold
 from hotdist.io.tables.names import is_familiar, listing
 from hotdist.io.tables.nested import column_of, dotted_names
 from hotdist.io.tables.vector_cells import is_list
+from hotdist.wording import did_you_mean
 
 BY_NUMBER = (
     "pass --no-header and name its columns by number, as in --label-column 1 --text-column 2."

@@ -5,7 +5,6 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 
-from hotdist.errors import did_you_mean
 from hotdist.io.label_text import infer_separator
 from hotdist.io.tables.cells import Row
 from hotdist.io.tables.delimited import MAX_TITLE_ROWS
@@ -23,6 +22,7 @@ from hotdist.io.taxonomy_files.columns import (
 )
 from hotdist.io.taxonomy_files.outline import Outline, Stated, split_paths
 from hotdist.taxonomy import plain_number
+from hotdist.wording import did_you_mean
 
 logger = logging.getLogger(__name__)
 

@@ -1,0 +1,3 @@
+from tests.pipeline.conftest import isolated
+
+__all__ = ["isolated"]

@@ -1,3 +1,0 @@
-from tests.data.conftest import desk, small_chunks
-
-__all__ = ["desk", "small_chunks"]
