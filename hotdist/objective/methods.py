@@ -1,7 +1,8 @@
-"""A method is a margin and a penalty."""
+"""The table of methods: what each minimises, how its fit is split, and what it can do."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any, Literal
 
 import numpy as np
@@ -35,50 +36,80 @@ def _shared_paths(tree: ColumnTree, settings: TrainSettings) -> Transfer:
 
 @dataclass(frozen=True)
 class Method:
-    margin: MarginKind
+    """A row of `METHODS`. Other code asks these fields, and never tests a method's name."""
+
+    margin: MarginKind | None  # None for a loss of its own, which is no margin between columns
     penalty: Callable[[ColumnTree, TrainSettings], Transfer]
-    rule: Literal["descent", "leaf"]
+    rule: Literal["descent", "leaf"]  # how its model predicts
+    # The parts of a fit that share no variable. training/fit.py has a module for each kind.
+    subproblems: Literal["whole", "branches", "classifiers"] = "whole"
+    leaves_only: bool = False  # inner nodes have no weights
     options: tuple[str, ...] = ()  # those of METHOD_OPTIONS that have a part in it
-    leaves_only: bool = False
     # Values of its options for `tune` to try, beginning with the first of each.
     trials: Mapping[str, tuple[float, ...]] = field(default_factory=dict)
+    label_sets: bool = False  # a row may have several labels
+    partial_labels: bool = True  # a row's label may stand for any of the leaves below it
+    rda: bool = True  # RDA can solve it
+    warm_start: bool = True  # a fit gains from starting near an earlier one
+
+    @property
+    def has_tiers(self) -> bool:
+        """Whether it cuts a large tree into groups, of which a row visits only some."""
+        return "group_size" in self.options
 
 
-ONE_VS_REST = "one-vs-rest"
 METHOD_OPTIONS = ("alpha", "diagonal", "beta", "sharing", "ancestor_share", "group_size")
-_PATH_OPTIONS, _PATH_TRIALS = ("alpha", "diagonal", "sharing"), {"sharing": (0.3, 0.1, 1.0)}
+_PATH_01 = Method(
+    "path-01",
+    _shared_paths,
+    "leaf",
+    options=("alpha", "diagonal", "sharing"),
+    trials={"sharing": (0.3, 0.1, 1.0)},
+    partial_labels=False,
+)
 METHODS = {
-    "orthogonal": Method("siblings", _orthogonal, "descent", ("alpha", "diagonal")),
+    "orthogonal": Method("siblings", _orthogonal, "descent", options=("alpha", "diagonal")),
     "hierarchical": Method("siblings", _ridge, "descent"),
-    "multitask": Method("siblings", _multitask, "descent", ("beta",)),
-    "per-node": Method("siblings-by-level", _ridge, "descent"),
-    "flat": Method("siblings", _ridge, "leaf", leaves_only=True),
-    "path-01": Method("path-01", _shared_paths, "leaf", _PATH_OPTIONS, trials=_PATH_TRIALS),
-    "path-loss": Method("path-loss", _shared_paths, "leaf", _PATH_OPTIONS, trials=_PATH_TRIALS),
-    # Its loss is in solvers/one_vs_rest, and has no use for the margin.
-    ONE_VS_REST: Method(
-        "siblings",
+    "multitask": Method("siblings", _multitask, "descent", options=("beta",)),
+    "per-node": Method("siblings-by-level", _ridge, "descent", subproblems="branches"),
+    "flat": Method("siblings", _ridge, "leaf", leaves_only=True, partial_labels=False),
+    "path-01": _PATH_01,
+    "path-loss": replace(_PATH_01, margin="path-loss"),
+    "one-vs-rest": Method(
+        None,
         _ridge,
         "leaf",
-        ("ancestor_share", "group_size"),
+        subproblems="classifiers",
+        options=("ancestor_share", "group_size"),
         trials={"ancestor_share": (0.2, 0.0, 0.1, 0.4, 0.8)},
+        label_sets=True,
+        rda=False,
+        warm_start=False,
     ),
 }
+LABEL_SET_METHOD = "one-vs-rest"  # for rows with several labels, where the user names no method
+FASTEST_METHOD = "one-vs-rest"  # for `tune` to compare features with, and for `audit`
+ONE_VS_REST = "one-vs-rest"
 
 
 @dataclass(frozen=True, eq=False)
 class Objective:
-    """A method on a tree. Its solver has weights for the model's `columns`: all, or the leaves."""
+    """A method on a tree."""
 
-    tree: ColumnTree
-    columns: np.ndarray
-    margin: Margin
+    method: Method
+    tree: ColumnTree  # the model's
+    columns: np.ndarray  # those of `tree` that the solver has weights for: all, or the leaves
+    solver_tree: ColumnTree  # of just those columns
     transfer: Transfer
-    rule: Literal["descent", "leaf"]
 
     @property
     def penalty(self) -> Penalty:
         return self.transfer.penalty
+
+    @cached_property
+    def margin(self) -> Margin:
+        assert self.method.margin, "a method with a loss of its own has no margin"
+        return Margin(self.method.margin, self.solver_tree)
 
     def model_weights(self, solved: sp.csr_array) -> sp.csr_array:
         """Widen (solver columns × features) to the whole tree."""
@@ -91,22 +122,22 @@ class Objective:
 def build_objective(
     taxonomy: Taxonomy, tree: ColumnTree, settings: TrainSettings, k: Any = None
 ) -> Objective:
+    """Apply the settings' method to a tree. `k` is the user's own penalty matrix."""
     method = METHODS[settings.method]
-    columns = tree.leaves if method.leaves_only else np.arange(len(tree), dtype=np.int32)
-    solved = tree
     if method.leaves_only:
-        solved = ColumnTree(np.full(len(columns), TOP, np.int32), tree.nodes[columns])
+        columns = tree.leaves
+        solver_tree = ColumnTree(np.full(len(columns), TOP, np.int32), tree.nodes[columns])
+    else:
+        columns = np.arange(len(tree), dtype=np.int32)
+        solver_tree = tree
+    shapes_penalty = (settings.alpha, settings.diagonal, settings.sharing) != (None, "ones", 1)
     if k is None:
-        transfer = method.penalty(solved, settings)
-    elif "alpha" in method.options and (settings.alpha, settings.diagonal, settings.sharing) == (
-        None,
-        "ones",
-        1,
-    ):
-        transfer = own_transfer(taxonomy, solved, k)
+        transfer = method.penalty(solver_tree, settings)
+    elif "alpha" in method.options and not shapes_penalty:
+        transfer = own_transfer(taxonomy, solver_tree, k)
     else:
         raise InputError(
             "k is for the orthogonal and path methods, and takes the place of alpha, diagonal and "
             "sharing. Leave those out."
         )
-    return Objective(tree, columns, Margin(method.margin, solved), transfer, method.rule)
+    return Objective(method, tree, columns, solver_tree, transfer)

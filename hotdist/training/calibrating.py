@@ -21,9 +21,9 @@ from hotdist.taxonomy import ROOT
 from hotdist.training.coupled import scorer_of
 from hotdist.training.fit import fit
 from hotdist.training.folds import can_judge, own_label_weights, sum_by_label
+from hotdist.training.loaded_rows import LoadedRows
 from hotdist.training.plan import FitPlan
 from hotdist.training.result import Fit, OnRound
-from hotdist.training.session import TrainingSession
 from hotdist.training.shards import TrainingData
 
 logger = logging.getLogger(__name__)
@@ -41,7 +41,7 @@ _NONZEROS_WORTH_TELLING = 20_000_000
 
 
 def calibrate_by_twin(
-    session: TrainingSession, plan: FitPlan, fitted: Fit | None = None
+    session: LoadedRows, plan: FitPlan, fitted: Fit | None = None
 ) -> Calibration | SetRule | None:
     """Return what turns a fit's scores into answers. The fit itself may save the twin some work."""
     can_hold_out = plan.settings.calibrate and session.n_rows >= _FEWEST_ROWS
@@ -92,7 +92,7 @@ def _unfitted_rule(data: TrainingData, plan: FitPlan) -> SetRule:
     return SetRule.unfitted(data.taxonomy, plan.settings.set_metric, counts, data.label_counts > 0)
 
 
-def _scored_folds(session: TrainingSession, plan: FitPlan, rule: SetRule) -> Iterator[ScoredRows]:
+def _scored_folds(session: LoadedRows, plan: FitPlan, rule: SetRule) -> Iterator[ScoredRows]:
     wanted = min(1, _MOST_ROWS_OF_SETS / session.n_rows)
     share = min(_MOST_SHARE, wanted)
     for fold in range(round(wanted / share)):
@@ -108,7 +108,7 @@ def _scored(rule: SetRule, scorer: Scorer, rows: Rows) -> ScoredRows:
 
 
 def _loose_twin(
-    session: TrainingSession, plan: FitPlan, held_out: HeldOut, on_round: OnRound | None = None
+    session: LoadedRows, plan: FitPlan, held_out: HeldOut, on_round: OnRound | None = None
 ) -> Scorer:
     if session.n_rows * session.row_size > _NONZEROS_WORTH_TELLING:
         logger.info("Fitting a looser model without some rows, for the probabilities.")
@@ -128,7 +128,7 @@ def _once_near(fitted: Fit) -> OnRound | None:
     return lambda played: played.upper <= (1 + _LOOSE_GAP) * bounds.lower
 
 
-def _warm_twin(session: TrainingSession, fitted: Fit, held_out: HeldOut) -> Scorer:
+def _warm_twin(session: LoadedRows, fitted: Fit, held_out: HeldOut) -> Scorer:
     """Make a large fit forget a few of its rows, which costs far less than fitting without them."""
     assert fitted.state
     problem = replace(session.problem(fitted.plan, held_out), most_passes=1)

@@ -15,16 +15,16 @@ from hotdist.solvers.rda.accelerated import AcceleratedSolver
 from hotdist.solvers.rda.solver import RdaSolver
 from hotdist.solvers.rounds import Round, StoppingRule, run_rounds
 from hotdist.training.checkpoints import Checkpoints, Progress
+from hotdist.training.loaded_rows import LoadedRows
 from hotdist.training.plan import FitPlan
 from hotdist.training.result import Fit, OnRound
-from hotdist.training.session import TrainingSession
 from hotdist.training.warm import carried_multipliers, carried_weights
 
 logger = logging.getLogger(__name__)
 
 
 def fit_coupled(
-    session: TrainingSession,
+    session: LoadedRows,
     plan: FitPlan,
     held_out: HeldOut | None,
     start: Fit | Model | None,
@@ -78,15 +78,13 @@ def _solve(
     return solver.state()
 
 
-def scorer_of(saved: SavedWeights, session: TrainingSession, plan: FitPlan) -> Scorer:
+def scorer_of(saved: SavedWeights, session: LoadedRows, plan: FitPlan) -> Scorer:
     objective = plan.objective
     weights = objective.model_weights(saved.residuals)
-    return Scorer(objective.tree, objective.rule, session.input_map, weights, saved.mixing)
+    return Scorer(objective.tree, objective.method.rule, session.input_map, weights, saved.mixing)
 
 
-def _start_from_model(
-    solver: Solver, earlier: Model, session: TrainingSession, plan: FitPlan
-) -> None:
+def _start_from_model(solver: Solver, earlier: Model, session: LoadedRows, plan: FitPlan) -> None:
     multipliers = carried_multipliers(earlier, session, plan)
     if plan.settings.solver == "dual" and not any(len(m.values) for m in multipliers.values()):
         logger.warning("The earlier model has no multipliers of these rows: the start is cold.")

@@ -7,11 +7,11 @@ from hotdist.objective.methods import ONE_VS_REST
 from hotdist.solvers.loss import HeldOut
 from hotdist.training.checkpoints import Checkpoints
 from hotdist.training.coupled import fit_coupled
+from hotdist.training.loaded_rows import LoadedRows
 from hotdist.training.one_vs_rest import fit_one_vs_rest
 from hotdist.training.per_node import fit_per_node
 from hotdist.training.plan import FitPlan
 from hotdist.training.result import Fit, OnRound
-from hotdist.training.session import TrainingSession
 
 # Methods that are not solved as one coupled problem. Each takes the arguments of `fit`.
 _INDEPENDENT: dict[str, Callable[..., Fit]] = {
@@ -21,7 +21,7 @@ _INDEPENDENT: dict[str, Callable[..., Fit]] = {
 
 
 def fit(
-    session: TrainingSession,
+    session: LoadedRows,
     plan: FitPlan,
     held_out: HeldOut | None = None,
     start: Fit | Model | None = None,

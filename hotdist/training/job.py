@@ -11,7 +11,7 @@ from hotdist.dataset.node_names import with_node_names
 from hotdist.errors import InputError, StorageError
 from hotdist.execution.dask import ClusterLike, session
 from hotdist.model.model import Model
-from hotdist.objective.methods import METHOD_OPTIONS, METHODS, ONE_VS_REST
+from hotdist.objective.methods import METHOD_OPTIONS, METHODS
 from hotdist.settings.files import wants_checks
 from hotdist.settings.ingest import IngestSettings
 from hotdist.settings.training import TrainSettings
@@ -19,11 +19,10 @@ from hotdist.solvers.rounds import describe_gap
 from hotdist.training.calibrating import calibrate_by_twin
 from hotdist.training.checkpoints import SUFFIX, Checkpoints, resumed_settings
 from hotdist.training.fit import fit
+from hotdist.training.loaded_rows import LoadedRows, load_rows
 from hotdist.training.plan import FitPlan
 from hotdist.training.provenance import require_earlier_rows
 from hotdist.training.result import Fit, OnRound, build_model
-from hotdist.training.session import TrainingSession, load
-from hotdist.training.shards import fit_input_map
 from hotdist.training.sources import Source, open_data, require_free
 
 logger = logging.getLogger(__name__)
@@ -75,10 +74,9 @@ def train(
         if checkpoints:
             checkpoints.begin(resume, overwrite)
         stored = checkpoints.input_map if checkpoints else None
-        input_map = stored or fit_input_map(data, settings, runner)
-        with load(data, input_map, plan, runner) as loaded:
+        with load_rows(data, plan, runner, stored) as loaded:
             # A twin that gains nothing from the model goes first, and so is not in memory with it.
-            twin_first = plan.settings.method == ONE_VS_REST
+            twin_first = not plan.method.warm_start
             calibration = calibrate_by_twin(loaded, plan) if twin_first else None
             fitted = fit(loaded, plan, None, warm_start, on_round, checkpoints)
             _report_poor_fit(loaded, fitted, stop=checks)
@@ -109,7 +107,7 @@ def _ran_out(out: storage.Location | None) -> bool:
     return not Model.load(out).training["converged"]
 
 
-def _report_poor_fit(loaded: TrainingSession, fitted: Fit, stop: bool) -> None:
+def _report_poor_fit(loaded: LoadedRows, fitted: Fit, stop: bool) -> None:
     """Stop at a model that is useless, or far from the optimum, unless the user asked for that."""
     bounds, rule = fitted.bounds, fitted.plan.rule
     is_zero, ran_out = bounds.upper == bounds.start, rule.ran_out(bounds)

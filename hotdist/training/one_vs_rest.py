@@ -22,9 +22,9 @@ from hotdist.solvers.one_vs_rest.panels import PanelSolver
 from hotdist.solvers.rounds import Bounds
 from hotdist.training.checkpoints import Checkpoints
 from hotdist.training.independent import solve_all
+from hotdist.training.loaded_rows import WORTH_TELLING_BYTES, LoadedRows
 from hotdist.training.plan import FitPlan
 from hotdist.training.result import Fit, OnRound
-from hotdist.training.session import WORTH_TELLING_BYTES, TrainingSession
 from hotdist.training.subproblems import Solution, Subproblem, compact
 from hotdist.training.tiers import choose_scopes, make_tiers, reshared
 
@@ -39,7 +39,7 @@ _KEPT_PER_NONZERO, _KEPT_SHARE, _BYTES_PER_WEIGHT = 0.05, 0.25, 8
 
 
 def fit_one_vs_rest(
-    session: TrainingSession,
+    session: LoadedRows,
     plan: FitPlan,
     held_out: HeldOut | None,
     start: Fit | Model | None,
@@ -73,7 +73,7 @@ def fit_one_vs_rest(
     return Fit(plan, held_out, scorer, bounds, seconds)
 
 
-def _tell_memory(session: TrainingSession, subproblems: list[Subproblem]) -> None:
+def _tell_memory(session: LoadedRows, subproblems: list[Subproblem]) -> None:
     rows = sum(session.source.shard_bytes) + max(each.working_bytes for each in subproblems)
     weights, width = 0.0, session.input_map.width
     for each in subproblems:
@@ -176,7 +176,7 @@ def _gather(
 
 
 def _loss(
-    session: TrainingSession, plan: FitPlan, scopes: Scopes, held_out: HeldOut | None
+    session: LoadedRows, plan: FitPlan, scopes: Scopes, held_out: HeldOut | None
 ) -> SquaredHinge:
     data, input_map, tree = session.data, session.input_map, scopes.tree
     columns = tree.label_columns(len(data.taxonomy))
@@ -194,7 +194,7 @@ def _loss(
 
 
 def _subproblems(
-    session: TrainingSession, plan: FitPlan, scopes: Scopes, label_spans: np.ndarray
+    session: LoadedRows, plan: FitPlan, scopes: Scopes, label_spans: np.ndarray
 ) -> list[Subproblem]:
     """They depend on the data alone, so that a run can be resumed on another cluster."""
     data, input_map = session.data, session.input_map

@@ -28,9 +28,9 @@ from hotdist.solvers.supports import find_panels
 from hotdist.training.checkpoints import Checkpoints
 from hotdist.training.coupled import fit_coupled, make_solver
 from hotdist.training.independent import Solution, Subproblem, solve_all
+from hotdist.training.loaded_rows import WORKER_BYTES, LoadedRows, check_row_length
 from hotdist.training.plan import FitPlan
 from hotdist.training.result import Fit, OnRound
-from hotdist.training.session import WORKER_BYTES, TrainingSession, check_row_length
 from hotdist.training.subproblems import compact
 
 # More branches balance more threads, but each has rounds of its own, with their fixed cost.
@@ -41,7 +41,7 @@ _BYTES_PER_WEIGHT, _BYTES_PER_EXAMPLE = {"dual": 57, "rda": 96}, 100
 
 
 def fit_per_node(
-    session: TrainingSession,
+    session: LoadedRows,
     plan: FitPlan,
     held_out: HeldOut | None,
     start: Fit | Model | None,
@@ -86,7 +86,7 @@ def fit_per_node(
 
 
 def _goes_as_tasks(
-    session: TrainingSession,
+    session: LoadedRows,
     plan: FitPlan,
     start: Fit | Model | None,
     checkpoints: Checkpoints | None,
@@ -112,7 +112,7 @@ def _labels_below(tree: ColumnTree, n_nodes: int) -> tuple[sp.csr_array, np.ndar
 
 
 def _subproblems(
-    session: TrainingSession, plan: FitPlan, labels_below: sp.csr_array
+    session: LoadedRows, plan: FitPlan, labels_below: sp.csr_array
 ) -> tuple[list[Subproblem], float]:
     """Return them, and about how many weights they have. They depend on the data alone."""
     data, tree, row_size = session.data, plan.objective.tree, session.row_size

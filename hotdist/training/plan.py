@@ -8,7 +8,7 @@ import numpy as np
 from hotdist.errors import InputError
 from hotdist.kernels.panels import Panels
 from hotdist.model.named_nodes import node_named
-from hotdist.objective.methods import METHODS, ONE_VS_REST, Objective, build_objective
+from hotdist.objective.methods import LABEL_SET_METHOD, METHODS, Method, Objective, build_objective
 from hotdist.objective.tree import ColumnTree
 from hotdist.settings.training import TrainSettings
 from hotdist.solvers.loss import HeldOut, Loss
@@ -35,8 +35,7 @@ class FitPlan:
                 f"The rows have only one class, '{data.taxonomy.names[tree.nodes[-1]]}'. Training "
                 "needs two or more: check the label column."
             )
-        whole_paths = METHODS[settings.method].rule == "leaf" and settings.method != ONE_VS_REST
-        if whole_paths and has_partial_rows(data):
+        if not METHODS[settings.method].partial_labels and has_partial_rows(data):
             raise InputError(
                 f"--method {settings.method} compares whole paths, but some rows stop above a "
                 "leaf. Choose another method, or ingest with --inner-labels leaf or drop."
@@ -50,6 +49,14 @@ class FitPlan:
         if settings.average_loss:
             costs /= data.label_weights.sum()
         return cls(settings, build_objective(data.taxonomy, tree, settings, k), costs)
+
+    @property
+    def method(self) -> Method:
+        return self.objective.method
+
+    @property
+    def tree(self) -> ColumnTree:
+        return self.objective.tree
 
     @property
     def rule(self) -> StoppingRule:
@@ -70,15 +77,15 @@ class FitPlan:
 
 def _suited(settings: TrainSettings, data: TrainingData) -> TrainSettings:
     """Give label sets their method, and refuse what does not go together."""
-    if data.multi_label and settings.method != ONE_VS_REST:
+    if data.multi_label and not METHODS[settings.method].label_sets:
         if "method" in settings.model_fields_set:
             raise InputError(
                 f"--method {settings.method} needs one label a row, and these rows keep all of "
                 "theirs. Use --method one-vs-rest, or ingest with another --multi-path.",
                 setting="method",
             )
-        settings = settings.model_copy(update={"method": ONE_VS_REST})
-    if settings.method == ONE_VS_REST and settings.solver == "rda":
+        settings = settings.model_copy(update={"method": LABEL_SET_METHOD})
+    if settings.solver == "rda" and not METHODS[settings.method].rda:
         raise InputError(
             "--solver rda is for the paper's methods, and one-vs-rest has a solver of its own. "
             "Leave --solver out.",

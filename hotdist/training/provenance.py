@@ -1,7 +1,6 @@
 """Which rows a model is trained on."""
 
 from hotdist.dataset.dataset import Dataset
-from hotdist.dataset.node_names import WithNodeNames
 from hotdist.errors import InputError
 from hotdist.model.model import Model
 from hotdist.model.trained_rows import TrainedRows
@@ -12,7 +11,7 @@ _LEAST_SHARE_KEPT = 0.5  # of an earlier model's rows, in a warm start
 
 def _dataset_of(data: TrainingData) -> Dataset | None:
     """Return the stored rows behind `data`, or None if they were given in memory."""
-    stored = data.dataset if isinstance(data, WithNodeNames) else data
+    stored = getattr(data, "dataset", data)
     return stored if isinstance(stored, Dataset) else None
 
 

@@ -13,9 +13,9 @@ from hotdist.model.set_rule import SetRule
 from hotdist.solvers.loss import HeldOut
 from hotdist.solvers.problem import State
 from hotdist.solvers.rounds import Bounds, Round
+from hotdist.training.loaded_rows import LoadedRows
 from hotdist.training.plan import FitPlan
 from hotdist.training.provenance import split_of, trained_rows
-from hotdist.training.session import TrainingSession
 from hotdist.training.warm import keyed_multipliers
 
 OnRound = Callable[[Round], bool | None]  # True ends the fit
@@ -59,7 +59,7 @@ class Fit:
 
 
 def build_model(
-    session: TrainingSession, fitted: Fit, calibration: Calibration | SetRule | None
+    session: LoadedRows, fitted: Fit, calibration: Calibration | SetRule | None
 ) -> Model:
     data, plan, bounds = session.data, fitted.plan, fitted.bounds
     training = {

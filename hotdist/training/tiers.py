@@ -10,8 +10,8 @@ from hotdist.objective.likeness import order_siblings, wide_siblings
 from hotdist.objective.scopes import Scopes, leaf_counts
 from hotdist.objective.tree import TOP, ColumnTree
 from hotdist.solvers.loss import HeldOut
+from hotdist.training.loaded_rows import LoadedRows
 from hotdist.training.plan import FitPlan
-from hotdist.training.session import TrainingSession
 from hotdist.training.shards import TrainingData
 
 # Accuracy hardly changes from 100 to 500. Smaller groups give a smaller model and faster answers,
@@ -28,7 +28,7 @@ def has_one_tier(n_leaves: int, n_rows: int) -> bool:
     return n_leaves <= max(FEW_LEAVES, min(_MOST_PAIRS // n_rows, _MOST_LEAVES))
 
 
-def choose_scopes(session: TrainingSession, plan: FitPlan, held_out: HeldOut | None) -> Scopes:
+def choose_scopes(session: LoadedRows, plan: FitPlan, held_out: HeldOut | None) -> Scopes:
     tree, size = plan.objective.tree, plan.settings.group_size
     n_leaves = len(tree.leaves)
     if size is None:
@@ -39,7 +39,7 @@ def choose_scopes(session: TrainingSession, plan: FitPlan, held_out: HeldOut | N
     return scopes
 
 
-def _cut(session: TrainingSession, plan: FitPlan, held_out: HeldOut | None, size: int) -> Scopes:
+def _cut(session: LoadedRows, plan: FitPlan, held_out: HeldOut | None, size: int) -> Scopes:
     tree = plan.objective.tree
     n_leaves, leaves = len(tree.leaves), leaf_counts(tree)
     trained = np.ones(len(tree), bool)
@@ -59,7 +59,7 @@ def _lenders(tree: ColumnTree, leaves: np.ndarray, group_size: int) -> np.ndarra
 
 
 def _row_sums(
-    session: TrainingSession, tree: ColumnTree, wanted: np.ndarray, held_out: HeldOut | None
+    session: LoadedRows, tree: ColumnTree, wanted: np.ndarray, held_out: HeldOut | None
 ) -> sp.csr_array:
     """Return columns × features. The wanted columns hold the sum of the rows at or below them."""
     data = session.data

@@ -13,14 +13,14 @@ from hotdist.model.input_map import InputMap
 from hotdist.model.model import Model
 from hotdist.objective.tree import TOP, ColumnTree
 from hotdist.taxonomy import NodePath, Taxonomy
+from hotdist.training.loaded_rows import LoadedRows
 from hotdist.training.plan import FitPlan
-from hotdist.training.session import TrainingSession
 
 _STORED = ("keys", "slacks", "rivals", "values")
 
 
 def keyed_multipliers(
-    session: TrainingSession, plan: FitPlan, multipliers: Mapping[int, Multipliers]
+    session: LoadedRows, plan: FitPlan, multipliers: Mapping[int, Multipliers]
 ) -> dict[str, np.ndarray]:
     """Name each multiplier by its row's key, its slack in the row, and its rival's model column."""
     if not multipliers:
@@ -36,7 +36,7 @@ def keyed_multipliers(
 
 
 def carried_multipliers(
-    earlier: Model, session: TrainingSession, plan: FitPlan
+    earlier: Model, session: LoadedRows, plan: FitPlan
 ) -> dict[int, Multipliers]:
     stored = [earlier.extras.get(name, np.zeros(0)) for name in _STORED]
     if any(each.shape != (stored[0].size,) or each.dtype.kind not in "iuf" for each in stored):
@@ -67,9 +67,7 @@ def carried_multipliers(
     return carried
 
 
-def carried_weights(
-    earlier: Model, session: TrainingSession, plan: FitPlan
-) -> PackedWeights | None:
+def carried_weights(earlier: Model, session: LoadedRows, plan: FitPlan) -> PackedWeights | None:
     """Match features by name. A kernel's map differs from one dataset to the next."""
     old, new = earlier.scorer.input_map, session.input_map
     if old.kernel or new.kernel or earlier.scorer.tiers:
@@ -108,7 +106,7 @@ def _slacks_per_row(plan: FitPlan) -> int:
     return int(plan.objective.margin.example_columns(len(plan.label_costs)).shape[1])
 
 
-def _solver_columns(earlier: Model, session: TrainingSession, plan: FitPlan) -> np.ndarray:
+def _solver_columns(earlier: Model, session: LoadedRows, plan: FitPlan) -> np.ndarray:
     """For each of the earlier model's columns, this plan's column for the same node, or −1."""
     names = _column_names(plan.objective.tree, session.data.taxonomy)
     places = {names[column]: at for at, column in enumerate(plan.objective.columns.tolist())}

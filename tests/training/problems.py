@@ -14,9 +14,8 @@ from hotdist.objective.methods import METHODS
 from hotdist.settings.training import TrainSettings
 from hotdist.solvers import supports, sweeps
 from hotdist.training.in_memory import RowsInMemory
+from hotdist.training.loaded_rows import load_rows
 from hotdist.training.plan import FitPlan
-from hotdist.training.session import load
-from hotdist.training.shards import fit_input_map
 
 METHOD_NAMES = [name for name in METHODS if name != "one-vs-rest"]  # it has tests of its own
 
@@ -87,5 +86,4 @@ def sparse_panels():
 
 def loaded_with(sample, **settings):
     data, task = sample.data(), FitPlan.of(sample.data(), TrainSettings.parse(settings))
-    input_map = fit_input_map(data, task.settings, InlineRunner())
-    return task, load(data, input_map, task, InlineRunner())
+    return task, load_rows(data, task, InlineRunner())

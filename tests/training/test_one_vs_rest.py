@@ -27,10 +27,9 @@ from hotdist.solvers.rounds import StoppingRule
 from hotdist.training import one_vs_rest
 from hotdist.training.fit import fit
 from hotdist.training.in_memory import RowsInMemory
+from hotdist.training.loaded_rows import load_rows
 from hotdist.training.plan import FitPlan
 from hotdist.training.result import SummedBounds
-from hotdist.training.session import load
-from hotdist.training.shards import fit_input_map
 from tests.training.problems import Sample, random_sample, random_taxonomy
 
 pytestmark = pytest.mark.kernels
@@ -42,8 +41,8 @@ group_sizes = st.sampled_from([None, 2, 3, 6])
 def fitted(data, held_out=None, on_round=None, **options):
     settings, runner = TrainSettings(method="one-vs-rest", **options), InlineRunner(1)
     plan = FitPlan.of(data, settings)
-    with load(data, fit_input_map(data, settings, runner), plan, runner) as session:
-        return fit(session, plan, held_out, on_round=on_round)
+    with load_rows(data, plan, runner) as loaded:
+        return fit(loaded, plan, held_out, on_round=on_round)
 
 
 def members(scorer):
