@@ -1,6 +1,5 @@
 """The `hotdist` command. Each module named in `COMMAND_MODULES` registers its own commands."""
 
-import argparse
 import io
 import os
 import sys
@@ -8,8 +7,8 @@ from collections.abc import Sequence
 from importlib import import_module
 
 from hotdist import __version__, interrupts
-from hotdist.cli.options import Parser
 from hotdist.cli.output import logger, report_failure, start_logging
+from hotdist.cli.parser import Parser
 from hotdist.errors import HotdistError
 
 COMMAND_MODULES: tuple[str, ...] = (
@@ -25,10 +24,18 @@ COMMAND_MODULES: tuple[str, ...] = (
     "catalog",
     "reproduce",
 )
+_EXAMPLE = """\
+hotdist train products.csv --out products.model
+hotdist predict products.model --text 'blue enamel kettle'"""
 
 
-def build_parser() -> argparse.ArgumentParser:
-    parser = Parser(prog="hotdist", description="Train classifiers whose labels form a tree.")
+def build_parser() -> Parser:
+    parser = Parser(
+        prog="hotdist",
+        description="Train classifiers whose labels form a tree.",
+        epilog="`hotdist COMMAND --help` describes a command.",
+        example=_EXAMPLE,
+    )
     parser.add_argument("--version", action="version", version=f"hotdist {__version__}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     for name in COMMAND_MODULES:

@@ -5,25 +5,41 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
-from hotdist.cli.options import Commands, add_command, add_output, add_settings, given, open_cluster
+from hotdist.cli.options import (
+    add_cluster,
+    add_output,
+    add_settings,
+    given,
+    open_cluster,
+)
 from hotdist.cli.output import show
+from hotdist.cli.parser import Commands, add_command
 from hotdist.cli.tables import aligned
+from hotdist.cli.train import add_training_rows
 from hotdist.settings.ingest import IngestSettings
 from hotdist.settings.prediction import AuditSettings
+from hotdist.wording import listed
 
 _SHOWN, _WIDTH = 10, 40
 
 
 def register(commands: Commands) -> None:
-    parser = add_command(commands, "audit", "Rank rows by how likely their label is wrong.", _audit)
-    parser.add_argument("sources", nargs="+", metavar="SOURCE", help="a dataset, or raw files")
-    add_output(parser, "FILE")
+    parser = add_command(
+        commands,
+        "audit",
+        _audit,
+        summary="Rank rows by how likely their label is wrong.",
+        usage="SOURCE... --out FILE",
+        example="hotdist audit products.csv --out suspects.csv",
+    )
+    add_training_rows(parser)
     add_settings(parser, AuditSettings, "audit")
-    add_settings(parser, IngestSettings, "raw files, as for ingest", skip=["keep_parsed"])
+    add_cluster(parser)
+    add_output(parser, "FILE")
 
 
 def _audit(args: argparse.Namespace) -> None:
-    options = given(args, AuditSettings) | given(args, IngestSettings)
+    options = given(args, AuditSettings, IngestSettings)
     from hotdist.auditing import audit
 
     with open_cluster(args) as cluster:
@@ -36,38 +52,36 @@ def _sections(found: dict[str, Any]) -> Iterator[str]:
         [row["id"], _short(row.get("text")), _label(row, "label"), _label(row, "suggested")]
         for row in found["most_suspect"]
     ]
-    yield "The most suspect rows\n" + aligned(
-        [["Id", "Text", "Label", "Suggested"], *suspects], "<<<<"
-    )
-    lines = [[_short(each["text"]), _tally(each["rows"])] for each in found["contradictions"]]
-    yield _listed("Equal rows with different labels", lines)
+    yield "The most suspect rows\n" + aligned([["Id", "Text", "Label", "Suggested"], *suspects])
     lines = [
-        [
-            *(
-                _short(name or node)
-                for node, name in zip(pair["nodes"], pair["names"], strict=True)
-            ),
-            "{mixed_up:,} of {rows:,} rows mixed up".format(**pair),
-        ]
-        for pair in found["alike_nodes"]
+        [_short(each["text"]), _count_labels(each["rows"])] for each in found["contradictions"]
     ]
-    yield _listed("Pairs of nodes that cannot be told apart", lines)
+    yield _section("Equal rows with different labels", lines)
+    lines = [_pair_cells(pair) for pair in found["alike_nodes"]]
+    yield _section("Pairs of nodes that cannot be told apart", lines)
     yield (
         "The models would give {disputed:,} of {rows:,} rows another label. "
         "Wrote {written:,} rows to {out}, the most suspect first.".format(**found)
     )
 
 
-def _listed(title: str, lines: list[list[str]]) -> str:
+def _pair_cells(pair: dict[str, Any]) -> list[str]:
+    names = [name or node for node, name in zip(pair["nodes"], pair["names"], strict=True)]
+    return [*map(_short, names), f"{pair['mixed_up']:,} of {pair['rows']:,} rows mixed up"]
+
+
+def _section(title: str, lines: list[list[str]]) -> str:
     if not lines:
         return f"{title}: none"
-    more = f"\nand {len(lines) - _SHOWN:,} more, which --json lists" * (len(lines) > _SHOWN)
-    return f"{title}: {len(lines):,}\n{aligned(lines[:_SHOWN], '<' * len(lines[0]))}{more}"
+    text = f"{title}: {len(lines):,}\n{aligned(lines[:_SHOWN])}"
+    if len(lines) > _SHOWN:
+        text += f"\nand {len(lines) - _SHOWN:,} more, which --json lists"
+    return text
 
 
-def _tally(rows: list[dict[str, Any]]) -> str:
+def _count_labels(rows: list[dict[str, Any]]) -> str:
     counts = Counter(_joined(row["label"]) for row in rows).most_common()
-    return ", ".join(f"{label} ({n:,})" for label, n in counts[:3]) + ", …" * (len(counts) > 3)
+    return listed((f"{label} ({count:,})" for label, count in counts), most=3)
 
 
 def _label(row: dict[str, Any], key: str) -> str:

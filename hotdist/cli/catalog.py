@@ -2,13 +2,16 @@
 
 import argparse
 import textwrap
-from collections.abc import Callable
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
-from hotdist.cli.actions import add_actions
-from hotdist.cli.options import Commands, add_command, add_settings, given
+from hotdist.cli.options import (
+    add_output,
+    add_settings,
+    given,
+)
 from hotdist.cli.output import show
+from hotdist.cli.parser import Commands, Parser, Run, add_actions, add_command
 from hotdist.cli.run import add_assignments
 from hotdist.cli.run_text import as_yaml, columns
 from hotdist.settings.catalog import CatalogSettings
@@ -18,28 +21,40 @@ if TYPE_CHECKING:
 
 
 def register(commands: Commands) -> None:
-    actions = add_actions(commands, "catalog", "List, show, fetch and verify named corpora.")
+    actions = add_actions(
+        commands,
+        "catalog",
+        summary="List, show, fetch and verify named corpora.",
+        example="hotdist catalog fetch 20news",
+    )
 
-    def add(name: str, text: str, run: Callable[..., Any]) -> argparse.ArgumentParser:
-        parser = add_command(actions, name, text, run)
-        add_settings(parser, CatalogSettings, "catalog")
-        if name != "list":
-            parser.add_argument("entry", metavar="ENTRY")
+    def add(name: str, run: Run, summary: str) -> None:
+        usage, entry = ("", "") if name == "list" else ("ENTRY", "20news")
+        example = f"hotdist catalog {name} {entry}".strip()
+        parser = add_command(actions, name, run, summary=summary, usage=usage, example=example)
+        if entry:
+            parser.add_argument("entry", metavar="ENTRY", help="as `hotdist catalog` lists it")
             add_assignments(parser, "a parameter of a generated entry, such as rows=1000000")
-        return parser
+        if name == "fetch":
+            _add_fetching(parser)
+        add_settings(parser, CatalogSettings, "catalog", skip=[] if name == "fetch" else ["mirror"])
+        add_output(parser)
 
-    add("list", "List the entries.", list_entries)
-    add("show", "Show an entry's files, settings, terms and citation.", show_entry)
-    fetching = add("fetch", "Download an entry's files, check them and keep them.", fetch)
-    fetching.add_argument(
+    add("list", list_entries, "List the entries.")
+    add("show", show_entry, "Show an entry's files, settings, terms and citation.")
+    add("fetch", fetch, "Download an entry's files, check them and keep them.")
+    add("verify", verify, "Check the kept files against their checksums.")
+
+
+def _add_fetching(parser: Parser) -> None:
+    parser.add_argument(
         "--stand-in",
         action="append",
         default=[],
         metavar="FILE=PATH",
         help="from now on use this copy for one of the entry's files, whatever its checksum",
     )
-    fetching.add_argument("--refresh", action="store_true", help="fetch again; ends any stand-in")
-    add("verify", "Check the kept files against their checksums.", verify)
+    parser.add_argument("--refresh", action="store_true", help="fetch again; ends any stand-in")
 
 
 def _catalog(args: argparse.Namespace) -> "Catalog":

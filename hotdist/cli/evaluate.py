@@ -4,38 +4,65 @@ import argparse
 from dataclasses import asdict
 
 from hotdist.cli.metrics_text import describe_metrics
-from hotdist.cli.options import Commands, add_command, add_output, add_settings, given, open_cluster
+from hotdist.cli.options import (
+    add_cluster,
+    add_output,
+    add_settings,
+    given,
+    open_cluster,
+)
 from hotdist.cli.output import show
-from hotdist.cli.predict import add_model_and_sources, add_source_settings
+from hotdist.cli.parser import Commands, add_command
+from hotdist.cli.predict import add_model_and_rows
 from hotdist.settings.ingest import BatchSettings
 from hotdist.settings.prediction import CalibrateSettings, ReportSettings, SearchSettings
 
 
 def register(commands: Commands) -> None:
-    parser = add_command(commands, "evaluate", "Score a model on labelled rows.", _evaluate)
-    add_model_and_sources(parser, required=True)
+    parser = add_command(
+        commands,
+        "evaluate",
+        _evaluate,
+        summary="Score a model on labelled rows.",
+        usage="MODEL SOURCE...",
+        example="hotdist evaluate products.model test.csv",
+    )
+    add_model_and_rows(parser, required=True)
     add_settings(parser, SearchSettings, "answers")
-    add_source_settings(parser)
+    add_cluster(parser)
+    add_output(parser)
 
-    summary = "Fit a model's probabilities on labelled rows that it was not trained on."
-    parser = add_command(commands, "calibrate", summary, _calibrate)
-    add_model_and_sources(parser, required=True)
-    add_output(parser, "MODEL")
+    parser = add_command(
+        commands,
+        "calibrate",
+        _calibrate,
+        summary="Fit a model's probabilities on labelled rows that it was not trained on.",
+        usage="MODEL SOURCE... --out MODEL",
+        example="hotdist calibrate products.model validation.csv --out calibrated.model",
+    )
+    add_model_and_rows(parser, required=True)
     add_settings(parser, CalibrateSettings, "label sets")
-    add_source_settings(parser)
+    add_cluster(parser)
+    add_output(parser, "MODEL")
 
-    summary = "Write one HTML page on a model and its errors on labelled rows."
-    parser = add_command(commands, "report", summary, _report)
-    add_model_and_sources(parser, required=False)
-    add_output(parser, "FILE")
+    parser = add_command(
+        commands,
+        "report",
+        _report,
+        summary="Write one HTML page on a model and its errors on labelled rows.",
+        usage="MODEL [SOURCE...] --out FILE",
+        example="hotdist report products.model test.csv --out report.html",
+    )
+    add_model_and_rows(parser, required=False)
     add_settings(parser, ReportSettings, "answers")
-    add_source_settings(parser)
+    add_cluster(parser)
+    add_output(parser, "FILE")
 
 
 def _evaluate(args: argparse.Namespace) -> None:
     from hotdist.evaluation.scoring import evaluate
 
-    options = given(args, SearchSettings) | given(args, BatchSettings)
+    options = given(args, SearchSettings, BatchSettings)
     with open_cluster(args) as cluster:
         metrics = evaluate(args.model, args.sources, cluster=cluster, **options)
     show(args, metrics, describe_metrics(metrics))
@@ -45,7 +72,7 @@ def _calibrate(args: argparse.Namespace) -> None:
     from hotdist.evaluation.recalibration import calibrate
     from hotdist.storage import redact
 
-    options = given(args, CalibrateSettings) | given(args, BatchSettings)
+    options = given(args, CalibrateSettings, BatchSettings)
     with open_cluster(args) as cluster:
         model = calibrate(
             args.model, args.sources, args.out, cluster=cluster, overwrite=args.overwrite, **options
@@ -61,7 +88,7 @@ def _calibrate(args: argparse.Namespace) -> None:
 def _report(args: argparse.Namespace) -> None:
     from hotdist.evaluation.reporting import report
 
-    options = given(args, ReportSettings) | given(args, BatchSettings)
+    options = given(args, ReportSettings, BatchSettings)
     with open_cluster(args) as cluster:
         result = report(
             args.model, args.sources, args.out, cluster=cluster, overwrite=args.overwrite, **options

@@ -2,34 +2,38 @@
 
 import argparse
 
-from hotdist.cli.options import Commands, add_command, add_output, add_settings, given, open_cluster
+from hotdist.cli.options import (
+    add_cluster,
+    add_output,
+    add_reading,
+    given,
+    open_cluster,
+)
 from hotdist.cli.output import show
+from hotdist.cli.parser import Commands, add_command
 from hotdist.dataset.description import describe_dataset
-from hotdist.settings.files import FileSettings
-from hotdist.settings.ingest import BatchSettings, IngestSettings, SplitSettings
-from hotdist.settings.text import FeatureSettings
+from hotdist.settings.ingest import IngestSettings
 
 
 def register(commands: Commands) -> None:
-    parser = add_command(commands, "ingest", "Turn files into a dataset of Parquet shards.", run)
+    parser = add_command(
+        commands,
+        "ingest",
+        run,
+        summary="Turn files into a dataset of Parquet shards.",
+        usage="SOURCE... --out DATASET",
+        example="hotdist ingest exports/ --label-column category --out products.data",
+    )
     parser.add_argument(
         "sources", nargs="+", metavar="SOURCE", help="a file, folder, archive or glob; path or URL"
     )
+    add_reading(parser, IngestSettings)
+    add_cluster(parser)
     add_output(parser, "DATASET")
-    parser.add_argument(
+    reuse = parser.add_argument(
         "--reuse", metavar="DATASET", help="do not parse again the files that this dataset kept"
     )
-    shown = {*BatchSettings.model_fields, *FeatureSettings.model_fields}
-    add_settings(parser, IngestSettings, "dataset", skip=shown)
-    add_settings(parser, FileSettings, "files")
-    add_settings(
-        parser,
-        BatchSettings,
-        "labels",
-        skip={*FileSettings.model_fields, *SplitSettings.model_fields},
-    )
-    add_settings(parser, FeatureSettings, "features")
-    add_settings(parser, SplitSettings, "split")
+    parser.rare_flags.append(reuse)
 
 
 def run(args: argparse.Namespace) -> None:

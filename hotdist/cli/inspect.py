@@ -4,8 +4,13 @@ import argparse
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
-from hotdist.cli.options import Commands, add_command, add_settings, given
+from hotdist.cli.options import (
+    add_output,
+    add_settings,
+    given,
+)
 from hotdist.cli.output import show
+from hotdist.cli.parser import Commands, add_command
 from hotdist.cli.tables import aligned
 from hotdist.dataset.description import describe_dataset
 from hotdist.model.description import describe_method, describe_outcome
@@ -18,10 +23,17 @@ MOST_LINES = 200
 
 
 def register(commands: Commands) -> None:
-    summary = "Describe a dataset or a model, and draw its tree."
-    parser = add_command(commands, "inspect", summary, _inspect)
+    parser = add_command(
+        commands,
+        "inspect",
+        _inspect,
+        summary="Describe a dataset or a model, and draw its tree.",
+        usage="DATASET|MODEL",
+        example="hotdist inspect products.model --levels 2",
+    )
     parser.add_argument("path", metavar="DATASET|MODEL", help="path or URL")
     add_settings(parser, InspectSettings, "tree")
+    add_output(parser)
 
 
 def _inspect(args: argparse.Namespace) -> None:
@@ -77,7 +89,7 @@ def _describe_model(facts: dict[str, Any]) -> str:
     if board := facts.get("leaderboard"):
         scored = sum(entry["score"] is not None for entry in board)
         lines.append(["tuned", f"{board[0]['name']}, the best of {scored} candidates"])
-    return aligned(lines, "<<")
+    return aligned(lines)
 
 
 def _bounds(fit: dict[str, Any]) -> str:

@@ -1,14 +1,23 @@
 """`hotdist predict` and `hotdist explain`."""
 
 import argparse
+from collections.abc import Collection
 from itertools import starmap, zip_longest
 from typing import TYPE_CHECKING, Any
 
-from hotdist.cli.options import Commands, add_command, add_output, add_settings, given, open_cluster
+from hotdist.cli.options import (
+    add_cluster,
+    add_output,
+    add_reading,
+    add_settings,
+    given,
+    open_cluster,
+)
 from hotdist.cli.output import logger, show
+from hotdist.cli.parser import Commands, Parser, add_command
 from hotdist.cli.tables import aligned, percent, printable
 from hotdist.errors import InputError
-from hotdist.settings.ingest import BatchSettings
+from hotdist.settings.ingest import LABEL_OPTIONS, BatchSettings
 from hotdist.settings.prediction import AnswerSettings, ExplainSettings, PredictSettings
 
 if TYPE_CHECKING:
@@ -16,33 +25,45 @@ if TYPE_CHECKING:
 
 
 def register(commands: Commands) -> None:
-    parser = add_command(commands, "predict", "Predict a path for each row or text.", _predict)
-    _add_rows(parser)
-    add_output(parser, "FILE", required=False)
+    parser = add_command(
+        commands,
+        "predict",
+        _predict,
+        summary="Predict a path for each row or text.",
+        usage="MODEL (SOURCE... --out FILE | --text TEXT)",
+        example="hotdist predict products.model new.csv --out answers.csv\n"
+        "hotdist predict products.model --text 'blue enamel kettle' --top-k 3",
+    )
+    _add_unlabelled_rows(parser)
     add_settings(parser, PredictSettings, "answers")
-    add_source_settings(parser)
+    add_cluster(parser)
+    add_output(parser, "FILE", required=False)
 
-    summary = "Show the features behind a row's path, or each node's strongest ones."
-    parser = add_command(commands, "explain", summary, _explain)
-    _add_rows(parser)
+    parser = add_command(
+        commands,
+        "explain",
+        _explain,
+        summary="Show the features behind a row's path, or each node's strongest ones.",
+        usage="MODEL [SOURCE... | --text TEXT]",
+        example="hotdist explain products.model --text 'blue enamel kettle'",
+    )
+    _add_unlabelled_rows(parser)
     add_settings(parser, ExplainSettings, "explanation")
-    add_source_settings(parser)
+    add_cluster(parser)
+    add_output(parser)
 
 
-def add_model_and_sources(parser: argparse.ArgumentParser, required: bool) -> None:
+def add_model_and_rows(parser: Parser, required: bool, skip: Collection[str] = ()) -> None:
     parser.add_argument("model", metavar="MODEL", help="a file that train or tune wrote")
+    text = "a dataset, or raw files, read as in training unless flags say otherwise"
     # With nargs="*", argparse would refuse a SOURCE that comes after a flag.
-    text = "a dataset, or raw files" + ("" if required else "; optional")
     sources = parser.add_argument("sources", metavar="SOURCE", nargs="+", default=[], help=text)
     sources.required = required
+    add_reading(parser, BatchSettings, skip)
 
 
-def add_source_settings(parser: argparse.ArgumentParser) -> None:
-    add_settings(parser, BatchSettings, "reading (whatever is left out stays as in training)")
-
-
-def _add_rows(parser: argparse.ArgumentParser) -> None:
-    add_model_and_sources(parser, required=False)
+def _add_unlabelled_rows(parser: Parser) -> None:
+    add_model_and_rows(parser, required=False, skip=LABEL_OPTIONS)
     text = "a text, in place of SOURCE; may be repeated"
     parser.add_argument("--text", action="append", metavar="TEXT", help=text)
 
@@ -61,7 +82,7 @@ def _predict(args: argparse.Namespace) -> None:
         raise InputError('Give SOURCE and --out FILE, or a text with --text "…".')
     from hotdist.inference.prediction import predict
 
-    options = given(args, PredictSettings) | given(args, BatchSettings)
+    options = given(args, PredictSettings, BatchSettings)
     with open_cluster(args) as cluster:
         result = predict(
             args.model, args.sources, args.out, cluster=cluster, overwrite=args.overwrite, **options
@@ -105,11 +126,15 @@ def _ranked_lines(row: dict[str, Any]) -> list[list[str]]:
 
 def _answer_lines(row: dict[str, Any]) -> list[list[str]]:
     """Return a path, a probability and a name for each line."""
-    paths, chances, names = (row.get(x) for x in ("prediction", "probability", "prediction_name"))
+    paths, names = row["prediction"], row.get("prediction_name")
+    probabilities = row.get("probability")
     if not isinstance(paths, list):
-        paths, chances, names = [paths or "(abstains)"], [chances], [names]
-    own = zip_longest(paths or ["(no label)"], chances or [], names or [])
-    return sorted([path, "" if x is None else percent(x), name or ""] for path, x, name in own)
+        paths, probabilities, names = [paths or "(abstains)"], [probabilities], [names]
+    answers = zip_longest(paths or ["(no label)"], probabilities or [], names or [])
+    return sorted(
+        [path, "" if probability is None else percent(probability), name or ""]
+        for path, probability, name in answers
+    )
 
 
 def _explain(args: argparse.Namespace) -> None:
@@ -150,7 +175,7 @@ def _explain_nodes(args: argparse.Namespace, model: "Model", settings: ExplainSe
         for path, parts in nodes.items()
     ]
     result = {"nodes": nodes, "names": names} if model.has_names else {"nodes": nodes}
-    show(args, result, aligned(lines, "<<") if lines else "It has no rival.")
+    show(args, result, aligned(lines) if lines else "No other node competes with it.")
 
 
 def _explained(row: dict[str, Any], separator: str) -> str:
@@ -160,13 +185,14 @@ def _explained(row: dict[str, Any], separator: str) -> str:
     answer = ", ".join(starmap(_with_name, zip_longest(paths, names or []))) or "(no label)"
     lines = [f"{row['id']}: {answer}" if "id" in row else answer]
     for choice in row["choices"]:
-        node, rival, chance = choice["node"], choice["runner_up"], f"({choice['probability']:.1%})"
-        if rival is None:
-            outcome = f"{chance}, with a score of {choice['margin']:.3g}"
+        node, runner_up = choice["node"], choice["runner_up"]
+        outcome = f"({choice['probability']:.1%})"
+        if runner_up is None:
+            outcome += f", with a score of {choice['margin']:.3g}"
         else:  # the first line has the whole path, which may be long
-            node, rival = (path.rpartition(separator)[2] for path in (node, rival))
-            rival = _with_name(rival, choice.get("runner_up_name"))
-            outcome = f"{chance} over {rival}, by {choice['margin']:.3g}"
+            node, runner_up = (path.rpartition(separator)[2] for path in (node, runner_up))
+            runner_up = _with_name(runner_up, choice.get("runner_up_name"))
+            outcome += f" over {runner_up}, by {choice['margin']:.3g}"
         lines.append(f"  {_with_name(node, choice.get('name'))} {outcome}")
         for side in ("for", "against"):
             if choice[side]:

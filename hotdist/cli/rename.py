@@ -2,13 +2,23 @@
 
 import argparse
 
-from hotdist.cli.options import Commands, add_command, add_output
+from hotdist.cli.options import (
+    add_output,
+)
 from hotdist.cli.output import show
+from hotdist.cli.parser import Commands, add_command
+from hotdist.wording import counted
 
 
 def register(commands: Commands) -> None:
-    summary = "Give a model's nodes new names, without training it again."
-    parser = add_command(commands, "rename", summary, _rename)
+    parser = add_command(
+        commands,
+        "rename",
+        _rename,
+        summary="Give a model's nodes new names, without training it again.",
+        usage="MODEL --label-map FILE --out MODEL",
+        example="hotdist rename products.model --label-map names.csv --out renamed.model",
+    )
     parser.add_argument("model", metavar="MODEL", help="a file that train or tune wrote")
     text = "a table of two columns: an old label and its new one"
     parser.add_argument("--label-map", required=True, metavar="FILE", help=text)
@@ -24,5 +34,5 @@ def _rename(args: argparse.Namespace) -> None:
     require_free(args.out, args.overwrite, [args.label_map], {})
     model, count = renamed(Model.load(args.model), args.label_map)
     model.save(args.out, args.overwrite)
-    text = f"Renamed {count:,} node{'s' * (count != 1)} and wrote {redact(args.out)}."
+    text = f"Renamed {counted(count, 'node')} and wrote {redact(args.out)}."
     show(args, {"renamed": count, "out": redact(args.out)}, text)

@@ -4,15 +4,31 @@ import argparse
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from hotdist.cli.options import Commands, add_command, add_settings, given, open_cluster
+from hotdist.cli.options import (
+    add_cluster,
+    add_output,
+    add_settings,
+    given,
+    open_cluster,
+)
 from hotdist.cli.output import show
+from hotdist.cli.parser import Commands, add_command
 from hotdist.cli.tables import aligned
 from hotdist.settings.paper import ReproduceSettings
 
 
 def register(commands: Commands) -> None:
-    summary = "Run the experiment of the orthogonal transfer paper."
-    add_settings(add_command(commands, "reproduce", summary, run), ReproduceSettings, "experiment")
+    parser = add_command(
+        commands,
+        "reproduce",
+        run,
+        summary="Run the experiment of the orthogonal transfer paper.",
+        usage="",
+        example="hotdist reproduce --task 20news --splits 5",
+    )
+    add_settings(parser, ReproduceSettings, "experiment")
+    add_cluster(parser)
+    add_output(parser)
 
 
 def run(args: argparse.Namespace) -> None:

@@ -2,15 +2,28 @@
 
 import argparse
 
-from hotdist.cli.options import Commands, add_command, add_settings, given
+from hotdist.cli.options import (
+    add_cluster,
+    add_output,
+    add_settings,
+    given,
+)
 from hotdist.cli.output import show
+from hotdist.cli.parser import Commands, add_command
 from hotdist.cli.run_text import describe_plan, describe_run, run_as_json
 from hotdist.settings.catalog import CatalogSettings
 from hotdist.settings.cluster import ClusterSettings
 
 
 def register(commands: Commands) -> None:
-    parser = add_command(commands, "run", "Run a pipeline: ingest, train, gate and predict.", run)
+    parser = add_command(
+        commands,
+        "run",
+        run,
+        summary="Run a pipeline: ingest, train, gate and predict.",
+        usage="PIPELINE",
+        example="hotdist run quickstart\nhotdist run nightly.yaml --set train.C=10 --dry-run",
+    )
     parser.epilog = "Exit codes: 0 success, 3 the gate refused the model, any other a failure."
     parser.add_argument(
         "pipeline",
@@ -27,6 +40,8 @@ def register(commands: Commands) -> None:
         "model shows, and record that",
     )
     add_settings(parser, CatalogSettings, "catalog")
+    add_cluster(parser)
+    add_output(parser)
 
 
 def add_assignments(parser: argparse.ArgumentParser, text: str) -> None:

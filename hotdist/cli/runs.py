@@ -2,17 +2,20 @@
 
 import argparse
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from hotdist.cli.actions import add_actions
-from hotdist.cli.options import Commands, add_command
+from hotdist.cli.options import (
+    add_output,
+)
 from hotdist.cli.output import show
+from hotdist.cli.parser import Commands, Parser, Run, add_actions, add_command
 from hotdist.cli.run import add_assignments
 from hotdist.cli.run_text import as_yaml, columns, describe_run, facts, figure, run_as_json
 from hotdist.errors import InputError
+from hotdist.wording import counted
 
 if TYPE_CHECKING:
     from hotdist.pipeline.records import RunRecord, RunStore
@@ -23,10 +26,16 @@ RUN_HELP = "a run's id or its last characters, 'latest' or 'current'"
 
 
 def register(commands: Commands) -> None:
-    actions = add_actions(commands, "runs", "List, compare, roll back and prune a pipeline's runs.")
+    actions = add_actions(
+        commands,
+        "runs",
+        summary="List, compare, roll back and prune a pipeline's runs.",
+        example="hotdist runs nightly.yaml\nhotdist runs rollback nightly.yaml",
+    )
 
-    def add(name: str, text: str, run: Callable[..., None]) -> argparse.ArgumentParser:
-        parser = add_command(actions, name, text, run)
+    def add(name: str, run: Run, summary: str, usage: str, example: str = "") -> Parser:
+        example = f"hotdist runs {name} nightly.yaml {example}".strip()
+        parser = add_command(actions, name, run, summary=summary, usage=usage, example=example)
         parser.add_argument(
             "pipeline",
             nargs=None if name in ("rollback", "prune") else "?",
@@ -34,21 +43,29 @@ def register(commands: Commands) -> None:
             help="a pipeline as `hotdist run` takes it, or its output folder",
         )
         add_assignments(parser, "as given to `hotdist run`, if it changed `name` or `output`")
+        add_output(parser)
         return parser
 
-    listing = add("list", "List the runs, newest first.", list_runs)
-    listing.add_argument("--limit", type=int, default=50, metavar="N", help="(default: 50)")
-    showing = add("show", "Show one run.", show_run)
-    showing.add_argument("id", nargs="?", metavar="RUN", help=f"{RUN_HELP} (default: latest)")
-    comparing = add("compare", "Show runs side by side, with the settings that differ.", compare)
-    comparing.add_argument(
+    parser = add("list", list_runs, "List the runs, newest first.", "[PIPELINE]")
+    parser.add_argument("--limit", type=int, default=50, metavar="N", help="(default: 50)")
+
+    parser = add("show", show_run, "Show one run.", "[PIPELINE] [RUN]", "current")
+    parser.add_argument("id", nargs="?", metavar="RUN", help=f"{RUN_HELP} (default: latest)")
+
+    summary = "Show runs side by side, with the settings that differ."
+    parser = add("compare", compare, summary, "[PIPELINE] [RUN...]", "current latest")
+    parser.add_argument(
         "ids", nargs="*", metavar="RUN", help=f"{RUN_HELP} (default: the last two that trained)"
     )
-    rolling = add("rollback", "Make the model before the current one current again.", roll_back)
-    rolling.add_argument("--to", metavar="RUN", help="another run that once promoted its model")
-    pruning = add("prune", "Remove old runs, but never the current model.", prune_runs)
-    pruning.add_argument("--keep", type=int, required=True, metavar="N", help="newest runs to keep")
-    pruning.add_argument("--dry-run", action="store_true", help="only say what would go")
+
+    summary = "Make the model before the current one current again."
+    parser = add("rollback", roll_back, summary, "PIPELINE")
+    parser.add_argument("--to", metavar="RUN", help="another run that once promoted its model")
+
+    summary = "Remove old runs, but never the current model."
+    parser = add("prune", prune_runs, summary, "PIPELINE --keep N", "--keep 30")
+    parser.add_argument("--keep", type=int, required=True, metavar="N", help="newest runs to keep")
+    parser.add_argument("--dry-run", action="store_true", help="only say what would go")
 
 
 def _store(args: argparse.Namespace) -> "RunStore":
@@ -96,7 +113,8 @@ def list_runs(args: argparse.Namespace) -> None:
     sets = any("micro_f1" in run for run in runs)
     listed = ["micro_f1" if sets and name == "error" else name for name in LISTED]
     rows = [
-        ["*" * (run["id"] == current_run), *(figure(name, run) for name in listed)] for run in runs
+        ["*" if run["id"] == current_run else "", *(figure(name, run) for name in listed)]
+        for run in runs
     ]
     note = "No model is current."
     if head:
@@ -173,5 +191,5 @@ def prune_runs(args: argparse.Namespace) -> None:
 
     runs, paths = prune(_store(args), args.keep, args.dry_run)
     verb = "Would remove" if args.dry_run else "Removed"
-    text = "\n".join([*paths, f"{verb} {len(runs)} run(s)."])
+    text = "\n".join([*paths, f"{verb} {counted(len(runs), 'run')}."])
     show(args, {"removed": runs, "paths": paths, "dry_run": args.dry_run}, text)

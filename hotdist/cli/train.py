@@ -1,66 +1,93 @@
 """`hotdist train` and `hotdist tune`."""
 
 import argparse
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any
 
-from hotdist.cli.options import Commands, add_command, add_output, add_settings, given, open_cluster
+from hotdist.cli.options import (
+    add_cluster,
+    add_output,
+    add_reading,
+    add_settings,
+    given,
+    open_cluster,
+)
 from hotdist.cli.output import show
+from hotdist.cli.parser import Commands, Parser, add_command
 from hotdist.cli.progress import showing_rounds
 from hotdist.cli.tables import aligned
+from hotdist.model.description import describe_method, describe_outcome
 from hotdist.settings.ingest import IngestSettings
 from hotdist.settings.training import TrainSettings, TuneSettings
 from hotdist.solvers.rounds import describe_gap
+
+if TYPE_CHECKING:
+    from hotdist.model.model import Model
 
 _LEADERS_SHOWN = 10
 
 
 def register(commands: Commands) -> None:
-    parser = add_command(commands, "train", "Train a model, with bounds on the optimum.", run_train)
-    _add_sources(parser)
-    parser.add_argument("--resume", action="store_true", help="go on from the last checkpoint")
-    parser.add_argument("--warm-start", metavar="MODEL", help="start from an earlier model")
-    add_settings(parser, TrainSettings, "training")
-    add_settings(parser, IngestSettings, "raw files, as for ingest", skip=["keep_parsed"])
+    parser = add_command(
+        commands,
+        "train",
+        _train,
+        summary="Train a model, with bounds on the optimum.",
+        usage="SOURCE... --out MODEL",
+        example="hotdist train products.csv --label-column category --out products.model",
+    )
+    add_training_rows(parser)
+    group = add_settings(parser, TrainSettings, "training")
+    group.add_argument("--resume", action="store_true", help="go on from the last checkpoint")
+    warm = group.add_argument("--warm-start", metavar="MODEL", help="start from an earlier model")
+    parser.rare_flags.append(warm)
+    add_cluster(parser)
+    add_output(parser, "MODEL")
 
-    summary = "Choose the method, C and features on held-out rows, then train."
-    parser = add_command(commands, "tune", summary, run_tune)
-    _add_sources(parser)
-    parser.add_argument("--resume", action="store_true", help="go on with a stopped search")
-    add_settings(parser, TuneSettings, "tuning")
-    add_settings(parser, IngestSettings, "raw files, as for ingest", skip=["keep_parsed"])
-
-
-def _add_sources(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("sources", nargs="+", metavar="SOURCE", help="a dataset, or raw files")
+    parser = add_command(
+        commands,
+        "tune",
+        _tune,
+        summary="Choose the method, C and features on held-out rows, then train.",
+        usage="SOURCE... --out MODEL",
+        example="hotdist tune products.csv --budget-seconds 600 --out products.model",
+    )
+    add_training_rows(parser)
+    group = add_settings(parser, TuneSettings, "tuning")
+    group.add_argument("--resume", action="store_true", help="go on with a stopped search")
+    add_cluster(parser)
     add_output(parser, "MODEL")
 
 
-def run_train(args: argparse.Namespace) -> None:
-    options = given(args, TrainSettings) | given(args, IngestSettings)
+def add_training_rows(parser: Parser) -> None:
+    parser.add_argument("sources", nargs="+", metavar="SOURCE", help="raw files, or a dataset")
+    add_reading(parser, IngestSettings, skip=["keep_parsed"])
+
+
+def _train(args: argparse.Namespace) -> None:
+    options = given(args, TrainSettings, IngestSettings)
     from hotdist.training import train
 
-    with open_cluster(args) as cluster, showing_rounds(args.log_format) as on_round:
-        model = train(
-            args.sources,
-            args.out,
-            cluster=cluster,
-            overwrite=args.overwrite,
-            resume=args.resume,
-            warm_start=args.warm_start,
-            on_round=on_round,
-            **options,
-        )
-    summary = _summary(args, model)
+    summary = _fit(train, args, warm_start=args.warm_start, **options)
     show(args, summary, _describe_fit(summary))
 
 
-def run_tune(args: argparse.Namespace) -> None:
-    options = given(args, TuneSettings) | given(args, IngestSettings)
+def _tune(args: argparse.Namespace) -> None:
+    options = given(args, TuneSettings, IngestSettings)
     from hotdist.tuning import tune
 
+    summary = _fit(tune, args, **options)
+    show(args, summary, f"{_describe_leaders(summary['leaderboard'])}\n\n{_describe_fit(summary)}")
+
+
+def _fit(
+    job: Callable[..., "Model"], args: argparse.Namespace, **options: object
+) -> dict[str, Any]:
+    """Run `train` or `tune`, showing its rounds, and return the model's summary."""
+    from hotdist.storage import redact
+
     with open_cluster(args) as cluster, showing_rounds(args.log_format) as on_round:
-        model = tune(
+        model = job(
             args.sources,
             args.out,
             cluster=cluster,
@@ -69,8 +96,7 @@ def run_tune(args: argparse.Namespace) -> None:
             on_round=on_round,
             **options,
         )
-    summary = _summary(args, model)
-    show(args, summary, f"{_describe_leaders(summary['leaderboard'])}\n\n{_describe_fit(summary)}")
+    return {"model": redact(args.out), **model.summary()}
 
 
 def _describe_leaders(board: list[dict[str, Any]]) -> str:
@@ -89,36 +115,14 @@ def _describe_leaders(board: list[dict[str, Any]]) -> str:
     return "\n".join(lines)
 
 
-def _summary(args: argparse.Namespace, model: Any) -> dict[str, Any]:
-    from hotdist.storage import redact
-
-    return {"model": redact(args.out), **model.summary()}
-
-
 def _describe_fit(summary: Mapping[str, Any]) -> str:
-    from hotdist.model.description import describe_method, describe_outcome
-
-    data = ("Data", "{rows:,} rows, {features:,} features, {nodes:,} nodes".format(**summary))
-    if members := summary.get("members"):
-        lines = [("Method", f"an average of {len(members)} models, each with its own bounds"), data]
-        for member in members:
-            lines.append(
-                ("Member", "{share:g} × {name}, ".format(**member) + describe_outcome(member))
-            )
-            lines.append(("Optimum", _describe_bounds(member)))
-    else:
-        solver, seconds = summary["settings"]["solver"], summary["solve_seconds"]
-        lines = [
-            ("Method", describe_method(summary)),
-            data,
-            ("Solver", f"{solver}, {describe_outcome(summary)}, {seconds:,.1f} s"),
-            ("Optimum", _describe_bounds(summary)),
-        ]
-    return "\n".join(f"{title:<9} {text}" for title, text in [*lines, ("Model", summary["model"])])
-
-
-def _describe_bounds(fit: Mapping[str, Any]) -> str:
-    return (
-        f"between {fit['lower']:,.7g} and this model's {fit['upper']:,.7g}: "
-        f"a gap of {describe_gap(fit['gap'])}"
-    )
+    solver, seconds = summary["settings"]["solver"], summary["solve_seconds"]
+    bounds = "between {lower:,.7g} and this model's {upper:,.7g}".format(**summary)
+    lines = {
+        "Method": describe_method(summary),
+        "Data": "{rows:,} rows, {features:,} features, {nodes:,} nodes".format(**summary),
+        "Solver": f"{solver}, {describe_outcome(summary)}, {seconds:,.1f} s",
+        "Optimum": f"{bounds}: a gap of {describe_gap(summary['gap'])}",
+        "Model": summary["model"],
+    }
+    return "\n".join(f"{title:<9} {text}" for title, text in lines.items())

@@ -1,12 +1,20 @@
 """What all settings share: strict keys and readable errors."""
 
+import os
 from collections.abc import Mapping
-from typing import Any, Self, get_origin
+from typing import Annotated, Any, Self, get_origin
 
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError
 
 from hotdist.errors import InputError
 from hotdist.wording import did_you_mean
+
+
+def _path_as_text(value: object) -> object:
+    return os.fspath(value) if isinstance(value, os.PathLike) else value
+
+
+OptionalPath = Annotated[str | None, BeforeValidator(_path_as_text)]
 
 
 class Settings(BaseModel):

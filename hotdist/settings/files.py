@@ -1,12 +1,11 @@
 """Options that say how files become rows."""
 
-import os
 from collections.abc import Mapping
 from typing import Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from hotdist.settings.base import Settings
+from hotdist.settings.base import OptionalPath, Settings
 
 # Each names a module of hotdist.io.readers. A file with no known suffix is tried in this order.
 FormatName = Literal[
@@ -59,7 +58,7 @@ class FileSettings(Settings):
     label_delimiter: str | None = Field(
         None, min_length=1, description="between several labels in one cell, such as '|'"
     )
-    label_file: str | None = Field(None, description="LYRL2004's topics, or Mulan's XML")
+    label_file: OptionalPath = Field(None, description="LYRL2004's topics, or Mulan's XML")
     index_base: int | None = Field(
         None, ge=0, le=1, description="LIBSVM's first feature id (default: 0 if it occurs, else 1)"
     )
@@ -101,11 +100,6 @@ class FileSettings(Settings):
     @classmethod
     def _number_is_text(cls, value: object) -> object:
         return str(value) if type(value) is int else value
-
-    @field_validator("label_file", "taxonomy", mode="before", check_fields=False)
-    @classmethod
-    def _path_is_text(cls, value: object) -> object:
-        return os.fspath(value) if isinstance(value, os.PathLike) else value
 
     @field_validator("encoding")
     @classmethod

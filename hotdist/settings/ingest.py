@@ -1,12 +1,11 @@
 """Options that say how rows are labelled, split and stored."""
 
-import os
 import re
 from typing import Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from hotdist.settings.base import Settings
+from hotdist.settings.base import OptionalPath, Settings
 from hotdist.settings.files import FileSettings
 from hotdist.settings.text import FeatureSettings
 
@@ -79,18 +78,21 @@ class SplitSettings(Settings):
 class BatchSettings(SplitSettings, ReadSettings):
     """What `evaluate` and `predict` may set in place of what the model remembers."""
 
-    label_map: str | None = Field(
+    label_map: OptionalPath = Field(
         None, description="file of two columns, an old label and its new one"
     )
 
-    @field_validator("label_map", mode="before")
-    @classmethod
-    def _map_is_text(cls, value: object) -> object:
-        return os.fspath(value) if isinstance(value, os.PathLike) else value
+
+# The options that play no part where no label is read.
+LABEL_OPTIONS = {
+    *("label_columns", "indicator_columns", "label_delimiter", "label_file", "label_map"),
+    *("fill_levels", "weight_column"),
+    *(ReadSettings.model_fields.keys() - FileSettings.model_fields.keys()),
+}
 
 
 class IngestSettings(FeatureSettings, BatchSettings):
-    taxonomy: str | None = Field(
+    taxonomy: OptionalPath = Field(
         None, description="file of edges, paths, a table, JSON or YAML (default: from the labels)"
     )
     taxonomy_columns: str | None = Field(

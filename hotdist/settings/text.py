@@ -1,11 +1,10 @@
 """Options that say how rows become features."""
 
-import os
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import Field, model_validator
 
-from hotdist.settings.base import Settings
+from hotdist.settings.base import OptionalPath, Settings
 
 Pooling = Literal["cls", "max", "mean", "mean_sqrt_len_tokens", "weightedmean", "lasttoken"]
 
@@ -31,7 +30,7 @@ class TextSettings(Settings):
 
 
 class FeatureSettings(TextSettings):
-    encoder: str | None = Field(
+    encoder: OptionalPath = Field(
         None,
         min_length=1,
         description="add each text's embedding by this ONNX model: a folder, or a name on the "
@@ -52,11 +51,6 @@ class FeatureSettings(TextSettings):
         description='a JSON object from kind of features to weight, such as {"embedding": 0.5}; '
         "0 leaves a kind out (default: 1, and 0.7 for an embedding)",
     )
-
-    @field_validator("encoder", mode="before")
-    @classmethod
-    def _folder_is_text(cls, value: object) -> object:
-        return os.fspath(value) if isinstance(value, os.PathLike) else value
 
     @model_validator(mode="after")
     def _options_have_an_encoder(self) -> Self:
