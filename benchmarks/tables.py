@@ -1,6 +1,6 @@
-"""Time `hotdist ingest` on generated tables, beside an earlier version in the same run.
+"""Time `hotdist ingest` on generated tables.
 
-    python -m benchmarks.tables [--rows 1000000] [--against cf26e19]
+    python -m benchmarks.tables [--rows 1000000]
 
 Each time is that of the whole command: start-up, parsing, TF-IDF, the shuffle and the writing.
 """
@@ -8,7 +8,6 @@ Each time is that of the whole command: start-up, parsing, TF-IDF, the shuffle a
 import argparse
 import csv
 import json
-import subprocess
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
@@ -17,7 +16,6 @@ import numpy as np
 
 from benchmarks.measuring import describe_machine, gigabytes, hotdist, print_table
 
-ROOT = Path(__file__).parents[1]
 COLUMNS = ["id", "title", "price", "category"]
 SMALL_FILES = 1000
 
@@ -58,28 +56,19 @@ def write_sources(folder: Path, count: int) -> dict[str, Path]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--rows", type=int, default=1_000_000)
-    parser.add_argument("--against", default="cf26e19", help="a commit of this repository")
     args = parser.parse_args()
-    table = [["Generated source", "Seconds", args.against, "Speed-up", "Memory", args.against]]
+    table = [["Generated source", "Seconds", "Memory"]]
     with tempfile.TemporaryDirectory(prefix="hotdist-benchmark-") as scratch:
         folder = Path(scratch)
-        packed = subprocess.check_output(["git", "archive", args.against, "hotdist"], cwd=ROOT)
-        subprocess.run(["tar", "-x", "-C", folder], input=packed, check=True)
 
-        def ingest(code: Path, source: Path) -> dict:
-            words = ["ingest", source, "--out", folder / f"{code.name}-dataset", "--overwrite"]
-            return hotdist(*words, PYTHONPATH=str(code), PYTHONSAFEPATH="1")
+        def ingest(source: Path) -> dict:
+            return hotdist("ingest", source, "--out", folder / "dataset", "--overwrite")
 
         sources = write_sources(folder, args.rows)
-        for code in (ROOT, folder):
-            ingest(code, folder / "few.csv")  # compiles
+        ingest(folder / "few.csv")  # compiles
         for title, source in sources.items():
-            ours, earlier = ingest(ROOT, source), ingest(folder, source)
-            if any(ours[key] != earlier[key] for key in ("rows", "nonzeros", "nodes")):
-                raise RuntimeError(f"The two versions read {source} differently.")
-            now, then = ours["wall_seconds"], earlier["wall_seconds"]
-            times = [f"{now:.1f}", f"{then:.1f}", f"{then / now:.2f}"]
-            table.append([title, *times, gigabytes(ours), gigabytes(earlier)])
+            measured = ingest(source)
+            table.append([title, f"{measured['wall_seconds']:.1f}", gigabytes(measured)])
     print_table(f"Ingest, on {describe_machine()}", table)
 
 

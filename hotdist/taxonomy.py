@@ -47,9 +47,9 @@ class Taxonomy:
     def __init__(
         self,
         paths: Iterable[Sequence[str]],
-        descriptions: Mapping[NodePath, str] | None = None,
         *,
         titles: Mapping[NodePath, str] | None = None,
+        notes: Mapping[NodePath, str] | None = None,
         ids: Mapping[NodePath, str] | None = None,
         links: Iterable[tuple[NodePath, NodePath]] = (),
     ) -> None:
@@ -71,16 +71,14 @@ class Taxonomy:
         self.paths = sorted(nodes, key=lambda path: (len(path), path))
         self.parents = np.array([-1] + [self.index[path[:-1]] for path in self.paths[1:]], np.int32)
         self.parts = [""] + [path[-1] for path in self.paths[1:]]
-        named, described, self.ids = (
-            [texts.get(path, "") for path in self.paths] if texts else [""] * len(nodes)
-            for texts in (titles, descriptions, ids)
-        )
-        self.titles = [title or text for title, text in zip(named, described, strict=True)]
-        self.notes = [
-            text * (text != own) for own, text in zip(self.titles, described, strict=True)
-        ]
+        self.titles = self._for_each_node(titles)
+        self.notes = self._for_each_node(notes)
+        self.ids = self._for_each_node(ids)
         edges = sorted({(self.index[child], self.index[parent]) for child, parent in links})
         self.links = np.array(edges, np.int32).reshape(-1, 2)
+
+    def _for_each_node(self, texts: Mapping[NodePath, str] | None) -> list[str]:
+        return [texts.get(path, "") for path in self.paths] if texts else [""] * len(self)
 
     def __len__(self) -> int:
         return len(self.parts)
@@ -142,19 +140,11 @@ class Taxonomy:
 
     def name(self, node: int) -> str:
         """Return `names[node]`, without the cost of naming every node."""
-        return self.separator.join(self.parts[step] for step in self._descent(node))
-
-    def title_path(self, node: int) -> str:
-        """Return the node's path as people would say it, such as `Home > Kitchen`."""
-        return " > ".join(self.titles[step] or self.parts[step] for step in self._descent(node))
-
-    def _descent(self, node: int) -> list[int]:
-        return [*self._descent(self.parents[node]), node] if node > ROOT else []
-
-    @cached_property
-    def descriptions(self) -> dict[NodePath, str]:
-        texts = zip(self.paths[1:], self.notes[1:], self.titles[1:], strict=True)
-        return {path: note or title for path, note, title in texts if title}
+        parts = []
+        while node > ROOT:
+            parts.append(self.parts[node])
+            node = self.parents[node]
+        return self.separator.join(reversed(parts))
 
     def find(self, names: NodePath) -> list[int]:
         """Return the nodes that a path, or the end of one, may mean.
@@ -242,7 +232,7 @@ class Taxonomy:
             for texts in (self.notes, self.titles, self.ids)
         )
         links = [(paths[a], paths[b]) for a, b in self.links.tolist() if a in paths and b in paths]
-        return Taxonomy(paths.values(), notes, titles=titles, ids=ids, links=links)
+        return Taxonomy(paths.values(), titles=titles, notes=notes, ids=ids, links=links)
 
     def to_json(self) -> dict[str, object]:
         """Each list has an entry for every node, the root first, and is left out if all blank."""
@@ -259,7 +249,7 @@ class Taxonomy:
         if "paths" in stored:  # as format 1 of datasets and models has it
             paths = [tuple(path) for path in stored["paths"]]
             "".join([*map("".join, paths), *stored["descriptions"]]).encode()
-            return cls(paths, dict(zip(paths, stored["descriptions"], strict=True)))
+            return cls(paths, titles=dict(zip(paths, stored["descriptions"], strict=True)))
         tree = cls.__new__(cls)
         tree.parts, size = list(stored["parts"]), len(stored["parts"])
         tree.titles, tree.notes, tree.ids = (

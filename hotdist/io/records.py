@@ -6,10 +6,10 @@ import numpy as np
 import pyarrow as pa
 import scipy.sparse as sp
 
+from hotdist.io.conventions import MAX_FEATURES as MAX_FEATURES
+
 # While Arrow parses on the main thread it would take SIGINT and SIGTERM itself, and can lose one.
 pa.enable_signal_handlers(False)
-
-MAX_FEATURES = 100_000_000
 
 # A raw label is one string. These characters mark its structure where the file gave it one.
 NEXT_LEVEL = "\x1f"  # from one column a level, or from folders

@@ -18,9 +18,16 @@ def ingest(desk, source, taxonomy=None, **options):
     return desk.ingest(source, taxonomy=taxonomy and source.parent / taxonomy, **options)
 
 
+def titled(tree, node):
+    """Return a node's path as people would say it, such as `Home > Kitchen`."""
+    path = tree.paths[node]
+    steps = [tree.index[path[: depth + 1]] for depth in range(len(path))]
+    return " > ".join(tree.titles[step] or tree.parts[step] for step in steps)
+
+
 def said(rows):
     """Each stored row's label, as people would say it."""
-    return [rows.dataset.taxonomy.title_path(node) for node in rows["node"]]
+    return [titled(rows.dataset.taxonomy, node) for node in rows["node"]]
 
 
 @pytest.mark.parametrize(

@@ -4,6 +4,7 @@ from hotdist import Taxonomy
 from hotdist.errors import InputError
 from hotdist.io.label_map import LabelMap
 from tests.io.test_exports import workbook
+from tests.io.test_label_cases import titled
 from tests.io.test_labels import table
 
 OLD = ["Home/Kitchen/Pots", "Home/Kitchen/Pans", "Home/Lamps", "Garden/Tools"]
@@ -110,10 +111,10 @@ def test_old_nodes_are_found_in_the_new_tree():
 
 
 def test_renaming_a_tree_keeps_its_shape():
-    old = Taxonomy(tree("A/x", "A/y", "B/z").paths, {("A", "x"): "Pots"})
+    old = Taxonomy(tree("A/x", "A/y", "B/z").paths, titles={("A", "x"): "Pots"})
     new, numbers = LabelMap([("A", "C"), ("A/x", "C/w"), ("B/z", "B/v")]).rename(old)
     assert [new.names[node] for node in numbers] == ["", "C", "B", "C/w", "C/y", "B/v"]
-    assert new.title_path(numbers[3]) == "C > Pots"
+    assert titled(new, numbers[3]) == "C > Pots"
     for pairs, said in [
         ([("x", "y")], "merges"),
         ([("A/x", "B/x")], "moves"),

@@ -11,6 +11,7 @@ from hotdist.io.taxonomy_files import read_taxonomy
 from hotdist.io.taxonomy_files.prefixes import by_prefixes
 from tests.desk import parquet
 from tests.io.test_exports import workbook
+from tests.io.test_label_cases import titled
 from tests.io.test_labels import table
 
 PATHS = st.lists(st.lists(st.sampled_from("abc"), min_size=1, max_size=4).map(tuple), min_size=1)
@@ -108,16 +109,15 @@ def test_rcv1_hierarchy_keeps_its_descriptions(desk):
         "parent: Root    child: CCAT    child-description: CORPORATE AND INDUSTRIAL\n"
     )
     tree = read_taxonomy(desk.write("topics.hier.orig", lines)).taxonomy
-    assert Taxonomy.from_json(tree.to_json()).descriptions == {
-        ("CCAT",): "CORPORATE AND INDUSTRIAL",
-        ("CCAT", "C11"): "STRATEGY/PLANS",
-    }
+    stored = Taxonomy.from_json(tree.to_json())
+    assert stored.names[1:] == ["CCAT", "CCAT/C11"]
+    assert stored.titles[1:] == ["CORPORATE AND INDUSTRIAL", "STRATEGY/PLANS"]
 
 
-def test_beside_ids_the_names_are_descriptions(desk):
+def test_beside_ids_the_names_are_titles(desk):
     file = desk.write("tree.csv", "id,name,parent_id\n1,Home,\n2,Garden,\n3,Lamps,1\n")
-    descriptions = read_taxonomy(file).taxonomy.descriptions
-    assert descriptions == {("1",): "Home", ("2",): "Garden", ("1", "3"): "Lamps"}
+    tree = read_taxonomy(file).taxonomy
+    assert (tree.names[1:], tree.titles[1:]) == (["1", "2", "1/3"], ["Home", "Garden", "Lamps"])
 
 
 @pytest.mark.parametrize(
@@ -133,7 +133,7 @@ def test_beside_ids_the_names_are_descriptions(desk):
 )
 def test_one_option_names_the_columns(desk, content, columns):
     tree = read_taxonomy(desk.write("tree.txt", content), columns=columns).taxonomy
-    assert (tree.names[3], tree.title_path(3)) == ("1/3", "Home > Lamps")
+    assert (tree.names[3], titled(tree, 3)) == ("1/3", "Home > Lamps")
     with pytest.raises(InputError, match="no column"):
         read_taxonomy(desk.write("tree.txt", content), columns="9,,")
 
@@ -253,7 +253,7 @@ HEADER = ["id", "name", "parent_id"]
 def test_rows_may_give_a_nodes_id_its_name_or_both(desk, name, content, options):
     labels = table("11", "Lamps", "Yard > Tools", "21 - Tools", "11 - Home > Lamps")
     rows = desk.read("rows.csv", labels, taxonomy=desk.write(name, content), **options)
-    said = [rows.dataset.taxonomy.title_path(node) for node in rows["node"]]
+    said = [titled(rows.dataset.taxonomy, node) for node in rows["node"]]
     assert said == ["Home > Lamps"] * 2 + ["Yard > Tools"] * 2 + ["Home > Lamps"]
     options["taxonomy"] = desk.folder / name
     assert "not in the taxonomy" in desk.refusal("rows.csv", table("11 - Tools"), **options)

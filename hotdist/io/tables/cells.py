@@ -1,15 +1,14 @@
 """Cells: a chunk of any table, by column."""
 
-import re
-import unicodedata
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
-from functools import cached_property, lru_cache
+from functools import cached_property
 from typing import Self
 
 import numpy as np
 import pyarrow as pa
 
+from hotdist.io.conventions import fold
 from hotdist.io.pieces import CHUNK_ROWS, in_chunks
 
 MAX_COLUMNS = 100_000
@@ -19,12 +18,6 @@ _BYTES_PER_CELL = (
 
 
 Row = tuple[int, list[str]]  # with its line
-
-
-@lru_cache(4096)
-def fold(name: str) -> str:
-    """Reduce a column's name to what people do not vary: 'Product  Name ' is 'product_name'."""
-    return re.sub(r"[\s_-]+", "_", unicodedata.normalize("NFKC", name).strip().casefold())
 
 
 @dataclass

@@ -61,10 +61,11 @@ class Outline:
             }
             for texts in (self.titles, self.descriptions, self.ids)
         )
+        titles = descriptions | titles  # a description serves as the title where there is none
+        notes = {path: text for path, text in descriptions.items() if text != titles[path]}
         paths += [parent for _, parent in links]
-        return NamedTree(
-            Taxonomy(paths, descriptions, titles=titles, ids=ids, links=links), root_name
-        )
+        taxonomy = Taxonomy(paths, titles=titles, notes=notes, ids=ids, links=links)
+        return NamedTree(taxonomy, root_name)
 
 
 def split_paths(lines: Iterable[Line], separator: str | None) -> list[NodePath]:
