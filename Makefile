@@ -31,7 +31,7 @@ test-bounds: $(VENV)/.extra-test
 # The quickstart, installed as a user would, with the lowest versions that pyproject.toml allows.
 test-lowest:
 	$(PYTHON) -m venv --clear $(LOWEST)
-	sed -n '/^dependencies/,/^]/s/^ *"\(.*\)>=\(.*\)",.*/\1==\2/p' pyproject.toml >$(LOWEST)/pins.txt
+	sed -n '/^dependencies/,/^]/s/^ *"\(.*\)>=\([^,"]*\).*/\1==\2/p' pyproject.toml >$(LOWEST)/pins.txt
 	$(LOWEST)/bin/$(PIP_INSTALL) --requirement $(LOWEST)/pins.txt .
 	cd $(LOWEST) && bin/hotdist run quickstart --cache cache --set report=true
 
