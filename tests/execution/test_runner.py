@@ -15,7 +15,7 @@ from benchmarks.testbed import wait_until
 from hotdist import storage
 from hotdist.errors import ClusterError, InputError
 from hotdist.execution import InlineRunner, memory_at_hand, usable_cores
-from hotdist.execution.dask import connect, session
+from hotdist.execution.dask import connect, open_runner
 from tests.execution.toys import Count, Numbers
 
 LARGE = 100_000  # weights enough to be scattered, not put in the graph
@@ -272,13 +272,13 @@ def test_a_disk_that_workers_do_not_share_is_named(bed, tmp_path, monkeypatch):
             list(cluster.map(elsewhere, [storage.write_bytes], f"{here}/shard", b"x"))
 
 
-def test_session_and_the_scheduler_variable(bed, monkeypatch):
+def test_open_runner_and_the_scheduler_variable(bed, monkeypatch):
     inline = InlineRunner()
-    with session(inline) as runner:
+    with open_runner(inline) as runner:
         assert runner is inline
     workers = {worker.process.pid for worker in bed.have_workers(2)}
     monkeypatch.setenv("DASK_SCHEDULER_ADDRESS", bed.address)
-    with session(None) as runner:
+    with open_runner(None) as runner:
         assert set(runner.map(lambda _: os.getpid(), range(8))) == workers
     with pytest.raises(ClusterError, match="closed"):
         runner.map(abs, [1])

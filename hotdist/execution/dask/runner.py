@@ -3,7 +3,7 @@
 import os
 import threading
 from collections.abc import Callable, Generator, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import TYPE_CHECKING, Self, TypeAlias, cast
 
 from hotdist.errors import ClusterError, InputError
@@ -124,11 +124,11 @@ def _address_of(client: object) -> str:
     return str(client.scheduler.address)
 
 
-@contextmanager
-def session(cluster: ClusterLike) -> Iterator[Runner]:
-    """Yield a runner as it is. Connect to anything else for the length of the block."""
+def open_runner(cluster: ClusterLike) -> AbstractContextManager[Runner]:
+    """Return the runner that a `cluster=` argument names, for a `with` block.
+
+    A runner is used as it is and left open. Anything else is connected to until the block ends.
+    """
     if hasattr(cluster, "place"):
-        yield cast(Runner, cluster)
-    else:
-        with connect(cast("Client | str | None", cluster)) as own:
-            yield own
+        return nullcontext(cast(Runner, cluster))
+    return connect(cast("Client | str | None", cluster))
