@@ -1,30 +1,24 @@
-"""What the tuner chooses among: a feature space, and one fit in it or an average of several."""
+"""What the tuner chooses among: a feature space, and a method with its options."""
 
 import math
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 from hotdist.settings.text import TextSettings
 
-Options = tuple[tuple[str, Any], ...]  # settings of `train`, in a form that can be hashed
+SHARE = "ancestor_share"  # it changes the scores and not the fit, so one fit serves all its values
 
 
 @dataclass(frozen=True)
 class Space:
+    """The features that a candidate is fitted on."""
+
     text: TextSettings | None = None  # None for rows that have no words
-    block_weights: tuple[tuple[str, float], ...] = ()  # empty unless there are several blocks
+    block_weights: tuple[tuple[str, float], ...] = ()  # empty unless there are several kinds
     node_names: bool = False
     kernel: str = "linear"
     gamma: float | None = None
     landmarks: int | None = None
-
-    @property
-    def settings(self) -> dict[str, Any]:
-        """Those of `train` that the space stands for."""
-        kernel = {"kernel": self.kernel, "gamma": self.gamma, "landmarks": self.landmarks}
-        return (kernel if self.kernel != "linear" else {}) | (
-            {"node_names": True} if self.node_names else {}
-        )
 
     @property
     def name(self) -> str:
@@ -32,55 +26,55 @@ class Space:
         parts += [f"{kind} × {weight:g}" for kind, weight in self.block_weights if kind != "text"]
         if self.kernel != "linear":
             parts.append(f"{self.kernel} gamma={self.gamma:g} landmarks={self.landmarks}")
-        return " + ".join(parts + ["node names"] * self.node_names) or "linear"
+        if self.node_names:
+            parts.append("node names")
+        return " + ".join(parts) or "linear"
 
 
 def _text_name(text: TextSettings) -> str:
     words = "words" if text.word_ngrams == 1 else f"word 1-{text.word_ngrams}-grams"
     chars = f"character 2-{text.char_ngrams}-grams"
     name = {"words": words, "chars": chars, "both": f"{words} + {chars}"}[text.text_features]
-    return name + (f" (in {text.min_documents}+ rows)" if text.min_documents else "")
+    return f"{name} (in {text.min_documents}+ rows)" if text.min_documents else name
 
 
 @dataclass(frozen=True)
 class Candidate:
     space: Space
-    members: tuple[Options, ...]
-    shares: tuple[float, ...] = (1.0,)
+    method: str
+    options: frozenset[tuple[str, float]] = frozenset()  # C, and the method's own
 
-    @classmethod
-    def of(cls, space: Space, **options: object) -> Self:
-        """An option of None keeps its default."""
-        return cls(space, (tuple(sorted(x for x in options.items() if x[1] is not None)),))
+    def __getitem__(self, name: str) -> Any:
+        """Return an option or a field of the space, or None if it is not set."""
+        return dict(self.options).get(name, getattr(self.space, name, None))
+
+    def changed(self, **changes: Any) -> Self:
+        """Return a copy with other options or fields of the space. None removes an option."""
+        of_space = {name: changes.pop(name) for name in changes.keys() & vars(self.space)}
+        options = (dict(self.options) | changes).items()
+        kept = frozenset((name, value) for name, value in options if value is not None)
+        return replace(self, space=replace(self.space, **of_space), options=kept)
 
     @property
-    def options(self) -> dict[str, Any]:
-        """Of the first member, which is the best."""
-        return dict(self.members[0])
+    def without_share(self) -> Self:
+        """The candidate that stands for all those that have this one's fit."""
+        return self.changed(**{SHARE: None})
 
     @property
-    def is_average(self) -> bool:
-        return len(self.members) > 1
-
-    def changed(self, changes: dict[str, Any]) -> Self:
-        """Change fields of the space, or settings of the one fit."""
-        of_space = {field.name for field in fields(Space)}
-        space = replace(self.space, **{k: x for k, x in changes.items() if k in of_space})
-        return self.of(space, **self.options | {k: changes[k] for k in changes.keys() - of_space})
+    def settings(self) -> dict[str, Any]:
+        """Its options for `train`."""
+        settings = {"method": self.method, **dict(sorted(self.options))}
+        if self.space.kernel != "linear":
+            settings |= {name: self[name] for name in ("kernel", "gamma", "landmarks")}
+        if self.space.node_names:
+            settings["node_names"] = True
+        return settings
 
     @property
     def name(self) -> str:
-        names = list(map(member_name, self.members))
-        if self.is_average:
-            names = [
-                f"{share:g} × ({name})" for share, name in zip(self.shares, names, strict=True)
-            ]
-        return f"{' + '.join(names)}, {self.space.name}"
-
-
-def member_name(options: Options) -> str:
-    values = (f"{name}={x}" if isinstance(x, str) else f"{name}={x:g}" for name, x in options)
-    return " ".join([dict(options)["method"], *(x for x in values if not x.startswith("method="))])
+        """What the leaderboard calls it. Stored journals know it by this too."""
+        options = " ".join(f"{name}={value:g}" for name, value in sorted(self.options))
+        return f"{self.method} {options}, {self.space.name}"
 
 
 def on_grid(c: float, steps: int = 0) -> float:

@@ -2,9 +2,7 @@
 
 import json
 import logging
-from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import astuple
 
 from hotdist import storage
 from hotdist.dataset.manifest import json_checksum
@@ -27,9 +25,11 @@ class Journal:
         deciding = settings.model_dump(mode="json", exclude={"budget_seconds", "threads", "blocks"})
         self.identity = json_checksum([fingerprint, deciding])
         self.results: dict[str, Result] = {}
+        # Each stage's number of shards. It goes by the clock, so a resumed search must be told.
         self.samples: dict[str, int] = {}
 
     def begin(self, resume: bool, overwrite: bool) -> None:
+        """Take up a stored search if `resume` is set. Refuse to lose one unasked."""
         if self.folder is None or not storage.exists(url := storage.join(self.folder, _FILE)):
             return
         shown = storage.redact(url)
@@ -56,12 +56,6 @@ class Journal:
         self.samples = stored["samples"]
         logger.info("Resuming the search with %s results.", f"{len(self.results):,}")
 
-    def sample(self, stage: str, choose: Callable[[], int]) -> int:
-        """A sample goes by the clock, so a resumed search must be told what it was."""
-        if stage not in self.samples:
-            self.samples[stage] = choose()
-        return self.samples[stage]
-
     def add(self, results: dict[str, Result]) -> None:
         self.results |= results
         if self.folder is None:
@@ -71,7 +65,7 @@ class Journal:
             "version": VERSION,
             "identity": self.identity,
             "samples": self.samples,
-            "results": {key: astuple(result) for key, result in self.results.items()},
+            "results": self.results,
         }
         text = json.dumps(content | {"checksum": json_checksum(content)})
         try:

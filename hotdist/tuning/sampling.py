@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from itertools import compress
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -14,7 +15,7 @@ from hotdist.training.shards import TrainingData, default_gamma
 from hotdist.tuning.candidates import Space, on_grid
 from hotdist.tuning.spaces import VOCABULARIES_KEPT
 
-_FOLD_SHARE, _MOST_ROWS_PER_FOLD, _ENOUGH_HELD_OUT = 0.2, 30_000, 9_000
+_MOST_FOLDS, _MOST_ROWS_PER_FOLD, _ENOUGH_HELD_OUT = 5, 30_000, 9_000
 _FIRST_ROWS = 100_000  # until a trial has been timed
 _DEAREST_TEXT, _DEAREST_KERNEL = 14, 4000  # times the ingested non-zeros; non-zeros a row
 _BYTES_PER_NONZERO = 8
@@ -29,7 +30,7 @@ class Outline:
     rows: int
     leaves: int  # at most, with those that have only a name
     width: int
-    is_short: bool  # whether its texts have only a few terms each
+    has_short_texts: bool
     folds: list[HeldOut]
     has_lone_labels: bool  # nearly every held-out row takes its whole label with it
     first_shards: int
@@ -37,7 +38,7 @@ class Outline:
     threads: int  # trials at once on a worker
     mean_weight: float
     c: float  # as C = 1 suits rows of length 1 and weight 1
-    gammas: dict[str, float]
+    gammas: dict[str, float]  # of each kernel that is worth trying
 
     @classmethod
     def of(cls, data: TrainingData, seed: int, threads: int | None, runner: Runner) -> Self:
@@ -45,65 +46,68 @@ class Outline:
         worker = min(runner.workers, key=lambda each: each.room)
         nonzeros = sum(shard.nonzeros for shard in data.shards)
         dearest = _DEAREST_TEXT * nonzeros if data.featurizer.is_text else _DEAREST_KERNEL * rows
-        copies = worker.room / (_BYTES_PER_NONZERO * max(dearest, nonzeros))
+        copies = worker.room / (_BYTES_PER_NONZERO * max(dearest, nonzeros))  # of all the rows
         most = max(1, min(count, int(count * copies / (VOCABULARIES_KEPT + _COPIES_PER_TRIAL))))
-        room_for = int((copies * count / most - VOCABULARIES_KEPT) / _COPIES_PER_TRIAL)
+        trials_in_memory = int((copies * count / most - VOCABULARIES_KEPT) / _COPIES_PER_TRIAL)
         first = max(1, min(most, count * _FIRST_ROWS // rows))
 
-        share = min(_FOLD_SHARE, _MOST_ROWS_PER_FOLD * count / (rows * most))
-        wanted = min(
-            round(1 / _FOLD_SHARE), math.ceil(_ENOUGH_HELD_OUT * count / (share * rows * first))
-        )
+        share = min(1 / _MOST_FOLDS, _MOST_ROWS_PER_FOLD * count / (rows * most))
+        wanted = min(_MOST_FOLDS, math.ceil(_ENOUGH_HELD_OUT * count / (share * rows * first)))
         folds = [HeldOut(i * share, (i + 1) * share, seed) for i in range(wanted)]
-        seen = list(runner.map(_look_at, range(first), data, folds))
-        n_rows, weight, squares, *held = np.sum([each.sums for each in seen], axis=0)
-        by_label = np.sum([each.by_label for each in seen], axis=0)
-        folds = [
-            fold for fold, own in zip(folds, held, strict=True) if 0 < own < weight * (1 - 1e-9)
-        ]
-        if not folds:
+        sums, gammas = zip(*runner.map(_survey, range(first), data, folds), strict=True)
+        total = _Sums(*map(sum, zip(*sums, strict=True)))
+        has_both_sides = (total.held > 0) & (total.held < total.weight * (1 - 1e-9))
+        if not has_both_sides.any():
             raise InputError(
                 "No rows can be held out: nearly all are copies of one row, or have no weight. "
                 "Use train."
             )
         return cls(
-            rows,
-            int(np.count_nonzero(data.taxonomy.is_leaf | (data.label_counts > 0))),
-            int(np.count_nonzero(data.feature_counts)),
-            nonzeros / rows - data.featurizer.n_dense <= _FEW_TERMS,
-            folds,
-            not can_judge(by_label, data.label_weights),
-            first,
-            most,
-            max(1, min(threads or worker.threads, worker.threads, room_for)),
-            weight / n_rows,
-            on_grid(n_rows**2 / (weight * (squares or n_rows))),
-            seen[0].gammas,
+            rows=rows,
+            leaves=int(np.count_nonzero(data.taxonomy.is_leaf | (data.label_counts > 0))),
+            width=int(np.count_nonzero(data.feature_counts)),
+            has_short_texts=has_short_texts(data),
+            folds=list(compress(folds, has_both_sides)),
+            has_lone_labels=not can_judge(total.held_by_label, data.label_weights),
+            first_shards=first,
+            most_shards=most,
+            threads=max(1, min(threads or worker.threads, worker.threads, trials_in_memory)),
+            mean_weight=total.weight / total.rows,
+            c=on_grid(total.rows**2 / (total.weight * (total.squares or total.rows))),
+            gammas=gammas[0],
         )
 
     def c_at(self, space: Space) -> float:
-        """Rows under a kernel have a length of about 1. Richer features bear a higher C."""
+        """Return the first C to try. Richer features bear more, and a kernel's have length 1."""
         return on_grid(3 / self.mean_weight) if space.landmarks else on_grid(self.c, 1)
 
     def width_in(self, space: Space) -> int:
-        """Guess, taking the ingested features for words."""
-        text = space.text
-        return self.width * (
-            _TERMS_PER_WORD[text.text_features] + 2 * (text.word_ngrams - 1) if text else 1
-        )
+        """Guess the number of features in a space, taking the ingested ones for words."""
+        if text := space.text:
+            return self.width * (_TERMS_PER_WORD[text.text_features] + 2 * (text.word_ngrams - 1))
+        return space.landmarks or self.width
 
 
-class _Look(NamedTuple):
-    sums: list[float]  # of rows, their weights, their squares, and then each fold's weights
-    by_label: np.ndarray  # folds × nodes
-    gammas: dict[str, float]
+def has_short_texts(data: TrainingData) -> bool:
+    """Tell whether the rows have so few terms each that rare terms and characters count."""
+    rows = sum(shard.rows for shard in data.shards)
+    return sum(x.nonzeros for x in data.shards) / rows - data.featurizer.n_dense <= _FEW_TERMS
 
 
-def _look_at(shard: int, data: TrainingData, folds: list[HeldOut]) -> _Look:
+class _Sums(NamedTuple):
+    rows: int
+    weight: float
+    squares: float  # of the features' values
+    held: np.ndarray  # each fold's weight
+    held_by_label: np.ndarray  # folds × nodes
+
+
+def _survey(shard: int, data: TrainingData, folds: list[HeldOut]) -> tuple[_Sums, dict[str, float]]:
+    """Return a shard's sums, and the default gamma of each kernel that suits it."""
     rows = data.read_shard(shard)
     weights, values = rows.weights.astype(np.float64), rows.features.data.astype(np.float64)
-    held = [weights[fold.mask(rows.keys)].sum() for fold in folds]
-    kernels = ["rbf", "poly"][: 1 + (rows.features.shape[1] <= _FEW_FEATURES)]
-    gammas = {kind: float(f"{default_gamma(rows.features, kind):.3g}") for kind in kernels}
+    held = np.array([weights[fold.mask(rows.keys)].sum() for fold in folds])
     by_label = fold_weights(rows, folds, data.taxonomy)
-    return _Look([len(rows), weights.sum(), values @ values, *held], by_label, gammas)
+    kernels = ["rbf", "poly"] if rows.features.shape[1] <= _FEW_FEATURES else ["rbf"]
+    gammas = {kind: float(f"{default_gamma(rows.features, kind):.3g}") for kind in kernels}
+    return _Sums(len(rows), weights.sum(), values @ values, held, by_label), gammas

@@ -2,24 +2,24 @@
 
 Features are compared under one fast method, and then its settings climb, all at once. Meanwhile
 idle slots try every other method on the ingested features. The best of those move to the leader's
-features, alone and averaged with it, and the best few of all race over the remaining folds.
+features, and the best few of all race over the remaining folds.
 """
 
-import math
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
 from hotdist.errors import InputError
 from hotdist.objective.methods import METHODS, ONE_VS_REST
+from hotdist.settings.training import TuneSettings
 from hotdist.training.tiers import FEW_LEAVES, GROUP_SIZE, has_one_tier
-from hotdist.tuning.candidates import Candidate, Space, on_grid
+from hotdist.tuning.candidates import SHARE, Candidate, Space, on_grid
 from hotdist.tuning.sampling import Outline
 from hotdist.tuning.scoreboard import NO_TIME, Scoreboard
 from hotdist.tuning.spaces import has_node_names
-from hotdist.tuning.trials import SHARE, fitted_part, plan_of
+from hotdist.tuning.trials import plan_of
 
-FAST_METHOD = ONE_VS_REST
+_FAST_METHOD = ONE_VS_REST
 _FEW_LANDMARKS, _MANY_LANDMARKS = 1000, (4000, 3000, 2000)
 _MOST_CLIMBS = 4
 _LEAST_GAIN = 0.005  # of the loss; a smaller gain on one fold is mostly noise
@@ -27,77 +27,79 @@ _LEAST_GAIN = 0.005  # of the loss; a smaller gain on one fold is mostly noise
 # text. Characters stay within this many times the best loss, at the price of slower trials.
 _CHARACTERS_MARGIN = 1.05
 _HOPELESS = 1.15  # times the leader's loss, which no other C would make up
-_RIVALS, _RACERS = 2, 2
-_AVERAGES = ((0.6, 0.4), (0.3, 0.7))  # the members' scores differ in scale, so two are tried
+_CHALLENGERS = 2  # other methods that are tried on the leader's features
+_RACERS = 2
 _MOST_DENSE_WEIGHTS = 30_000_000  # more take a gigabyte a trial, and far longer than the leader
-_MOST_BUDGET_FOR_A_RIVAL = 0.05
-# How many trials a sample must leave time for: of the dearest features, and of the leader's.
-_TRIALS_OF_FEATURES, _TRIALS_AFTER_FEATURES = 8, 8
+_MOST_BUDGET_FOR_A_METHOD = 0.05
+_TRIALS_A_STAGE = 8  # that a sample must leave time for
 
 
 class Search:
-    def __init__(self, board: Scoreboard, outline: Outline) -> None:
-        self.board, self.outline, self.data = board, outline, board.data
-        self.ingested = board.baseline.space
-        starts = (self._start(method, self.ingested) for method in {FAST_METHOD: 0, **METHODS})
+    def __init__(self, board: Scoreboard, outline: Outline, settings: TuneSettings) -> None:
+        self.board, self.outline, self.settings = board, outline, settings
+        self.budget, self.data = board.budget, board.budget.data
+        methods = dict.fromkeys([_FAST_METHOD, *METHODS])
+        starts = [self._start(method, board.baseline.space, outline.c) for method in methods]
         self.first, *self.others = filter(self._suits_the_labels, starts)
-        self.tries_names = board.settings.node_names is None and has_node_names(self.data)
+        self.tries_names = settings.node_names is None and has_node_names(self.data)
         self.passed_over: set[Candidate] = set()  # those that characters were close enough to
 
     def run(self) -> Candidate:
-        board = self.board
-        screening = board.shards = board.journal.sample("first", lambda: self.outline.first_shards)
-        board.run([board.baseline, *self._with_shares(self.first)], at_least=1)
-        board.fill_with(filter(self._is_affordable, self.others))
+        """Take every step of the search, and return the winner."""
+        board, first_sample = self.board, self.board.shards
+        board.run([board.baseline, *self._with_shares(self.first)], force_first=True)
+        board.run_in_background(filter(self._is_affordable, self.others))
         leader = self._climb(self._try_features())
-        board.finish_fillers()
-        self._try_rivals(leader, screening)
-        return self._grow(self._race())
+        board.finish_background()
+        self._try_challengers(leader, first_sample)
+        return self._enlarge(self._race())
 
-    def _start(self, method: str, space: Space, c: float | None = None) -> Candidate:
-        own = {name: values[0] for name, values in METHODS[method].trials.items()}
-        if method == FAST_METHOD and self.outline.leaves > FEW_LEAVES:
-            own["group_size"] = GROUP_SIZE  # several times as fast as one tier, and nearly as good
-        return Candidate.of(space, method=method, C=c or self.outline.c, **own)
+    def _start(self, method: str, space: Space, c: float) -> Candidate:
+        """Return the first candidate of a method."""
+        options = {name: values[0] for name, values in METHODS[method].trials.items()}
+        if "group_size" in METHODS[method].options and self.outline.leaves > FEW_LEAVES:
+            options["group_size"] = GROUP_SIZE  # several times as fast as one tier, nearly as good
+        return Candidate(space, method).changed(C=c, **options)
 
     def _suits_the_labels(self, candidate: Candidate) -> bool:
         try:
-            plan_of(self.data, candidate.space, candidate.members[0], self.board.settings)
+            plan_of(self.data, self.settings, **candidate.settings)
         except InputError:
             return False
         return True
 
     def _with_shares(self, candidate: Candidate) -> list[Candidate]:
-        shares = METHODS[candidate.options["method"]].trials.get(SHARE, ())
-        has_effect = not self.data.multi_label and self.data.taxonomy.depths.max() > 1
-        if candidate.is_average or not has_effect:
-            shares = ()
-        return [candidate, *(candidate.changed({SHARE: share}) for share in shares)]
+        """Return a candidate, and its variants with each share for the ancestors."""
+        if self.data.multi_label or self.data.taxonomy.depths.max() == 1:
+            return [candidate]
+        shares = METHODS[candidate.method].trials.get(SHARE, ())
+        return [candidate, *(candidate.changed(**{SHARE: share}) for share in shares)]
 
-    def _best_of(self, candidates: list[Candidate], at_least: int = 0) -> list[Candidate | None]:
-        """Try the candidates, and return each with its best share, or None if it was skipped."""
-        variants = list(map(self._with_shares, candidates))
-        self.board.run((each for group in variants for each in group), at_least=at_least)
-        return [next(iter(self.board.ranked(group)), None) for group in variants]
+    def _try(self, candidates: list[Candidate], force_first: bool = False) -> list[Candidate]:
+        """Score the candidates, and return each with its best share, or as it is if skipped."""
+        variants = [self._with_shares(candidate) for candidate in candidates]
+        self.board.run((each for group in variants for each in group), force_first)
+        return [(self.board.ranked(group) or group)[0] for group in variants]
 
-    def _resample(self, stage: str, candidate: Candidate, trials: int, least: int = 1) -> None:
-        """Take as many shards as leave time for that many such trials."""
-        board = self.board
-
-        def choose() -> int:
-            left = (board.seconds_left - board.refit_seconds(candidate)) * min(board.slots, trials)
-            affordable = int(max(left, 0) / max(trials * board.seconds(candidate, 1), 1e-9))
-            return max(least, min(affordable, self.outline.most_shards))
-
-        if board.seconds_left > 0 or stage in board.journal.samples:
-            board.shards = board.journal.sample(stage, choose)
+    def _resample(self, stage: str, candidate: Candidate, least: int = 1) -> None:
+        """Take as many shards as leave time for a stage of such trials."""
+        budget, samples = self.budget, self.board.journal.samples
+        if stage not in samples and budget.seconds_left > 0:
+            seconds = budget.seconds_to_search([candidate]) * min(budget.slots, _TRIALS_A_STAGE)
+            seconds_a_shard = max(_TRIALS_A_STAGE * budget.trial_seconds(candidate, 1), 1e-9)
+            samples[stage] = max(
+                least, min(int(seconds / seconds_a_shard), self.outline.most_shards)
+            )
+        self.board.shards = samples.get(stage, self.board.shards)
 
     def _spaces(self) -> list[Space]:
-        space = replace(self.ingested, node_names=self.ingested.node_names or self.tries_names)
-        text = space.text
-        if text:
-            # Held-out rows cannot decide this, as the vocabulary has seen them.
-            if text.min_documents is None and self.outline.is_short:
+        """Return the features to compare, the richest first."""
+        space = self.first.space
+        if self.tries_names:
+            space = replace(space, node_names=True)
+        if text := space.text:
+            # Held-out rows cannot decide on rare terms, as the vocabulary has seen those rows.
+            if text.min_documents is None and self.outline.has_short_texts:
                 text = text.model_copy(update={"min_documents": 1})
             kinds = [("both", 2), ("words", 2), ("words", 1)]
             changes = ({"text_features": kind, "word_ngrams": n} for kind, n in kinds)
@@ -109,128 +111,114 @@ class Search:
     def _try_features(self) -> Candidate:
         board = self.board
         candidates = [
-            replace(self.first, space=space).changed({"C": self.outline.c_at(space)})
-            for space in self._spaces()
+            self._start(self.first.method, x, self.outline.c_at(x)) for x in self._spaces()
         ]
-        self._resample("features", candidates[0], _TRIALS_OF_FEATURES)
+        self._resample("features", candidates[0])
         # The times so far may include compiling, so they do not rule out the likeliest gain.
-        found = self._best_of([*candidates, self.first], at_least=board.seconds_left > 0)
-        best, richest = next(iter(board.ranked(filter(None, found))), self.first), found[0]
-        if richest and richest.space.text and self._is_close(richest, best):
+        found = self._try([*candidates, self.first], force_first=self.budget.seconds_left > 0)
+        if not (ranked := board.ranked(found)):
+            return self.first
+        richest, best = found[0], ranked[0]
+        if richest.space.text and board.loss(richest) <= _CHARACTERS_MARGIN * board.loss(best):
             self.passed_over = {x for each in candidates[1:] for x in self._with_shares(each)}
             return richest
         return best
 
-    def _is_close(self, candidate: Candidate, best: Candidate) -> bool:
-        return self.board.loss(candidate) <= _CHARACTERS_MARGIN * self.board.loss(best)
-
     def _moves(self, candidate: Candidate) -> Iterator[tuple[str, Any]]:
-        options, space = candidate.options, candidate.space
-        yield "C", on_grid(options["C"], 1)
-        for kind, weight in space.block_weights[1:]:  # the first block's stays, since C scales all
+        """Yield each setting that may change by one step, with its new value."""
+        space = candidate.space
+        yield "C", on_grid(candidate["C"], 1)
+        for kind, weight in space.block_weights[1:]:  # the first stays, since C scales them all
             for factor in (1.4, 1 / 1.4):
                 weights = dict(space.block_weights) | {kind: float(f"{weight * factor:.2g}")}
                 yield "block_weights", tuple(weights.items())
-        for factor in (2, 0.5) if space.gamma else ():
-            yield "gamma", float(f"{(space.gamma or 0) * factor:.3g}")
-        yield "C", on_grid(options["C"], -1)
+        if space.gamma:
+            yield from (("gamma", float(f"{space.gamma * factor:.3g}")) for factor in (2, 0.5))
+        yield "C", on_grid(candidate["C"], -1)
         if self.tries_names:
             yield "node_names", not space.node_names
-        for name, values in METHODS[options["method"]].trials.items():
-            yield from ((name, x) for x in values if name != SHARE and x != options[name])
+        for name, values in METHODS[candidate.method].trials.items():
+            yield from ((name, x) for x in values if name != SHARE and x != candidate[name])
 
     def _climb(self, start: Candidate) -> Candidate:
         """Try a step in every direction, take all that gain, and go on in those directions."""
         board = self.board
-        self._resample("settings", start, _TRIALS_AFTER_FEATURES, least=board.shards)
-        board.run([board.baseline], at_least=1)
-        base, seen = start, {(name, _setting(start, name)) for name, _ in self._moves(start)}
-        moves, found = list(self._moves(start)), []
+        self._resample("settings", start, least=board.shards)
+        board.run([board.baseline], force_first=True)
+        base, found = start, []
+        moves = list(self._moves(start))
+        seen = {(name, start[name]) for name, _ in moves}
         for _ in range(_MOST_CLIMBS):
-            centre, *steps = self._best_of([base, *(base.changed({k: x}) for k, x in moves)])
+            centre, *steps = self._try([base, *(base.changed(**{name: x}) for name, x in moves)])
             found += [centre, *steps]
-            enough = board.loss(centre) * (1 - _LEAST_GAIN) if centre else -math.inf
-            losses = {
-                move: board.loss(step) for move, step in zip(moves, steps, strict=True) if step
-            }
-            gains = dict(
-                m for m in sorted(losses, key=losses.__getitem__)[::-1] if losses[m] < enough
-            )
-            if not gains:
+            losses = dict(zip(moves, map(board.loss, steps), strict=True))
+            enough = board.loss(centre) * (1 - _LEAST_GAIN)
+            gains: dict[str, Any] = {}  # the best value of each setting
+            for name, value in sorted(moves, key=losses.__getitem__):
+                if losses[name, value] < enough:
+                    gains.setdefault(name, value)
+            if not gains or not board.results(centre):
                 break
             seen.update(moves)
-            base = base.changed(gains)
+            base = base.changed(**gains)
             moves = [move for move in self._moves(base) if move[0] in gains and move not in seen]
-        return next(iter(board.ranked(filter(None, found))), start)
+        return (board.ranked(found) or [start])[0]
 
     def _is_affordable(self, candidate: Candidate) -> bool:
-        board, method = self.board, METHODS[candidate.options["method"]]
-        width = candidate.space.landmarks or self.outline.width_in(candidate.space)
-        if method.rule == "leaf" and len(self.data.taxonomy) * width > _MOST_DENSE_WEIGHTS:
-            board.skipped[candidate] = "skipped: its dense weights are too large for this tree"
-        elif board.seconds(candidate, board.shards) > max(
-            _MOST_BUDGET_FOR_A_RIVAL * board.settings.budget_seconds,
-            board.seconds(replace(self.first, space=candidate.space), board.shards) * 3,
-        ):
+        """Tell whether another method is worth its memory and time. If not, list it as skipped."""
+        board, seconds = self.board, self.budget.trial_seconds
+        weights = len(self.data.taxonomy) * self.outline.width_in(candidate.space)
+        most_seconds = max(
+            _MOST_BUDGET_FOR_A_METHOD * self.settings.budget_seconds,
+            3 * seconds(replace(self.first, space=candidate.space), board.shards),
+        )
+        if METHODS[candidate.method].rule == "leaf" and weights > _MOST_DENSE_WEIGHTS:
+            board.skipped[candidate] = "its dense weights are too large for this tree"
+        elif seconds(candidate, board.shards) > most_seconds:
             board.skipped[candidate] = NO_TIME
         return candidate not in board.skipped
 
-    def _try_rivals(self, leader: Candidate, screening: int) -> None:
+    def _try_challengers(self, leader: Candidate, first_sample: int) -> None:
+        """Move the best other methods to the leader's features, and let the best try settings."""
         board = self.board
-        ranked = sorted(self.others, key=lambda each: board.loss(each, shards=screening))
-        first = min(board.loss(each, shards=screening) for each in self._with_shares(self.first))
-        close = [c for c in ranked if board.loss(c, shards=screening) < _HOPELESS * first + 1e-9]
-        moved = (self._start(c.options["method"], leader.space, leader.options["C"]) for c in close)
-        rivals = list(filter(self._is_affordable, moved))[:_RIVALS]
-        board.run(rivals)
-        for rival in board.ranked(rivals)[:1]:
-            if board.loss(rival) > _HOPELESS * board.loss(leader):
-                return
-            own = {"C", *METHODS[rival.options["method"]].trials}
-            steps = [rival.changed({k: x}) for k, x in self._moves(rival) if k in own]
-            board.run(steps)
-            pair = board.ranked([leader, board.ranked([rival, *steps])[0]])
-            can_average = len(pair) == 2 and "group_size" not in leader.options
-            if can_average and board.loss(pair[1]) <= _HOPELESS * board.loss(pair[0]):
-                members = tuple(each.members[0] for each in pair)
-                board.run(Candidate(leader.space, members, shares) for shares in _AVERAGES)
+
+        def first_loss(candidate: Candidate) -> float:
+            return board.loss(candidate, shards=first_sample)
+
+        limit = _HOPELESS * min(map(first_loss, self._with_shares(self.first))) + 1e-9
+        close = [each for each in sorted(self.others, key=first_loss) if first_loss(each) < limit]
+        moved = [self._start(each.method, leader.space, leader["C"]) for each in close]
+        challengers = list(filter(self._is_affordable, moved))[:_CHALLENGERS]
+        board.run(challengers)
+        for best in board.ranked(challengers)[:1]:
+            if board.loss(best) <= _HOPELESS * board.loss(leader):
+                own = {"C", *METHODS[best.method].trials}
+                board.run(best.changed(**{name: x}) for name, x in self._moves(best) if name in own)
 
     def _race(self) -> Candidate:
         """Give the best few, and `train`'s defaults, more folds while there is time for all."""
         board = self.board
-        fits: dict[object, Candidate] = {}  # of those that differ only in shares, the best
+        best_by_fit: dict[Candidate, Candidate] = {}
         for each in board.ranked():
             if each not in self.passed_over or each == board.baseline:
-                fits.setdefault((each.space, tuple(map(fitted_part, each.members))), each)
-        if not fits:
-            raise InputError(next(iter(board.skipped.values())).removeprefix("skipped: "))
-        singles = [each for each in fits.values() if not each.is_average][:_RACERS]
-        averages = [each for each in fits.values() if each.is_average]
-        racers = board.ranked([*averages, *singles, board.baseline])
-        folds = (
-            board.run_other_folds(sorted(racers, key=lambda each: not each.is_average))
-            if racers[1:]
-            else 1
-        )
+                best_by_fit.setdefault(each.without_share, each)
+        if not best_by_fit:
+            raise InputError(next(iter(board.skipped.values())))
+        racers = board.ranked([*list(best_by_fit.values())[:_RACERS], board.baseline])
+        folds = board.run_other_folds(racers) if len(racers) > 1 else 1
         return board.ranked(racers, folds)[0]
 
-    def _dearer(self, winner: Candidate) -> Iterator[Candidate]:
-        """What the search saved time on, the dearest first: landmarks, and a single tier."""
-        for landmarks in (min(count, self.outline.rows) for count in _MANY_LANDMARKS):
+    def _enlarge(self, winner: Candidate) -> Candidate:
+        """Try what the search saved time on: as many landmarks as time allows, or a single tier."""
+        board, outline, larger = self.board, self.outline, []
+        for landmarks in (min(count, outline.rows) for count in _MANY_LANDMARKS):
             if winner.space.landmarks and landmarks > winner.space.landmarks:
-                yield replace(winner, space=replace(winner.space, landmarks=landmarks))
-        if "group_size" in winner.options and has_one_tier(self.outline.leaves, self.outline.rows):
-            yield winner.changed({"group_size": None})
-
-    def _grow(self, winner: Candidate) -> Candidate:
-        board = self.board
-        for dearer in self._dearer(winner):
-            found = board.ranked(filter(None, self._best_of([dearer])))
-            if found:
-                is_better = board.loss(found[0]) < min(map(board.loss, [winner, board.baseline]))
-                return found[0] if is_better else winner
+                larger.append(winner.changed(landmarks=landmarks))
+        if winner["group_size"] and has_one_tier(outline.leaves, outline.rows):
+            larger.append(winner.changed(group_size=None))
+        for candidate in larger:
+            (tried,) = self._try([candidate])
+            if board.results(tried):
+                is_better = board.loss(tried) < min(board.loss(winner), board.loss(board.baseline))
+                return tried if is_better else winner
         return winner
-
-
-def _setting(candidate: Candidate, name: str) -> object:
-    return candidate.options.get(name, getattr(candidate.space, name, None))

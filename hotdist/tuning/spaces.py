@@ -13,18 +13,15 @@ from hotdist.dataset.node_names import WithNodeNames, name_rows
 from hotdist.dataset.rows import Rows
 from hotdist.dataset.views import with_text_features
 from hotdist.execution import Cached, InlineRunner, Runner
-from hotdist.objective.methods import ONE_VS_REST
 from hotdist.settings.text import TextSettings
 from hotdist.training.shards import TrainingData
-from hotdist.training.tiers import FEW_LEAVES, has_one_tier
-from hotdist.tuning.candidates import Options, Space
+from hotdist.tuning.candidates import Space
 
-VOCABULARIES_KEPT = 3  # on a worker, with their rows: the ingested one, the leader's, and a rival
-_CHARACTER_GRAMS_PER_WORD = 3  # of each length; only to guess time and memory
-_DENSE_COST = 0.3  # of an entry of a dense block, against a sparse one
+VOCABULARIES_KEPT = 3  # on a worker, with their rows: the ingested one, the leader's, and one more
 
 
 def as_ingested(data: TrainingData) -> Space:
+    """Return the space of the stored features."""
     blocks, weights = data.featurizer.blocks, data.featurizer.weights
     has_words = isinstance(data, Dataset) and "text" in blocks
     text = TextSettings.parse(blocks["text"].stored()[0]) if has_words else None
@@ -35,31 +32,6 @@ def has_node_names(data: TrainingData) -> bool:
     return isinstance(data, Dataset) and data.featurizer.is_text and bool(name_rows(data)[0])
 
 
-def work_of(space: Space, options: Options, data: TrainingData) -> float:
-    """Guess what the time of a fit goes by, among the fits of one method."""
-    rows, leaves = sum(shard.rows for shard in data.shards), np.count_nonzero(data.label_counts)
-    given = dict(options)
-    is_flat = given["method"] == ONE_VS_REST and "group_size" not in given
-    width = leaves / FEW_LEAVES if is_flat and has_one_tier(int(leaves), rows) else 1
-    return max(width, 1) * _nonzeros(space, data, rows)
-
-
-def _nonzeros(space: Space, data: TrainingData, rows: int) -> float:
-    if space.landmarks:
-        return _DENSE_COST * rows * space.landmarks
-    dense = rows * data.featurizer.n_dense
-    sparse: float = sum(shard.nonzeros for shard in data.shards) - dense
-    if space.text and (own := as_ingested(data).text):
-        sparse *= _terms_per_word(space.text) / _terms_per_word(own)
-    return rows + sparse + _DENSE_COST * dense
-
-
-def _terms_per_word(text: TextSettings) -> float:
-    words = text.word_ngrams * (text.text_features != "chars")
-    chars = _CHARACTER_GRAMS_PER_WORD * (text.char_ngrams - 1) * (text.text_features != "words")
-    return words + chars
-
-
 def rows_in(space: Space, data: TrainingData, runner: Runner) -> TrainingData:
     """Return all the rows, which are featurised as they are read."""
     view = _with_terms(data, _terms_of(space, data), len(data.shards), runner)
@@ -67,14 +39,14 @@ def rows_in(space: Space, data: TrainingData, runner: Runner) -> TrainingData:
 
 
 def _terms_of(space: Space, data: TrainingData) -> TextSettings | None:
-    """None stands for the stored features."""
+    """Return the settings of the vocabulary that a space needs, or None for the stored one."""
     return space.text if space.node_names or space.text != as_ingested(data).text else None
 
 
 def _with_terms(
     data: TrainingData, text: TextSettings | None, shards: int, runner: Runner
 ) -> TrainingData:
-    """The vocabulary has the names' terms in any case, so that trying names takes no new one."""
+    """Make a vocabulary. It has the names' terms in any case, so trying names takes no new one."""
     if text is None:
         return data
     assert isinstance(data, Dataset)
@@ -115,7 +87,7 @@ class _Selection:
         resident: dict[int, Cached[Rows]] | None,
     ) -> None:
         self._recipe, self._resident = (view, space, shards), resident
-        self._data = data = WithNodeNames(view) if space.node_names else view  # type: ignore[arg-type]
+        self.dataset = data = WithNodeNames(view) if space.node_names else view  # type: ignore[arg-type]
         self._numbers = [*range(shards), *range(len(view.shards), len(data.shards))]
         self.shards: Sequence = [data.shards[number] for number in self._numbers]
         self.taxonomy, self.inner_labels = data.taxonomy, data.inner_labels
@@ -132,7 +104,7 @@ class _Selection:
 
     @cached_property
     def _factors(self) -> np.ndarray | None:
-        new, old = self.featurizer, self._data.featurizer
+        new, old = self.featurizer, self.dataset.featurizer
         if new.weights == old.weights:
             return None
         ratios = [new.weights[kind] / old.weights.get(kind, 1) for kind in new.blocks]
@@ -142,7 +114,7 @@ class _Selection:
 
     def read_shard(self, shard: int) -> Rows:
         number = self._numbers[shard]
-        read = Cached(partial(self._data.read_shard, number))
+        read = Cached(partial(self.dataset.read_shard, number))
         rows = (read if self._resident is None else self._resident.setdefault(number, read)).get()
         if self._factors is None:
             return rows

@@ -12,11 +12,8 @@ from hotdist import HotdistError, Model, Taxonomy, evaluate, ingest, tune
 from hotdist.execution import InlineRunner
 from hotdist.execution.resources import WorkerResources
 from hotdist.objective.methods import METHODS
-from hotdist.settings.training import TuneSettings
-from hotdist.solvers.loss import HeldOut
 from hotdist.tuning import scoreboard
-from hotdist.tuning.candidates import Candidate, Space
-from hotdist.tuning.refit import refit
+from hotdist.tuning.candidates import Space
 from hotdist.tuning.spaces import ResidentSpaces, as_ingested, rows_in
 from hotdist.tuning.trials import run_trial
 from tests.features.encoders import write_encoder
@@ -181,25 +178,6 @@ def test_a_stopped_search_goes_on(noise, tuned_on_noise, tmp_path, monkeypatch):
     assert scores(tune(noise, out, resume=True, **options)) == scores(tuned_on_noise)
     assert len(done) == len(set(done)) > 6
     assert list(tmp_path.iterdir()) == [out]
-
-
-def test_an_average_has_its_members_scores_and_bounds(tmp_path):
-    sample = random_sample(1, rows=80, inner=False)
-    members = [{"method": "one-vs-rest", "C": 3.0}, {"method": "flat", "C": 0.3}]
-    winner = Candidate(Space(), tuple(tuple(each.items()) for each in members), (0.25, 0.75))
-    settings, fold = TuneSettings(metric="error"), HeldOut(0, 0.2, 0)
-    model = refit(winner, sample.data(), settings, fold, InlineRunner(1), None, checks=True)
-    model.save(tmp_path / "model")
-    model, alone = (
-        Model.load(tmp_path / "model"),
-        [sample.train(threads=1, **each) for each in members],
-    )
-    first, second = (each.scorer.scores(sample.features) for each in alone)
-    np.testing.assert_allclose(
-        model.scorer.scores(sample.features), first / 4 + second * 3 / 4, atol=1e-3
-    )
-    for member, own in zip(model.training["members"], alone, strict=True):
-        assert member["lower"] <= own.training["upper"] == pytest.approx(member["upper"], rel=0.02)
 
 
 def test_a_row_with_several_tags_is_scored_as_evaluate_scores_it(tmp_path):
