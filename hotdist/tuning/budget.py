@@ -66,8 +66,8 @@ class Budget:
                 sparse *= _terms_per_word(space.text) / _terms_per_word(ingested)
             work = rows + sparse + _DENSE_COST * dense
         leaves = int(np.count_nonzero(data.label_counts))
-        could_group = "group_size" in METHODS[candidate.method].options
-        if could_group and not candidate["group_size"] and has_one_tier(leaves, rows):
+        is_ungrouped = METHODS[candidate.method].has_tiers and not candidate["group_size"]
+        if is_ungrouped and has_one_tier(leaves, rows):
             work *= max(leaves / FEW_LEAVES, 1)
         return work * shards / len(data.shards)
 

@@ -8,14 +8,13 @@ from hotdist import storage
 from hotdist.dataset.node_names import names_to_train_on
 from hotdist.errors import InputError
 from hotdist.execution import Runner
-from hotdist.execution.dask import ClusterLike, session
+from hotdist.execution.dask import ClusterLike, open_runner
 from hotdist.model.model import Model
 from hotdist.settings.files import wants_checks
 from hotdist.settings.ingest import IngestSettings
 from hotdist.settings.training import TuneSettings
 from hotdist.training import train
 from hotdist.training.folds import LONE_LABELS
-from hotdist.training.provenance import split_of, trained_rows
 from hotdist.training.result import OnRound
 from hotdist.training.shards import TrainingData
 from hotdist.training.sources import Source, open_data, require_free
@@ -56,7 +55,7 @@ def tune(
         raise InputError("resume needs `out`, since the search is kept beside the model.")
     require_free(out, overwrite, source, reading)
     checks = wants_checks(reading)
-    with session(cluster) as runner, open_data(source, out, runner, reading) as data:
+    with open_runner(cluster) as runner, open_data(source, out, runner, reading) as data:
         settings = _with_metric(settings, data)
         journal = Journal(out, data.fingerprint, settings)
         journal.begin(resume, overwrite)
@@ -70,8 +69,7 @@ def tune(
         chosen["node_names"] = False  # the rows hold the names already
         model = train(rows, cluster=runner, on_round=on_round, checks=checks, **chosen)
         model.training["settings"]["node_names"] = winner.space.node_names
-        model.training |= found | {"split": split_of(data)}
-        model.trained_rows = trained_rows(data)  # the refit saw only a view of them
+        model.training |= found
         if out is not None:
             model.save(out, overwrite)
     journal.clear()

@@ -55,7 +55,7 @@ class Outline:
         wanted = min(_MOST_FOLDS, math.ceil(_ENOUGH_HELD_OUT * count / (share * rows * first)))
         folds = [HeldOut(i * share, (i + 1) * share, seed) for i in range(wanted)]
         sums, gammas = zip(*runner.map(_survey, range(first), data, folds), strict=True)
-        total = _Sums(*map(sum, zip(*sums, strict=True)))
+        total = _Sums._make(map(sum, zip(*sums, strict=True)))
         has_both_sides = (total.held > 0) & (total.held < total.weight * (1 - 1e-9))
         if not has_both_sides.any():
             raise InputError(

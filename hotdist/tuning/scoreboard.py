@@ -107,13 +107,8 @@ class Scoreboard:
         def place(candidate: Candidate) -> tuple[object, ...]:
             shards = self._tried[candidate]
             results = self.results(candidate, shards)
-            return (
-                candidate != winner,
-                -shards,
-                -len(results),
-                self._loss_of(results),
-                candidate.name,
-            )
+            loss = self._loss_of(results)
+            return candidate != winner, -shards, -len(results), loss, candidate.name
 
         untried = [each for each in self.skipped if each not in self._tried]
         return [self._entry(each, winner) for each in sorted(self._tried, key=place) + untried]

@@ -10,7 +10,7 @@ from dataclasses import replace
 from typing import Any
 
 from hotdist.errors import InputError
-from hotdist.objective.methods import METHODS, ONE_VS_REST
+from hotdist.objective.methods import FASTEST_METHOD, METHODS
 from hotdist.settings.training import TuneSettings
 from hotdist.training.tiers import FEW_LEAVES, GROUP_SIZE, has_one_tier
 from hotdist.tuning.candidates import SHARE, Candidate, Space, on_grid
@@ -19,7 +19,6 @@ from hotdist.tuning.scoreboard import NO_TIME, Scoreboard
 from hotdist.tuning.spaces import has_node_names
 from hotdist.tuning.trials import plan_of
 
-_FAST_METHOD = ONE_VS_REST
 _FEW_LANDMARKS, _MANY_LANDMARKS = 1000, (4000, 3000, 2000)
 _MOST_CLIMBS = 4
 _LEAST_GAIN = 0.005  # of the loss; a smaller gain on one fold is mostly noise
@@ -38,7 +37,7 @@ class Search:
     def __init__(self, board: Scoreboard, outline: Outline, settings: TuneSettings) -> None:
         self.board, self.outline, self.settings = board, outline, settings
         self.budget, self.data = board.budget, board.budget.data
-        methods = dict.fromkeys([_FAST_METHOD, *METHODS])
+        methods = dict.fromkeys([FASTEST_METHOD, *METHODS])
         starts = [self._start(method, board.baseline.space, outline.c) for method in methods]
         self.first, *self.others = filter(self._suits_the_labels, starts)
         self.tries_names = settings.node_names is None and has_node_names(self.data)
@@ -57,7 +56,7 @@ class Search:
     def _start(self, method: str, space: Space, c: float) -> Candidate:
         """Return the first candidate of a method."""
         options = {name: values[0] for name, values in METHODS[method].trials.items()}
-        if "group_size" in METHODS[method].options and self.outline.leaves > FEW_LEAVES:
+        if METHODS[method].has_tiers and self.outline.leaves > FEW_LEAVES:
             options["group_size"] = GROUP_SIZE  # several times as fast as one tier, nearly as good
         return Candidate(space, method).changed(C=c, **options)
 
@@ -87,9 +86,8 @@ class Search:
         if stage not in samples and budget.seconds_left > 0:
             seconds = budget.seconds_to_search([candidate]) * min(budget.slots, _TRIALS_A_STAGE)
             seconds_a_shard = max(_TRIALS_A_STAGE * budget.trial_seconds(candidate, 1), 1e-9)
-            samples[stage] = max(
-                least, min(int(seconds / seconds_a_shard), self.outline.most_shards)
-            )
+            affordable = int(seconds / seconds_a_shard)
+            samples[stage] = max(least, min(affordable, self.outline.most_shards))
         self.board.shards = samples.get(stage, self.board.shards)
 
     def _spaces(self) -> list[Space]:
@@ -110,9 +108,7 @@ class Search:
 
     def _try_features(self) -> Candidate:
         board = self.board
-        candidates = [
-            self._start(self.first.method, x, self.outline.c_at(x)) for x in self._spaces()
-        ]
+        candidates = [self._start(FASTEST_METHOD, x, self.outline.c_at(x)) for x in self._spaces()]
         self._resample("features", candidates[0])
         # The times so far may include compiling, so they do not rule out the likeliest gain.
         found = self._try([*candidates, self.first], force_first=self.budget.seconds_left > 0)

@@ -86,8 +86,8 @@ class _Selection:
         shards: int,
         resident: dict[int, Cached[Rows]] | None,
     ) -> None:
-        self._recipe, self._resident = (view, space, shards), resident
-        self.dataset = data = WithNodeNames(view) if space.node_names else view  # type: ignore[arg-type]
+        self.dataset, self._space, self._count, self._resident = view, space, shards, resident
+        self._data = data = WithNodeNames(view) if space.node_names else view  # type: ignore[arg-type]
         self._numbers = [*range(shards), *range(len(view.shards), len(data.shards))]
         self.shards: Sequence = [data.shards[number] for number in self._numbers]
         self.taxonomy, self.inner_labels = data.taxonomy, data.inner_labels
@@ -100,11 +100,11 @@ class _Selection:
             self.fingerprint = json_checksum([data.fingerprint, space.block_weights])[:32]
 
     def __reduce__(self) -> tuple[object, ...]:
-        return _Selection, (*self._recipe, None)
+        return _Selection, (self.dataset, self._space, self._count, None)
 
     @cached_property
     def _factors(self) -> np.ndarray | None:
-        new, old = self.featurizer, self.dataset.featurizer
+        new, old = self.featurizer, self._data.featurizer
         if new.weights == old.weights:
             return None
         ratios = [new.weights[kind] / old.weights.get(kind, 1) for kind in new.blocks]
@@ -114,7 +114,7 @@ class _Selection:
 
     def read_shard(self, shard: int) -> Rows:
         number = self._numbers[shard]
-        read = Cached(partial(self.dataset.read_shard, number))
+        read = Cached(partial(self._data.read_shard, number))
         rows = (read if self._resident is None else self._resident.setdefault(number, read)).get()
         if self._factors is None:
             return rows

@@ -1,6 +1,7 @@
 """The task that makes one fit without a fold of the rows, and scores it on that fold."""
 
 import time
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -13,11 +14,11 @@ from hotdist.settings.training import FitSettings, TrainSettings, TuneSettings
 from hotdist.solvers.loss import HeldOut
 from hotdist.training.calibrating import calibrate_sets
 from hotdist.training.fit import fit
+from hotdist.training.loaded_rows import load_rows
 from hotdist.training.one_vs_rest import with_ancestor_share
 from hotdist.training.plan import FitPlan
 from hotdist.training.result import Fit
-from hotdist.training.session import load
-from hotdist.training.shards import TrainingData, fit_input_map
+from hotdist.training.shards import TrainingData
 from hotdist.tuning.candidates import SHARE, Candidate
 from hotdist.tuning.spaces import ResidentSpaces
 
@@ -25,7 +26,8 @@ from hotdist.tuning.spaces import ResidentSpaces
 LOOSE = {"tol": 0.05, "max_rounds": 25}
 
 
-class Trial(NamedTuple):
+@dataclass(frozen=True)
+class Trial:
     candidates: tuple[Candidate, ...]  # they differ only in the ancestors' share
     fold: HeldOut
     shards: int  # how many of the dataset's are used
@@ -54,10 +56,10 @@ def run_trial(trial: Trial, spaces: ResidentSpaces, settings: TuneSettings) -> l
     try:
         data = spaces.rows_in(common.space, trial.shards)
         plan = plan_of(data, settings, threads=1, blocks=None, **options)
-        with load(data, fit_input_map(data, plan.settings, runner), plan, runner) as session:
-            rows = session.held_out_rows(trial.fold)
+        with load_rows(data, plan, runner) as loaded:
+            rows = loaded.held_out_rows(trial.fold)
             started = time.perf_counter()
-            fitted = fit(session, plan, trial.fold)
+            fitted = fit(loaded, plan, trial.fold)
             seconds = time.perf_counter() - started
         scores = [_score(fitted, each[SHARE], data, rows, settings) for each in trial.candidates]
     except InputError as error:
@@ -80,7 +82,6 @@ def _score(
     scores = []
     for fitting, scoring in (halves, halves[::-1]):
         rule = calibrate_sets(scorer, fitting, data, fitted.plan)
-        scores.append(
-            score_held_out(scorer, data.taxonomy, scoring, set_rule=rule)[settings.metric]
-        )
+        metrics = score_held_out(scorer, data.taxonomy, scoring, set_rule=rule)
+        scores.append(metrics[settings.metric])
     return float(sum(scores) / 2)
