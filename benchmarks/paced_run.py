@@ -15,8 +15,8 @@ from typing import Any
 
 from benchmarks.testbed import Testbed
 from hotdist import connect, train
-from hotdist.training import independent, one_vs_rest, per_node, task_plan
-from hotdist.training.independent import solve_subproblems
+from hotdist.training import one_vs_rest, per_node, schedule, tasks
+from hotdist.training.tasks import solve_task
 
 HANG_SECONDS = 120
 TASK_SECONDS = 0.3
@@ -76,16 +76,16 @@ def _run(pipe: Connection, where: dict[str, Any], options: dict[str, Any]) -> No
 def _act_as_a_large_problem(in_rounds: int) -> None:
     """Make each subproblem a task that lasts, so that a fault finds the workers in the middle."""
 
-    def plan_tasks(subproblems: Any, *more: Any) -> task_plan.TaskPlan:
-        tasks = [[each] for each in subproblems[in_rounds:]]
-        plan = task_plan.plan_tasks(subproblems, *more)
-        return replace(plan, tasks=tasks, in_rounds=subproblems[:in_rounds])
+    def schedule_tasks(subproblems: Any, *more: Any) -> schedule.Schedule:
+        singly = [[each] for each in subproblems[in_rounds:]]
+        usual = schedule.schedule_tasks(subproblems, *more)
+        return replace(usual, tasks=singly, in_rounds=subproblems[:in_rounds])
 
     per_node.LEAST_BRANCH_COST = one_vs_rest._NONZEROS_PER_SUBPROBLEM = 0
-    per_node._FEW_WEIGHTS, independent._SUBMITTED_PER_THREAD = 0, 1
-    independent.plan_tasks, independent.solve_subproblems = plan_tasks, _solve_slowly
+    per_node._FEW_WEIGHTS, tasks._SUBMITTED_PER_THREAD = 0, 1
+    tasks.schedule_tasks, tasks.solve_task = schedule_tasks, _solve_slowly
 
 
 def _solve_slowly(*arguments: Any) -> Any:
     time.sleep(TASK_SECONDS)
-    return solve_subproblems(*arguments)
+    return solve_task(*arguments)

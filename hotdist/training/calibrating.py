@@ -1,4 +1,8 @@
-"""Fit a model's probabilities, on rows that a twin of it was not trained on."""
+"""Fit a model's probabilities.
+
+A model is too sure of its own training rows. So a second, looser fit is made without some of them,
+the held-out fit, and the probabilities are fitted to its scores on those rows.
+"""
 
 import logging
 import math
@@ -32,7 +36,7 @@ _FEWEST_ROWS, _MOST_ROWS, _MOST_SHARE = 50, 5_000, 0.2
 _FEWEST_HELD_OUT = 5  # distinct rows; the fewest rows would hold out ten on average
 _WARM_SHARE = 0.02  # without more of its rows, the model is a worse start than none
 _LOOSE_GAP = 0.05
-# The twin keeps the fit's solver: under RDA, no multipliers may pile up on the coordinator.
+# The solver stays the same: under RDA, no multipliers may pile up on the coordinator.
 _LOOSE = {"averaging": "accelerated", "tol": _LOOSE_GAP, "max_rounds": 100, "absolute_gap": None}
 # Rare labels need more held-out rows than a few temperatures do, so a small dataset is held out
 # whole, fold by fold. Each fold costs one more loose fit.
@@ -40,30 +44,30 @@ _MOST_ROWS_OF_SETS = 15_000
 _NONZEROS_WORTH_TELLING = 20_000_000
 
 
-def calibrate_by_twin(
-    session: LoadedRows, plan: FitPlan, fitted: Fit | None = None
+def calibrate_by_held_out_fit(
+    loaded: LoadedRows, plan: FitPlan, fitted: Fit | None = None
 ) -> Calibration | SetRule | None:
-    """Return what turns a fit's scores into answers. The fit itself may save the twin some work."""
-    can_hold_out = plan.settings.calibrate and session.n_rows >= _FEWEST_ROWS
-    if session.data.multi_label:
-        rule = _unfitted_rule(session.data, plan)
-        folds = list(_scored_folds(session, plan, rule)) if can_hold_out else []
+    """Return what turns a fit's scores into answers. `fitted`, the fit itself, may save work."""
+    can_hold_out = plan.settings.calibrate and loaded.n_rows >= _FEWEST_ROWS
+    if loaded.data.multi_label:
+        rule = _unfitted_rule(loaded.data, plan)
+        folds = list(_scored_folds(loaded, plan, rule)) if can_hold_out else []
         return fit_set_rule(rule, ScoredRows.stack(folds)) if folds else rule
     if not can_hold_out:
         return None
-    held_out = HeldOut(0, min(_MOST_SHARE, _MOST_ROWS / session.n_rows), plan.settings.seed)
-    rows = session.held_out_rows(held_out)
-    if not can_calibrate(rows, session.data, plan):
+    held_out = HeldOut(0, min(_MOST_SHARE, _MOST_ROWS / loaded.n_rows), plan.settings.seed)
+    rows = loaded.held_out_rows(held_out)
+    if not can_calibrate(rows, loaded.data, plan):
         return None
     if held_out.stop > _WARM_SHARE or not (fitted and fitted.state):
-        return calibrate(_loose_twin(session, plan, held_out), rows)
+        return calibrate(_loose_fit(loaded, plan, held_out), rows)
     if fitted.state.multipliers:
-        return calibrate(_warm_twin(session, fitted, held_out), rows)
-    return calibrate(_loose_twin(session, plan, held_out, _once_near(fitted)), rows)
+        return calibrate(_fit_by_forgetting(loaded, fitted, held_out), rows)
+    return calibrate(_loose_fit(loaded, plan, held_out, _once_near(fitted)), rows)
 
 
 def can_calibrate(rows: Rows, data: TrainingData, plan: FitPlan) -> bool:
-    """Tell whether a twin without these rows would fare on them as the model does on new ones."""
+    """Tell whether a fit without these rows would fare on them as the model does on new ones."""
     if len(np.unique(rows.keys[rows.weights > 0])) < _FEWEST_HELD_OUT:
         return False
     held, whole = sum_by_label(rows, rows.weights, data.taxonomy), own_label_weights(data)
@@ -92,14 +96,14 @@ def _unfitted_rule(data: TrainingData, plan: FitPlan) -> SetRule:
     return SetRule.unfitted(data.taxonomy, plan.settings.set_metric, counts, data.label_counts > 0)
 
 
-def _scored_folds(session: LoadedRows, plan: FitPlan, rule: SetRule) -> Iterator[ScoredRows]:
-    wanted = min(1, _MOST_ROWS_OF_SETS / session.n_rows)
+def _scored_folds(loaded: LoadedRows, plan: FitPlan, rule: SetRule) -> Iterator[ScoredRows]:
+    wanted = min(1, _MOST_ROWS_OF_SETS / loaded.n_rows)
     share = min(_MOST_SHARE, wanted)
     for fold in range(round(wanted / share)):
         held_out = HeldOut(fold * share, (fold + 1) * share, plan.settings.seed)
-        rows = session.held_out_rows(held_out)
-        if can_calibrate(rows, session.data, plan):
-            yield _scored(rule, _loose_twin(session, plan, held_out), rows)
+        rows = loaded.held_out_rows(held_out)
+        if can_calibrate(rows, loaded.data, plan):
+            yield _scored(rule, _loose_fit(loaded, plan, held_out), rows)
 
 
 def _scored(rule: SetRule, scorer: Scorer, rows: Rows) -> ScoredRows:
@@ -107,17 +111,16 @@ def _scored(rule: SetRule, scorer: Scorer, rows: Rows) -> ScoredRows:
     return ScoredRows.of(rule, scorer, rows.features, rows.label_sets, rows.weights, counted=True)
 
 
-def _loose_twin(
-    session: LoadedRows, plan: FitPlan, held_out: HeldOut, on_round: OnRound | None = None
+def _loose_fit(
+    loaded: LoadedRows, plan: FitPlan, held_out: HeldOut, on_round: OnRound | None = None
 ) -> Scorer:
-    if session.n_rows * session.row_size > _NONZEROS_WORTH_TELLING:
+    if loaded.n_rows * loaded.row_size > _NONZEROS_WORTH_TELLING:
         logger.info("Fitting a looser model without some rows, for the probabilities.")
-    loose = replace(plan, settings=plan.settings.model_copy(update=_LOOSE))
-    return fit(session, loose, held_out, on_round=on_round).scorer
+    return fit(loaded, plan.with_settings(**_LOOSE), held_out, on_round=on_round).scorer
 
 
 def _once_near(fitted: Fit) -> OnRound | None:
-    """End a twin of nearly all the rows once its J is near the lower bound of the fit.
+    """End a held-out fit of nearly all the rows once its J is near the full fit's lower bound.
 
     RDA's weights are good long before its own lower bound shows it. At a small C this cannot tell,
     since the rows that are left out change J by more than any weights do.
@@ -128,15 +131,15 @@ def _once_near(fitted: Fit) -> OnRound | None:
     return lambda played: played.upper <= (1 + _LOOSE_GAP) * bounds.lower
 
 
-def _warm_twin(session: LoadedRows, fitted: Fit, held_out: HeldOut) -> Scorer:
+def _fit_by_forgetting(loaded: LoadedRows, fitted: Fit, held_out: HeldOut) -> Scorer:
     """Make a large fit forget a few of its rows, which costs far less than fitting without them."""
     assert fitted.state
-    problem = replace(session.problem(fitted.plan, held_out), most_passes=1)
+    problem = replace(loaded.problem(fitted.plan, held_out), most_passes=1)
     # The held-out rows' multipliers go at once. The weights follow by about 1 / √blocks of the
     # way in each step, and two steps come before the first round.
     rounds = math.ceil(3 * math.sqrt(problem.statistics.blocks)) - 2
-    twin = DualSolver(problem, session.blocks, StoppingRule(0, rounds))
-    twin.start_near(fitted.state.best, fitted.state.multipliers)
-    run_rounds(twin.play_round, twin.bounds, twin.rule)
-    last = replace(twin.state(), best=twin.query, best_signs=twin.signs.values)
-    return scorer_of(trial_weights(problem, last), session, fitted.plan)
+    solver = DualSolver(problem, loaded.blocks, StoppingRule(0, rounds))
+    solver.start_near(fitted.state.best, fitted.state.multipliers)
+    run_rounds(solver.play_round, solver.bounds, solver.rule)
+    last = replace(solver.state(), best=solver.query, best_signs=solver.signs.values)
+    return scorer_of(trial_weights(problem, last), loaded, fitted.plan)

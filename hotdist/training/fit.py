@@ -1,37 +1,48 @@
-"""One fit of a problem. `train`, `tune`, calibration and the paper's experiment all call it."""
+"""The driver of a fit. `train`, `tune`, `audit` and the paper's experiment all call it."""
 
-from collections.abc import Callable
+import time
+from dataclasses import replace
 
 from hotdist.model.model import Model
-from hotdist.objective.methods import ONE_VS_REST
 from hotdist.solvers.loss import HeldOut
+from hotdist.training import one_vs_rest, per_node
 from hotdist.training.checkpoints import Checkpoints
-from hotdist.training.coupled import fit_coupled
+from hotdist.training.coupled import solve_whole
 from hotdist.training.loaded_rows import LoadedRows
-from hotdist.training.one_vs_rest import fit_one_vs_rest
-from hotdist.training.per_node import fit_per_node
 from hotdist.training.plan import FitPlan
+from hotdist.training.progress import Progress
+from hotdist.training.request import FitRequest
 from hotdist.training.result import Fit, OnRound
+from hotdist.training.tasks import solve_as_tasks
 
-# Methods that are not solved as one coupled problem. Each takes the arguments of `fit`.
-_INDEPENDENT: dict[str, Callable[..., Fit]] = {
-    ONE_VS_REST: fit_one_vs_rest,
-    "per-node": fit_per_node,
+# What splits a fit, for each value of `Method.subproblems`. None leaves the whole as the only one.
+_SPLITTERS = {
+    "whole": lambda request: None,
+    "branches": per_node.split,
+    "classifiers": one_vs_rest.split,
 }
 
 
 def fit(
-    session: LoadedRows,
+    loaded: LoadedRows,
     plan: FitPlan,
     held_out: HeldOut | None = None,
     start: Fit | Model | None = None,
     on_round: OnRound | None = None,
     checkpoints: Checkpoints | None = None,
 ) -> Fit:
-    """Solve `plan` on the session's rows, less those held out. It changes none of its arguments.
+    """Solve `plan` on the loaded rows, less those held out.
 
-    `start` is a hint: another fit of this session, or an earlier model. One that does not suit is
+    `start` is a hint: another fit of these rows, or an earlier model. One that does not suit is
     ignored. With `checkpoints`, the fit goes on from what they hold, and stores its progress.
     """
-    solve = _INDEPENDENT.get(plan.settings.method, fit_coupled)
-    return solve(session, plan, held_out, start, on_round, checkpoints)
+    started = time.perf_counter()
+    loading_before = loaded.loading_seconds
+    with Progress(checkpoints, loaded.input_map, on_round) as progress:
+        request = FitRequest(loaded, plan, held_out, start, progress)
+        split = _SPLITTERS[plan.method.subproblems](request)
+        fitted = solve_whole(request) if split is None else solve_as_tasks(request, split)
+        if plan.rule.ran_out(fitted.bounds):
+            progress.store()  # so that --resume can go on to more rounds
+    loading = loaded.loading_seconds - loading_before
+    return replace(fitted, seconds=time.perf_counter() - started - loading)

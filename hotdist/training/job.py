@@ -1,6 +1,7 @@
-"""`train`."""
+"""Train a model, from reading the options to saving it."""
 
 import logging
+import math
 from contextlib import suppress
 
 import scipy.sparse as sp
@@ -9,15 +10,15 @@ from numpy.typing import ArrayLike
 from hotdist import storage
 from hotdist.dataset.node_names import with_node_names
 from hotdist.errors import InputError, StorageError
-from hotdist.execution.dask import ClusterLike, session
+from hotdist.execution.dask import ClusterLike, open_runner
 from hotdist.model.model import Model
 from hotdist.objective.methods import METHOD_OPTIONS, METHODS
 from hotdist.settings.files import wants_checks
 from hotdist.settings.ingest import IngestSettings
 from hotdist.settings.training import TrainSettings
 from hotdist.solvers.rounds import describe_gap
-from hotdist.training.calibrating import calibrate_by_twin
-from hotdist.training.checkpoints import SUFFIX, Checkpoints, resumed_settings
+from hotdist.training.calibrating import calibrate_by_held_out_fit
+from hotdist.training.checkpoints import SUFFIX, Checkpoints
 from hotdist.training.fit import fit
 from hotdist.training.loaded_rows import LoadedRows, load_rows
 from hotdist.training.plan import FitPlan
@@ -58,35 +59,38 @@ def train(
     checks = wants_checks(reading)
     if resume and out is None:
         raise InputError("resume needs `out`, since checkpoints are kept beside the model.")
-    if resume and out is not None:
-        settings = resumed_settings(out, settings)
     overwrite = overwrite or (resume and _ran_out(out))
     require_free(out, overwrite, source, reading)
     if warm_start is not None and not isinstance(warm_start, Model):
         warm_start = Model.load(warm_start)
-    with session(cluster) as runner, open_data(source, out, runner, reading) as given:
+
+    with open_runner(cluster) as runner, open_data(source, out, runner, reading) as given:
         data = with_node_names(given, runner) if settings.node_names else given
         plan = FitPlan.of(data, settings, k)
         _warn_of_unused(plan.settings)
         if warm_start and checks:
             require_earlier_rows(warm_start, data)
-        checkpoints = None if out is None else Checkpoints(out, data, plan)
-        if checkpoints:
+        checkpoints = input_map = None
+        if out is not None:
+            checkpoints = Checkpoints(out, data.fingerprint, plan)
             checkpoints.begin(resume, overwrite)
-        stored = checkpoints.input_map if checkpoints else None
-        with load_rows(data, plan, runner, stored) as loaded:
-            # A twin that gains nothing from the model goes first, and so is not in memory with it.
-            twin_first = not plan.method.warm_start
-            calibration = calibrate_by_twin(loaded, plan) if twin_first else None
+            plan, input_map = checkpoints.plan, checkpoints.input_map
+
+        with load_rows(data, plan, runner, input_map) as loaded:
+            # A held-out fit that cannot start from the model goes first, so that the two are never
+            # in memory together.
+            calibrates_first = not plan.method.warm_start
+            if calibrates_first:
+                calibration = calibrate_by_held_out_fit(loaded, plan)
             fitted = fit(loaded, plan, None, warm_start, on_round, checkpoints)
             _report_poor_fit(loaded, fitted, stop=checks)
-            if not twin_first:
-                calibration = calibrate_by_twin(loaded, plan, fitted)
+            if not calibrates_first:
+                calibration = calibrate_by_held_out_fit(loaded, plan, fitted)
             model = build_model(loaded, fitted, calibration)
         if out is not None:
             model.save(out, overwrite)
-    unfinished = plan.rule.ran_out(fitted.bounds)
-    if unfinished:
+
+    if plan.rule.ran_out(fitted.bounds):
         logger.warning(
             "Training did not converge in %s rounds: the gap is still %s. This is the best model "
             "so far. Raise --max-rounds%s; or lower -C.",
@@ -101,7 +105,7 @@ def train(
 
 
 def _ran_out(out: storage.Location | None) -> bool:
-    """Whether `out` is the model of a run that kept its checkpoint, and so may be replaced."""
+    """Tell whether `out` is from a run that kept its checkpoint, and so may be replaced."""
     if out is None or not storage.exists(out) or not storage.list_names(f"{out}{SUFFIX}"):
         return False
     return not Model.load(out).training["converged"]
@@ -110,13 +114,10 @@ def _ran_out(out: storage.Location | None) -> bool:
 def _report_poor_fit(loaded: LoadedRows, fitted: Fit, stop: bool) -> None:
     """Stop at a model that is useless, or far from the optimum, unless the user asked for that."""
     bounds, rule = fitted.bounds, fitted.plan.rule
-    is_zero, ran_out = bounds.upper == bounds.start, rule.ran_out(bounds)
-    if (is_zero or ran_out) and not 0.1 < loaded.row_length < 10:
-        logger.warning(
-            "The rows have a length of about %.2g. Training needs far fewer rounds on features "
-            "that are scaled alike, to a length of about 1.",
-            loaded.row_length,
-        )
+    is_zero = bounds.upper == bounds.start
+    ran_out = rule.ran_out(bounds)
+    if is_zero or ran_out:
+        _warn_of_scale(loaded)
     if stop and ran_out and fitted.plan.settings.max_rounds is None and bounds.gap > _WIDEST_GAP:
         raise InputError(
             f"Training did not converge in {bounds.rounds:,} rounds: the gap is still "
@@ -134,7 +135,20 @@ def _report_poor_fit(loaded: LoadedRows, fitted: Fit, stop: bool) -> None:
         logger.warning(problem)
 
 
+def _warn_of_scale(loaded: LoadedRows) -> None:
+    """Warn of rows whose length, without the bias, is far from 1."""
+    squares = loaded.statistics(None, with_keys=False).mean_squares
+    length = math.sqrt(sum(squares[:-1] if loaded.input_map.bias else squares))
+    if not 0.1 < length < 10:
+        logger.warning(
+            "The rows have a length of about %.2g. Training needs far fewer rounds on features "
+            "that are scaled alike, to a length of about 1.",
+            length,
+        )
+
+
 def _warn_of_unused(settings: TrainSettings) -> None:
+    """Warn of each option that was given, but has no part in this method, kernel or solver."""
     method, kernel = f"--method {settings.method}", f"--kernel {settings.kernel}"
     unused = {
         name: method for name in METHOD_OPTIONS if name not in METHODS[settings.method].options

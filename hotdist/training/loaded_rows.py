@@ -1,10 +1,10 @@
-"""Shards loaded on the workers, ready for any number of fits."""
+"""Rows that are loaded on the workers once, for any number of fits."""
 
 import logging
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -12,109 +12,65 @@ import scipy.sparse as sp
 
 from hotdist.dataset.rows import Rows, stacked
 from hotdist.errors import InputError
-from hotdist.execution import Block, BlockCount, Blocks, Runner, describe_bytes, memory_at_hand
+from hotdist.execution import Block, BlockCount, Blocks, Runner
 from hotdist.kernels.panels import Panels
 from hotdist.model.input_map import InputMap
-from hotdist.solvers.loss import HeldOut
+from hotdist.solvers.loss import HeldOut, Loss
 from hotdist.solvers.problem import Problem
 from hotdist.solvers.statistics import DataStatistics, GatherStatistics
 from hotdist.solvers.supports import find_panels
+from hotdist.training.memory import BYTES_PER_EXAMPLE, BYTES_PER_WEIGHT, require_memory, tell_memory
 from hotdist.training.plan import FitPlan
 from hotdist.training.shards import MappedShards, TrainingData, fit_input_map
 from hotdist.training.worker_count import WorkerCount
 
 logger = logging.getLogger(__name__)
 
-# Measured at the peak of a round, for each entry of W. The first includes a worker in its process.
-_COORDINATOR_BYTES, WORKER_BYTES = {"dual": 33, "rda": 72}, {"dual": 24, "rda": 48}
-_WORKER_BYTES_PER_ROW = 100
-_ENTRIES_SET_ASIDE = 10_000_000  # before the supports are known; more means loading shards again
-WORTH_TELLING_BYTES = 500_000_000
+_WEIGHTS_SET_ASIDE = 10_000_000  # before the supports are known; more means loading shards again
 _LONGEST_ROWS = 1e12
 
 
-@dataclass
+@contextmanager
+def load_rows(
+    data: TrainingData, plan: FitPlan, runner: Runner, input_map: InputMap | None = None
+) -> Iterator["LoadedRows"]:
+    """Keep the rows on the workers during a `with` block. By default, fit their input map first."""
+    input_map = input_map or fit_input_map(data, plan.settings, runner)
+    if not input_map.width:
+        raise InputError("No row has a feature. Check the columns that were read.")
+    # Asking starts a cluster that is not up yet, which is no part of any fit's time.
+    logger.debug("Training on %d worker(s).", len(runner.workers))
+    with ExitStack() as placement:
+        yield LoadedRows(data, input_map, runner, plan, placement)
+
+
 class LoadedRows:
-    data: TrainingData
-    input_map: InputMap
-    runner: Runner
-    _plan: FitPlan  # the first, by which the shards are placed
-    _stack: ExitStack
-    loading_seconds: float = 0.0
-    _placed: tuple[int, Blocks] | None = None  # with the entries of W that there is room for
-    _statistics: dict[HeldOut | None, DataStatistics] = field(default_factory=dict)
-    _panels: dict[bytes, Panels] = field(default_factory=dict)
-    _fitted: bool = False
+    """A dataset's rows on a cluster, with what its fits have in common.
 
-    def is_first_fit(self) -> bool:
-        """True once, so that what is said before a fit is not said before each."""
-        first, self._fitted = not self._fitted, True
-        return first
+    The shards are loaded when `blocks` is first used. A fit made of tasks loads its own instead.
+    """
 
-    @property
-    def source(self) -> MappedShards:
-        return MappedShards(self.data, self.input_map)
-
-    @property
-    def blocks(self) -> Blocks:
-        """The shards on the workers, which are loaded on first use."""
-        dense = len(self._plan.objective.tree) * self.input_map.width
-        return self._placed[1] if self._placed else self._place(min(dense, _ENTRIES_SET_ASIDE))
-
-    def _place(self, entries: int) -> Blocks:
-        if not self._placed or self._placed[0] < entries:
-            started = time.perf_counter()
-            self._stack.close()
-            self._placed, self._statistics = None, {}
-            most_rows = max(shard.rows for shard in self.data.shards)
-            per_entry = WORKER_BYTES[self._plan.settings.solver]
-            working = per_entry * entries + _WORKER_BYTES_PER_ROW * most_rows
-            placing = self.runner.place(self.source, working, self._block_count(entries, working))
-            self._placed = entries, self._stack.enter_context(placing)
-            self.loading_seconds += time.perf_counter() - started
-        return self._placed[1]
-
-    def _block_count(self, entries: int, working: int) -> BlockCount:
-        """RDA takes the same rounds on any number of blocks, so it uses every worker."""
-        settings, source = self._plan.settings, self.source
-        if settings.blocks or settings.solver == "rda":
-            return settings.blocks
-        nonzeros, round_bytes = self.n_rows * self.row_size, working + source.loading_bytes
-        return WorkerCount(self.runner, nonzeros, entries, source.shard_bytes, round_bytes)
-
-    def panels(self, plan: FitPlan, full: np.ndarray | None = None) -> Panels:
-        """Lay out the weights and make room for them, or refuse before they are allocated."""
-        margin, width = plan.objective.margin, self.input_map.width
-        key = margin.panel_starts.tobytes()
-        if key not in self._panels:
-            label_nonzeros = self.data.label_counts * self.row_size
-            panels = find_panels(margin, lambda: self.blocks, width, label_nonzeros, full)
-            self._check_memory(plan, panels)
-            self._place(panels.size)
-            self._panels[key] = panels
-        return self._panels[key]
-
-    def _check_memory(self, plan: FitPlan, panels: Panels) -> None:
-        needed = _COORDINATOR_BYTES[plan.settings.solver] * panels.size
-        rows = sum(self.source.shard_bytes)
-        if needed > (free := 0.9 * memory_at_hand()):
-            raise InputError(
-                f"Training {len(plan.objective.tree):,} nodes on {panels.n_features:,} features "
-                f"needs {describe_bytes(needed)} of memory with --method {plan.settings.method}, "
-                f"and {describe_bytes(int(free))} is free. Use --method one-vs-rest, which needs "
-                "far less on a large tree, or keep fewer features with --max-features."
-            )
-        if needed + rows > WORTH_TELLING_BYTES and plan is self._plan:
-            logger.info(
-                "Training needs about %s of memory for %s weights, and %s for the rows.",
-                describe_bytes(needed),
-                f"{panels.size:,}",
-                describe_bytes(rows),
-            )
-
-    @property
-    def n_rows(self) -> int:
-        return sum(shard.rows for shard in self.data.shards)
+    def __init__(
+        self,
+        data: TrainingData,
+        input_map: InputMap,
+        runner: Runner,
+        first_plan: FitPlan,
+        placement: ExitStack,
+    ) -> None:
+        self.data = data
+        self.input_map = input_map
+        self.runner = runner
+        self.source = MappedShards(data, input_map)
+        self.n_rows = self.source.n_rows
+        self.loading_seconds = 0.0  # so far; they are no part of a fit's time
+        self._first_plan = first_plan  # by which the shards are placed
+        self._placement = placement
+        self._blocks: Blocks | None = None
+        self._room_for_weights = 0  # that the workers have left free beside the blocks
+        self._statistics: dict[tuple[HeldOut | None, bool], DataStatistics] = {}
+        self._panels: dict[bytes, Panels] = {}
+        self._has_told_memory = False
 
     @property
     def row_size(self) -> float:
@@ -124,37 +80,75 @@ class LoadedRows:
         return sum(shard.nonzeros for shard in self.data.shards) / self.n_rows + self.input_map.bias
 
     @property
-    def row_length(self) -> float:
-        """The root mean square of the rows' lengths, without the bias."""
-        squares = self.statistics().mean_squares
-        return float(np.sqrt(squares[: len(squares) - self.input_map.bias].sum()))
+    def blocks(self) -> Blocks:
+        """The shards on the workers."""
+        dense = len(self._first_plan.tree) * self.input_map.width
+        return self._blocks or self._place(min(dense, _WEIGHTS_SET_ASIDE))
 
-    def statistics(self, held_out: HeldOut | None = None) -> DataStatistics:
-        if held_out not in self._statistics:
-            has_multipliers = self._plan.settings.solver == "dual"
-            self._statistics[held_out] = self._gather(held_out, with_keys=has_multipliers)
-        return self._statistics[held_out]
+    def _place(self, n_weights: int) -> Blocks:
+        """Load the shards, or load them again, so that workers have room for this many weights."""
+        if self._blocks and n_weights <= self._room_for_weights:
+            return self._blocks
+        started = time.perf_counter()
+        self._placement.close()
+        self._blocks, self._statistics = None, {}
+        settings, source = self._first_plan.settings, self.source
+        working = BYTES_PER_WEIGHT[settings.solver].worker * n_weights
+        working += BYTES_PER_EXAMPLE * max(shard.rows for shard in self.data.shards)
+        count: BlockCount = settings.blocks
+        # RDA takes the same rounds on any number of blocks, so it uses every worker.
+        if count is None and settings.solver == "dual":
+            nonzeros = self.n_rows * self.row_size
+            round_bytes = working + source.loading_bytes
+            count = WorkerCount(self.runner, nonzeros, n_weights, source.shard_bytes, round_bytes)
+        self._blocks = self._placement.enter_context(self.runner.place(source, working, count))
+        self._room_for_weights = n_weights
+        self.loading_seconds += time.perf_counter() - started
+        return self._blocks
 
-    def row_keys(self) -> dict[int, np.ndarray]:
-        """Return every row's key, by shard. RDA fetches them only for a warm start."""
-        return self.statistics().keys or self._gather(None, with_keys=True).keys
+    def panels(self, plan: FitPlan, full: np.ndarray | None = None) -> Panels:
+        """Lay out the weights and make room for them. `full` repeats a checkpoint's layout."""
+        margin, width = plan.objective.margin, self.input_map.width
+        key = margin.panel_starts.tobytes()
+        if key not in self._panels:
+            label_nonzeros = self.data.label_counts * self.row_size
+            panels = find_panels(margin, lambda: self.blocks, width, label_nonzeros, full)
+            needed = BYTES_PER_WEIGHT[plan.settings.solver].coordinator * panels.size
+            require_memory(needed, panels, plan.settings.method, usable_share=0.9)
+            self.tell_memory(needed)
+            self._place(panels.size)
+            self._panels[key] = panels
+        return self._panels[key]
 
-    def _gather(self, held_out: HeldOut | None, with_keys: bool) -> DataStatistics:
-        job = GatherStatistics(len(self.data.taxonomy), self.input_map.width, held_out, with_keys)
-        return self.blocks.run(job, {})
+    def tell_memory(self, for_weights: float) -> None:
+        """Say how much memory the first fit needs, if that is much."""
+        if not self._has_told_memory:
+            tell_memory(for_weights, sum(self.source.shard_bytes))
+        self._has_told_memory = True
+
+    def statistics(self, held_out: HeldOut | None, with_keys: bool) -> DataStatistics:
+        """Sum up the rows. Their keys are needed only to name multipliers."""
+        if (held_out, with_keys) not in self._statistics:
+            n_nodes, width = len(self.data.taxonomy), self.input_map.width
+            found = self.blocks.run(GatherStatistics(n_nodes, width, held_out, with_keys), {})
+            self._statistics[held_out, with_keys] = found
+        return self._statistics[held_out, with_keys]
 
     def problem(self, plan: FitPlan, held_out: HeldOut | None) -> Problem:
-        settings, loss = plan.settings, plan.loss(self.panels(plan), held_out)
-        statistics = self.statistics(held_out)
-        check_row_length(self.row_length)
+        """State the whole of a plan's problem, for a solver to take in rounds."""
+        settings, margin = plan.settings, plan.objective.margin
+        columns = margin.example_columns(len(plan.label_costs))
+        loss = Loss(margin.constraints, self.panels(plan), columns, plan.label_costs, held_out)
+        statistics = self.statistics(held_out, with_keys=settings.solver == "dual")
+        check_row_length(statistics)
         return Problem(loss, plan.objective.penalty, statistics, settings.threads, settings.seed)
 
     def held_out_rows(self, held_out: HeldOut) -> Rows:
         """Fetch the held-out rows, in an order that does not depend on the workers."""
         one_label = self.data.featurizer.settings.multi_path not in ("keep", "split")
-        if self._placed and one_label and not self.input_map.kernel:  # no need to read them again
+        if self._blocks and one_label and not self.input_map.kernel:  # no need to read them again
             job = _TakeHeldOut(held_out, self.input_map, self.data.featurizer.n_features)
-            parts = self.blocks.run(job, {})
+            parts = self._blocks.run(job, {})
         else:
             shards = range(len(self.data.shards))
             parts = list(self.runner.map(_read_held_out, shards, self.data, held_out))
@@ -163,7 +157,9 @@ class LoadedRows:
         return rows.take(np.lexsort((rows.labels, rows.keys)))
 
 
-def check_row_length(length: float) -> None:
+def check_row_length(statistics: DataStatistics) -> None:
+    """Refuse rows so long that float32 cannot hold their scores."""
+    length = np.sqrt(statistics.mean_squares.sum())
     if length > _LONGEST_ROWS:
         raise InputError(
             f"The rows have a length of about {length:.1g}, and their scores would overflow. "
@@ -193,16 +189,3 @@ class _TakeHeldOut:
             x.sort_indices()
             parts.append(Rows(x, shard.labels[held], shard.weights[held], shard.keys[held]))
         return parts
-
-
-@contextmanager
-def load_rows(
-    data: TrainingData, plan: FitPlan, runner: Runner, input_map: InputMap | None = None
-) -> Iterator[LoadedRows]:
-    input_map = input_map or fit_input_map(data, plan.settings, runner)
-    if not input_map.width:
-        raise InputError("No row has a feature. Check the columns that were read.")
-    # Asking starts a cluster that is not up yet, which is no part of any fit's time.
-    logger.debug("Training on %d worker(s).", len(runner.workers))
-    with ExitStack() as stack:
-        yield LoadedRows(data, input_map, runner, plan, stack)

@@ -1,17 +1,15 @@
 """A method and its settings on a dataset's labels: all that is known before a row is read."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
 
 from hotdist.errors import InputError
-from hotdist.kernels.panels import Panels
 from hotdist.model.named_nodes import node_named
 from hotdist.objective.methods import LABEL_SET_METHOD, METHODS, Method, Objective, build_objective
 from hotdist.objective.tree import ColumnTree
 from hotdist.settings.training import TrainSettings
-from hotdist.solvers.loss import HeldOut, Loss
 from hotdist.solvers.rounds import StoppingRule
 from hotdist.training.shards import TrainingData
 
@@ -21,12 +19,15 @@ _MOST_COST = 1e24  # summed over the rows; the weights are float32
 
 @dataclass(frozen=True, eq=False)
 class FitPlan:
+    """What to minimise, and when to stop."""
+
     settings: TrainSettings
     objective: Objective
     label_costs: np.ndarray  # C times the class weight, for each taxonomy node
 
     @classmethod
     def of(cls, data: TrainingData, settings: TrainSettings, k: Any = None) -> Self:
+        """Check the settings against the labels. `k` is the user's own penalty matrix."""
         settings = _suited(settings, data)
         predict_inner = data.inner_labels != "partial" and not data.multi_label
         tree = ColumnTree.grow(data.taxonomy, data.label_counts, predict_inner)
@@ -35,7 +36,7 @@ class FitPlan:
                 f"The rows have only one class, '{data.taxonomy.names[tree.nodes[-1]]}'. Training "
                 "needs two or more: check the label column."
             )
-        if not METHODS[settings.method].partial_labels and has_partial_rows(data):
+        if not METHODS[settings.method].partial_labels and _has_partial_rows(data):
             raise InputError(
                 f"--method {settings.method} compares whole paths, but some rows stop above a "
                 "leaf. Choose another method, or ingest with --inner-labels leaf or drop."
@@ -64,44 +65,45 @@ class FitPlan:
         rounds = settings.max_rounds or _MAX_ROUNDS[settings.solver]
         return StoppingRule(settings.tol, rounds, settings.absolute_gap)
 
-    def has_constraints_of(self, other: "FitPlan") -> bool:
-        """Whether the multipliers of one mean the same in the other."""
-        ours, theirs = (METHODS[plan.settings.method] for plan in (self, other))
-        return (ours.margin, ours.leaves_only) == (theirs.margin, theirs.leaves_only)
+    def with_settings(self, **changes: object) -> Self:
+        """Return this plan under other values of settings that leave its objective as it is."""
+        given = self.settings.model_dump(exclude_unset=True)
+        return replace(self, settings=TrainSettings.parse(given | changes))
 
-    def loss(self, panels: Panels, held_out: HeldOut | None) -> Loss:
-        margin = self.objective.margin
-        columns = margin.example_columns(len(self.label_costs))
-        return Loss(margin.constraints, panels, columns, self.label_costs, held_out)
+    def has_constraints_of(self, other: "FitPlan") -> bool:
+        """Tell whether the multipliers of one plan mean the same in the other."""
+        ours, theirs = self.method, other.method
+        return ours.margin == theirs.margin and ours.leaves_only == theirs.leaves_only
 
 
 def _suited(settings: TrainSettings, data: TrainingData) -> TrainSettings:
-    """Give label sets their method, and refuse what does not go together."""
+    """Give label sets their method, and refuse what the method cannot do."""
     if data.multi_label and not METHODS[settings.method].label_sets:
         if "method" in settings.model_fields_set:
             raise InputError(
                 f"--method {settings.method} needs one label a row, and these rows keep all of "
-                "theirs. Use --method one-vs-rest, or ingest with another --multi-path.",
+                f"theirs. Use --method {LABEL_SET_METHOD}, or ingest with another --multi-path.",
                 setting="method",
             )
         settings = settings.model_copy(update={"method": LABEL_SET_METHOD})
     if settings.solver == "rda" and not METHODS[settings.method].rda:
         raise InputError(
-            "--solver rda is for the paper's methods, and one-vs-rest has a solver of its own. "
-            "Leave --solver out.",
+            f"--solver rda is for the paper's methods, and {settings.method} has a solver of its "
+            "own. Leave --solver out.",
             setting="solver",
         )
     return settings
 
 
-def has_partial_rows(data: TrainingData) -> bool:
-    """Whether some rows' labels stand for any of the leaves below them."""
+def _has_partial_rows(data: TrainingData) -> bool:
+    """Tell whether some rows' labels stand for any of the leaves below them."""
     counts = data.label_counts
     has_rows_below = data.taxonomy.subtree_sums(counts) > counts
     return data.inner_labels == "partial" and bool(counts[has_rows_below].any())
 
 
 def _class_weights(data: TrainingData, settings: TrainSettings) -> np.ndarray:
+    """Return the class weight of each taxonomy node."""
     taxonomy, totals = data.taxonomy, data.label_weights
     if settings.class_weight == "balanced":
         mean = totals.sum() / max(1, np.count_nonzero(totals))

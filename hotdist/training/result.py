@@ -1,8 +1,8 @@
 """What a fit gives, and the model that is made of it."""
 
 import math
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -10,13 +10,12 @@ from hotdist.model.calibration import Calibration
 from hotdist.model.model import Model
 from hotdist.model.scorer import Scorer
 from hotdist.model.set_rule import SetRule
-from hotdist.solvers.loss import HeldOut
 from hotdist.solvers.problem import State
 from hotdist.solvers.rounds import Bounds, Round
 from hotdist.training.loaded_rows import LoadedRows
 from hotdist.training.plan import FitPlan
 from hotdist.training.provenance import split_of, trained_rows
-from hotdist.training.warm import keyed_multipliers
+from hotdist.training.subproblems import Solution, Subproblem
 
 OnRound = Callable[[Round], bool | None]  # True ends the fit
 
@@ -28,40 +27,51 @@ class TaskRound(Round):
     seconds_left: float
 
     def __str__(self) -> str:
-        """The bounds say little until all are done."""
+        """Tell of the tasks, since the bounds say little until all are done."""
         done = f"{self.round:,} of {self.tasks:,} tasks done in {self.seconds:,.1f} s"
         left = self.seconds_left
         rough = f"{left:.0f} s" if left < 100 else f"{left / 60:,.0f} min"
         return f"{done}, about {rough} left" if self.round < self.tasks else done
 
 
-@dataclass
 class SummedBounds(Bounds):
-    """Its history has an entry for each task, and the rule limits the rounds of each subproblem."""
+    """The sum of subproblems' bounds, where an unsolved one has zero weights.
 
-    most_rounds: int = 0
-    loading_seconds: float = 0.0  # before the first task had its rows, which is not solving
+    Its history has an entry for each task, and a rule limits the rounds of each subproblem.
+    """
+
+    def __init__(self, subproblems: Sequence[Subproblem]) -> None:
+        super().__init__(0, 0, 0)
+        self._places = {each: place for place, each in enumerate(subproblems)}
+        self._terms = np.array([(each.start, each.start, 0.0) for each in subproblems])
+        self._most_rounds = 0
+
+    def add(self, solved: Mapping[Subproblem, Solution]) -> None:
+        for each, solution in solved.items():
+            bounds = solution.bounds
+            self._terms[self._places[each]] = bounds.start, bounds.upper, bounds.lower
+            self._most_rounds = max(self._most_rounds, solution.rounds)
+        self.start, self.upper, self.lower = self._terms.sum(axis=0).tolist()
 
     @property
     def rounds(self) -> int:
-        return self.most_rounds
+        return self._most_rounds
 
 
 @dataclass(frozen=True, eq=False)
 class Fit:
     plan: FitPlan
-    held_out: HeldOut | None
     scorer: Scorer
     bounds: Bounds  # `upper` is the objective of the scorer's weights
-    seconds: float
+    multipliers: dict[str, np.ndarray]  # as a model stores them, for a warm start
     state: State | None = None  # lets a later fit of the same rows start warm
-    extras: dict[str, np.ndarray] = field(default_factory=dict)  # for the model, where no state is
+    seconds: float = 0.0  # without the loading of rows
 
 
 def build_model(
-    session: LoadedRows, fitted: Fit, calibration: Calibration | SetRule | None
+    loaded: LoadedRows, fitted: Fit, calibration: Calibration | SetRule | None
 ) -> Model:
-    data, plan, bounds = session.data, fitted.plan, fitted.bounds
+    data, plan, bounds = loaded.data, fitted.plan, fitted.bounds
     training = {
         "settings": plan.settings.model_dump(mode="json"),
         "alpha": plan.objective.transfer.alpha,
@@ -73,7 +83,7 @@ def build_model(
         **({"tasks": len(bounds.history)} if isinstance(bounds, SummedBounds) else {}),
         "converged": bool(plan.rule.is_met(bounds)),
         "solve_seconds": fitted.seconds,
-        "rows": session.n_rows,
+        "rows": loaded.n_rows,
         "dataset_fingerprint": data.fingerprint,
         "history": [
             {name: value for name, value in each._asdict().items() if name != "gap"}
@@ -91,7 +101,5 @@ def build_model(
         calibration=calibration if isinstance(calibration, Calibration) else None,
         set_rule=calibration if isinstance(calibration, SetRule) else None,
         trained_rows=trained_rows(data),
-        extras=keyed_multipliers(session, plan, fitted.state.multipliers)
-        if fitted.state
-        else fitted.extras,
+        extras=fitted.multipliers,
     )

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Protocol
 
 import numpy as np
@@ -57,8 +58,20 @@ class TrainingData(Protocol):
 
 @dataclass(frozen=True)
 class MappedShards:
+    """A `ShardSource` of a dataset's rows, with the features that the weights are for."""
+
     data: TrainingData
     input_map: InputMap
+
+    @cached_property
+    def n_rows(self) -> int:
+        return sum(shard.rows for shard in self.data.shards)
+
+    def share_with(self, labels: np.ndarray | None) -> float:
+        """Return at most what share of the rows has one of `labels`. None stands for all."""
+        if labels is None:
+            return 1.0
+        return min(1.0, self.data.label_counts[labels].sum() / self.n_rows)
 
     @property
     def shard_bytes(self) -> list[int]:
@@ -86,16 +99,17 @@ class MappedShards:
 
 
 def fit_input_map(data: TrainingData, settings: TrainSettings, runner: Runner) -> InputMap:
+    """Choose the features to have weights for: those in use, or those of a kernel's map."""
     if settings.kernel == "linear":
         return InputMap.linear(data.feature_counts, settings.bias, data.featurizer.n_dense)
-    landmarks = draw_landmarks(data, settings, runner)
+    landmarks = _draw_landmarks(data, settings, runner)
     gamma = settings.gamma or default_gamma(landmarks, settings.kernel)
     kernel = NystroemMap.fit(Kernel(settings.kernel, gamma, settings.degree), landmarks)
     return InputMap(np.zeros(0, np.int32), settings.bias, kernel)
 
 
 def default_gamma(rows: sp.csr_array, kernel: str) -> float:
-    """One over the rows' mean squared distance: from their centre for rbf, from 0 for poly."""
+    """Return one over the rows' mean squared distance from their centre (rbf) or from 0 (poly)."""
     rows = rows.astype(np.float64)
     spread = rows.data @ rows.data / rows.shape[0]
     if kernel == "rbf":
@@ -104,7 +118,8 @@ def default_gamma(rows: sp.csr_array, kernel: str) -> float:
     return float(1 / spread) if spread > 1e-30 else 1.0
 
 
-def draw_landmarks(data: TrainingData, settings: TrainSettings, runner: Runner) -> sp.csr_array:
+def _draw_landmarks(data: TrainingData, settings: TrainSettings, runner: Runner) -> sp.csr_array:
+    """Draw the rows that span a kernel's map, by their keys and the seed alone."""
     sizes = [shard.rows for shard in data.shards]
     # Twice a shard's fair share all but surely holds its rows among the first drawn.
     shares = [(i, 2 * settings.landmarks * rows // sum(sizes) + 16) for i, rows in enumerate(sizes)]

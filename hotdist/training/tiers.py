@@ -28,28 +28,28 @@ def has_one_tier(n_leaves: int, n_rows: int) -> bool:
     return n_leaves <= max(FEW_LEAVES, min(_MOST_PAIRS // n_rows, _MOST_LEAVES))
 
 
-def choose_scopes(session: LoadedRows, plan: FitPlan, held_out: HeldOut | None) -> Scopes:
-    tree, size = plan.objective.tree, plan.settings.group_size
+def choose_scopes(loaded: LoadedRows, plan: FitPlan, held_out: HeldOut | None) -> Scopes:
+    tree, size = plan.tree, plan.settings.group_size
     n_leaves = len(tree.leaves)
     if size is None:
-        size = n_leaves if has_one_tier(n_leaves, session.n_rows) else GROUP_SIZE
-    scopes = _cut(session, plan, held_out, size)
+        size = n_leaves if has_one_tier(n_leaves, loaded.n_rows) else GROUP_SIZE
+    scopes = _cut(loaded, plan, held_out, size)
     if len(scopes) == 1 and size < n_leaves:  # too few leaves were left over for a second group
-        return _cut(session, plan, held_out, n_leaves)
+        return _cut(loaded, plan, held_out, n_leaves)
     return scopes
 
 
-def _cut(session: LoadedRows, plan: FitPlan, held_out: HeldOut | None, size: int) -> Scopes:
-    tree = plan.objective.tree
+def _cut(loaded: LoadedRows, plan: FitPlan, held_out: HeldOut | None, size: int) -> Scopes:
+    tree = plan.tree
     n_leaves, leaves = len(tree.leaves), leaf_counts(tree)
     trained = np.ones(len(tree), bool)
-    if not session.data.multi_label:
+    if not loaded.data.multi_label:
         # An only child has the same rows as its parent, so one classifier serves both.
         only_child = (tree.parents != TOP) & (leaves[tree.parents] == leaves)
         lends = _lenders(tree, leaves, size if n_leaves > size else 0) & (leaves > 1) & ~only_child
         trained = tree.is_leaf | (lends & (plan.settings.ancestor_share > 0))
     wide = wide_siblings(tree, leaves, size)
-    sums = _row_sums(session, tree, wide, held_out) if wide.any() else None
+    sums = _row_sums(loaded, tree, wide, held_out) if wide.any() else None
     return Scopes.cut(tree, trained, size, order_siblings(tree, leaves, size, wide, sums))
 
 
@@ -59,10 +59,10 @@ def _lenders(tree: ColumnTree, leaves: np.ndarray, group_size: int) -> np.ndarra
 
 
 def _row_sums(
-    session: LoadedRows, tree: ColumnTree, wanted: np.ndarray, held_out: HeldOut | None
+    loaded: LoadedRows, tree: ColumnTree, wanted: np.ndarray, held_out: HeldOut | None
 ) -> sp.csr_array:
     """Return columns × features. The wanted columns hold the sum of the rows at or below them."""
-    data = session.data
+    data = loaded.data
     owners = tree.path_sums(wanted * np.arange(1, len(tree) + 1))  # none is below another
     columns = tree.label_columns(len(data.taxonomy))
     owners = np.where(columns >= 0, owners[columns], 0) - 1
@@ -73,7 +73,7 @@ def _row_sums(
         np.cumsum([each.nonzeros for each in data.shards]), _NONZEROS_FOR_MEANS
     )
     shards = range(min(int(enough) + 1, len(data.shards)))
-    parts = session.runner.map(_shard_sums, shards, data, by_node, held_out)
+    parts = loaded.runner.map(_shard_sums, shards, data, by_node, held_out)
     return sum(parts, next(parts))
 
 

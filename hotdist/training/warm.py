@@ -1,6 +1,6 @@
 """Carry a solution over to a dataset with other rows, features or nodes."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import scipy.sparse as sp
@@ -12,47 +12,74 @@ from hotdist.kernels.penalty import RESIDUALS_TO_WEIGHTS, TreeMatrix
 from hotdist.model.input_map import InputMap
 from hotdist.model.model import Model
 from hotdist.objective.tree import TOP, ColumnTree
+from hotdist.solvers.problem import Problem
 from hotdist.taxonomy import NodePath, Taxonomy
 from hotdist.training.loaded_rows import LoadedRows
 from hotdist.training.plan import FitPlan
 
+# A model's `extras` name each multiplier by its row's key, its slack in that row, and the model's
+# column that competes with the true one.
 _STORED = ("keys", "slacks", "rivals", "values")
 
 
 def keyed_multipliers(
-    session: LoadedRows, plan: FitPlan, multipliers: Mapping[int, Multipliers]
+    problem: Problem, multipliers: Mapping[int, Multipliers], columns: np.ndarray
 ) -> dict[str, np.ndarray]:
-    """Name each multiplier by its row's key, its slack in the row, and its rival's model column."""
-    if not multipliers:
+    """Name a solver's multipliers for a model to store. `columns` maps its columns to the model's.
+
+    A held-out fit makes no model, and gets none.
+    """
+    if not multipliers or problem.loss.held_out:
         return {}
-    keys, slacks = session.row_keys(), _slacks_per_row(plan)
-    parts = sorted(multipliers.items())
+    in_order = [multipliers[shard] for shard in sorted(multipliers)]
+    examples, competitors, values = map(np.concatenate, zip(*in_order, strict=True))
     return {
-        "keys": np.concatenate([keys[shard][part.examples // slacks] for shard, part in parts]),
-        "slacks": np.concatenate([part.examples % slacks for _, part in parts]).astype(np.uint8),
-        "rivals": plan.objective.columns[np.concatenate([part.rivals for _, part in parts])],
-        "values": np.concatenate([part.values for _, part in parts]).astype(np.float32),
+        "keys": by_multiplier(problem.statistics.keys, problem, multipliers),
+        "slacks": (examples % problem.loss.example_columns.shape[1]).astype(np.uint8),
+        "rivals": columns[competitors].astype(np.int32),
+        "values": values.astype(np.float32),
     }
 
 
+def by_multiplier(
+    by_row: Mapping[int, np.ndarray], problem: Problem, multipliers: Mapping[int, Multipliers]
+) -> np.ndarray:
+    """Return, for each multiplier, what `by_row` has for its row. Both go by shard."""
+    slacks = problem.loss.example_columns.shape[1]
+    rows = {shard: multipliers[shard].examples // slacks for shard in sorted(multipliers)}
+    return np.concatenate([by_row[shard][rows[shard]] for shard in rows])
+
+
+def joined_multipliers(parts: Sequence[Mapping[str, np.ndarray]]) -> dict[str, np.ndarray]:
+    """Join the named multipliers that are among the arrays of subproblems."""
+    parts = [each for each in parts if "keys" in each]
+    if not parts:
+        return {}
+    return {name: np.concatenate([each[name] for each in parts]) for name in _STORED}
+
+
 def carried_multipliers(
-    earlier: Model, session: LoadedRows, plan: FitPlan
+    earlier: Model, loaded: LoadedRows, plan: FitPlan
 ) -> dict[int, Multipliers]:
+    """Give each row the multipliers that an earlier model has under its key, by shard."""
     stored = [earlier.extras.get(name, np.zeros(0)) for name in _STORED]
     if any(each.shape != (stored[0].size,) or each.dtype.kind not in "iuf" for each in stored):
         return {}
-    old_keys, old_slacks, old_rivals, old_values = stored
-    columns, slacks = _solver_columns(earlier, session, plan), _slacks_per_row(plan)
-    rivals = np.take(columns, old_rivals.astype(np.int64), mode="clip")
-    known = (rivals >= 0) & (old_slacks >= 0) & (old_slacks < slacks)
+    old_keys, old_slacks, old_competitors, old_values = stored
+    columns = _solver_columns(earlier, loaded, plan)
+    slacks = plan.objective.margin.example_columns(len(plan.label_costs)).shape[1]
+    competitors = np.take(columns, old_competitors.astype(np.int64), mode="clip")
+    known = (competitors >= 0) & (old_slacks >= 0) & (old_slacks < slacks)
     if not known.any():
         return {}
+
+    # A table with a row for each distinct key, and a column for each slack and competitor.
     distinct, places = np.unique(old_keys[known], return_inverse=True)
     width = len(plan.objective.columns)
-    cells = (places, old_slacks[known].astype(np.int64) * width + rivals[known])
+    cells = (places, old_slacks[known].astype(np.int64) * width + competitors[known])
     table = sp.csr_array((old_values[known].astype(float), cells), (len(distinct), slacks * width))
     found = {}
-    for shard, keys in session.row_keys().items():
+    for shard, keys in loaded.statistics(None, with_keys=True).keys.items():
         at = np.minimum(np.searchsorted(distinct, keys), len(distinct) - 1)
         rows = np.flatnonzero(distinct[at] == keys)
         found[shard] = rows, at[rows]
@@ -67,25 +94,30 @@ def carried_multipliers(
     return carried
 
 
-def carried_weights(earlier: Model, session: LoadedRows, plan: FitPlan) -> PackedWeights | None:
-    """Match features by name. A kernel's map differs from one dataset to the next."""
-    old, new = earlier.scorer.input_map, session.input_map
+def carried_weights(earlier: Model, loaded: LoadedRows, plan: FitPlan) -> PackedWeights | None:
+    """Lay out an earlier model's weights for this plan, matching features and nodes by name.
+
+    That cannot be done under a kernel, whose map differs from one dataset to the next.
+    """
+    old, new = earlier.scorer.input_map, loaded.input_map
     if old.kernel or new.kernel or earlier.scorer.tiers:
         return None
     names = _feature_names(earlier.featurizer, old)
     old_rows = {name: row for row, name in enumerate(names)}
-    names = _feature_names(session.data.featurizer, new)
+    names = _feature_names(loaded.data.featurizer, new)
     rows = np.array([old_rows.get(name, -1) for name in names])
-    panels, columns = session.panels(plan), _solver_columns(earlier, session, plan)
+    panels, columns = loaded.panels(plan), _solver_columns(earlier, loaded, plan)
     old_columns = np.full(len(panels.of_column), -1)
     old_columns[columns[columns >= 0]] = np.flatnonzero(columns >= 0)
     entries, residuals = np.zeros(panels.size), earlier.scorer.weights.tocsr()
-    for panel, block in enumerate(panels.split(entries)):
+    for panel, weights in enumerate(panels.split(entries)):
         features = rows[panels.support(panel)]
         sources = old_columns[panels.starts[panel] : panels.starts[panel + 1]]
         known = np.ix_(sources >= 0, features >= 0)
-        block[known] = residuals[sources[sources >= 0]][:, features[features >= 0]].toarray()
-    problem, mixing = session.problem(plan, None), earlier.scorer.mixing
+        weights[known] = residuals[sources[sources >= 0]][:, features[features >= 0]].toarray()
+
+    # What a model stores is each column's difference from a mix of its ancestors.
+    problem, mixing = loaded.problem(plan, None), earlier.scorer.mixing
     penalty = problem.penalty
     if mixing is not None and len(penalty.ancestors):
         lower, upper = old_columns[penalty.descendants], old_columns[penalty.ancestors]
@@ -96,25 +128,23 @@ def carried_weights(earlier: Model, session: LoadedRows, plan: FitPlan) -> Packe
 
 
 def _feature_names(featurizer: FeatureUnion, input_map: InputMap) -> list[object]:
-    """A dense block's features share a name, so they are numbered too. The bias has none."""
+    """Name the mapped features. Dense ones may share a name, so they are numbered too."""
     names = featurizer.feature_names(input_map.features)
     dense = input_map.n_dense
-    return [*enumerate(names[:dense]), *names[dense:], *[None] * input_map.bias]
+    bias = [None] if input_map.bias else []
+    return [*enumerate(names[:dense]), *names[dense:], *bias]
 
 
-def _slacks_per_row(plan: FitPlan) -> int:
-    return int(plan.objective.margin.example_columns(len(plan.label_costs)).shape[1])
-
-
-def _solver_columns(earlier: Model, session: LoadedRows, plan: FitPlan) -> np.ndarray:
-    """For each of the earlier model's columns, this plan's column for the same node, or −1."""
-    names = _column_names(plan.objective.tree, session.data.taxonomy)
+def _solver_columns(earlier: Model, loaded: LoadedRows, plan: FitPlan) -> np.ndarray:
+    """Map each of the earlier model's columns to the solver's for the same node, or to −1."""
+    names = _column_names(plan.tree, loaded.data.taxonomy)
     places = {names[column]: at for at, column in enumerate(plan.objective.columns.tolist())}
     old_names = _column_names(earlier.scorer.tree, earlier.taxonomy)
     return np.array([places.get(name, -1) for name in old_names])
 
 
 def _column_names(tree: ColumnTree, taxonomy: Taxonomy) -> list[tuple[NodePath, bool]]:
+    """Name each column by its node's path, and whether it is the leaf for "this node itself"."""
     itself = (tree.parents != TOP) & (tree.nodes[tree.parents] == tree.nodes)
     paths = [taxonomy.paths[node] for node in tree.nodes.tolist()]
     return list(zip(paths, itself.tolist(), strict=True))

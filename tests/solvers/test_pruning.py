@@ -7,9 +7,7 @@ from sklearn.preprocessing import normalize
 
 from hotdist import Taxonomy, evaluate, train
 from hotdist.execution import InlineRunner
-from hotdist.training import one_vs_rest
-from hotdist.training.result import SummedBounds
-from tests.training.problems import METHOD_NAMES, Sample
+from tests.training.problems import METHOD_NAMES, Sample, tasks_in_rounds
 
 ROWS, CLASSES = 1200, 60
 
@@ -51,15 +49,9 @@ def test_one_vs_rest_under_a_strong_penalty(weight, options):
     assert cost_of_pruning(texts(weight), method="one-vs-rest", **options) < 0.005
 
 
-def test_one_vs_rest_in_rounds_over_blocks(monkeypatch):
-    def in_rounds(runner, source, subproblems, solver, *rest):
-        (whole,) = subproblems
-        with runner.place(source, 0, 2) as placed:
-            solution = solver.solve_in_rounds(whole, placed)
-        return [solution], SummedBounds(**vars(solution.bounds))
-
-    monkeypatch.setattr(one_vs_rest, "solve_all", in_rounds)
-    assert cost_of_pruning(texts(), method="one-vs-rest", average_loss=True) < 0.005
+def test_one_vs_rest_in_rounds_over_blocks():
+    with tasks_in_rounds(blocks=2):
+        assert cost_of_pruning(texts(), method="one-vs-rest", average_loss=True) < 0.005
 
 
 @pytest.mark.parametrize("method", METHOD_NAMES)

@@ -9,7 +9,7 @@ import scipy.sparse as sp
 
 from hotdist import Taxonomy, train
 from hotdist.dataset.rows import Rows
-from hotdist.execution import InlineRunner
+from hotdist.execution import InlineRunner, WorkerResources
 from hotdist.objective.methods import METHODS
 from hotdist.settings.training import TrainSettings
 from hotdist.solvers import supports, sweeps
@@ -81,6 +81,16 @@ def sparse_panels():
         patch.setattr(supports, "_ALWAYS_DENSE", 0)
         patch.setattr(sweeps, "_TILE_ENTRIES", 50)
         patch.setattr(sweeps, "_TILE_ENTRIES_PER_COLUMN", 2)
+        yield
+
+
+@contextmanager
+def tasks_in_rounds(blocks):
+    """Solve every subproblem as if its rows outgrew a worker, on this many blocks."""
+    place = InlineRunner.place
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(InlineRunner, "workers", [WorkerResources(1, 0, 1)])
+        patch.setattr(InlineRunner, "place", lambda self, source, _: place(self, source, 0, blocks))
         yield
 
 

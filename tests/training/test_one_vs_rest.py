@@ -29,8 +29,7 @@ from hotdist.training.fit import fit
 from hotdist.training.in_memory import RowsInMemory
 from hotdist.training.loaded_rows import load_rows
 from hotdist.training.plan import FitPlan
-from hotdist.training.result import SummedBounds
-from tests.training.problems import Sample, random_sample, random_taxonomy
+from tests.training.problems import Sample, random_sample, random_taxonomy, tasks_in_rounds
 
 pytestmark = pytest.mark.kernels
 
@@ -236,17 +235,10 @@ def test_a_fit_that_is_cut_short_has_true_bounds():
 
 
 @pytest.mark.parametrize("blocks", [1, 3])
-def test_rounds_over_blocks_of_rows_reach_the_same_optimum(blocks, monkeypatch):
-    sample, runner = random_sample(7, rows=120, nodes=30), InlineRunner(1)
-
-    def in_rounds(_, source, subproblems, solver, *rest):
-        (whole,) = subproblems
-        with runner.place(source, 0, blocks) as placed:
-            solution = solver.solve_in_rounds(whole, placed)
-        return [solution], SummedBounds(**vars(solution.bounds))
-
-    monkeypatch.setattr(one_vs_rest, "solve_all", in_rounds)
-    result = fitted(sample.data(), tol=1e-3)
+def test_rounds_over_blocks_of_rows_reach_the_same_optimum(blocks):
+    sample = random_sample(7, rows=120, nodes=30)
+    with tasks_in_rounds(blocks):
+        result = fitted(sample.data(), tol=1e-3)
     check(result, sample.data(), sample.weights.astype(float))
     assert result.bounds.gap <= 1e-3
 

@@ -13,10 +13,14 @@ from hotdist.settings.training import TrainSettings
 from hotdist.solvers.rounds import Bounds
 from hotdist.training import spill
 from hotdist.training.checkpoints import Checkpoints
-from hotdist.training.independent import Solution, Subproblem, solve_all
+from hotdist.training.loaded_rows import load_rows
 from hotdist.training.plan import FitPlan
+from hotdist.training.progress import Progress
+from hotdist.training.request import FitRequest
+from hotdist.training.schedule import schedule_tasks
 from hotdist.training.shards import MappedShards, fit_input_map
-from hotdist.training.task_plan import plan_tasks
+from hotdist.training.subproblems import Solution, Split, Subproblem
+from hotdist.training.tasks import solve_as_tasks
 from tests.training.problems import random_sample
 
 SAMPLE = random_sample(0, rows=600, features=20, nodes=12)
@@ -40,7 +44,7 @@ class Echo:
     seen: list = field(default_factory=list)
     rounds: int = 1
 
-    def solve(self, subproblem, shard):
+    def solve(self, subproblem, shard, features):
         return self.answer(subproblem.name, describe(shard))
 
     def solve_in_rounds(self, subproblem, blocks):
@@ -64,11 +68,16 @@ class Cramped(InlineRunner):
 
 def solve(solver, runner=None, out=None, on_round=None, subproblems=SUBPROBLEMS, **options):
     plan = FitPlan.of(DATA, TrainSettings(**options))
-    checkpoints = out and Checkpoints(out, DATA, plan)
+    checkpoints = out and Checkpoints(out, DATA.fingerprint, plan)
     if checkpoints:
         checkpoints.begin(resume=True, overwrite=False)
-    runner = runner or InlineRunner(1)
-    return solve_all(runner, SOURCE, subproblems, solver, plan.rule, None, checkpoints, on_round)
+    with (
+        load_rows(DATA, plan, runner or InlineRunner(1)) as loaded,
+        Progress(checkpoints, loaded.input_map, on_round) as progress,
+    ):
+        request = FitRequest(loaded, plan, None, None, progress)
+        fitted = solve_as_tasks(request, Split(subproblems, solver, scorer_of=dict))
+    return [fitted.scorer.get(each) for each in subproblems], fitted.bounds
 
 
 def test_solutions_past_a_size_wait_on_disk_and_reach_the_checkpoint(monkeypatch, tmp_path):
@@ -119,7 +128,7 @@ def test_a_worker_reads_each_shard_once(monkeypatch):
 def test_tasks_are_packed_to_a_like_cost_and_the_costliest_go_first():
     costs = np.random.default_rng(0).lognormal(12, 1.5, 5000)
     many = [Subproblem(str(i), LABELS[1], cost, 1, None, 0) for i, cost in enumerate(costs)]
-    plan = plan_tasks(many, SOURCE, [WorkerResources(2, 0, 10**9)] * 4, None)
+    plan = schedule_tasks(many, SOURCE, [WorkerResources(2, 0, 10**9)] * 4, None)
     assert sorted(int(each.name) for task in plan.tasks for each in task) == list(range(5000))
     loads = np.zeros(8)
     for task in plan.tasks:
@@ -130,7 +139,7 @@ def test_tasks_are_packed_to_a_like_cost_and_the_costliest_go_first():
 
 def test_fewer_tasks_run_at_once_where_memory_is_short():
     large = [Subproblem(str(i), None, 1e9, 1, None, 300_000_000) for i in range(9)]
-    plan = plan_tasks(large, SOURCE, [WorkerResources(8, 0, 10**9)], None)
+    plan = schedule_tasks(large, SOURCE, [WorkerResources(8, 0, 10**9)], None)
     assert (plan.threads, plan.keeps_rows, plan.in_rounds) == (2, True, [])
 
 
