@@ -50,14 +50,16 @@ def contradictions(opinions: Opinions, dataset: Dataset, runner: Runner) -> np.n
     _, groups, sizes = np.unique(contents, return_inverse=True, return_counts=True)
     one_of_each = np.empty(len(sizes))
     one_of_each[groups] = labellings
-    torn = np.unique(groups[(labellings != one_of_each[groups]) & (contents != 0)])
+    conflicting = np.unique(groups[(labellings != one_of_each[groups]) & (contents != 0)])
     numbers = np.zeros(len(sizes), np.int64)
-    numbers[torn[np.argsort(-sizes[torn], kind="stable")]] = np.arange(1, len(torn) + 1)
+    numbers[conflicting[np.argsort(-sizes[conflicting], kind="stable")]] = np.arange(
+        1, len(conflicting) + 1
+    )
     return numbers[groups]
 
 
 def _content_hashes(shard: int, dataset: Dataset) -> np.ndarray:
-    """Texts are equal but for case and spacing, and 0 is an empty one. Others go by features."""
+    """Hash each row's text without case and spacing, or else its features. An empty text is 0."""
     if not dataset.is_text:
         x = dataset.read_shard(shard).features
         parts = x.indptr.astype(np.int64), x.indices.astype(np.int32), x.data.view(np.uint32)

@@ -1,6 +1,7 @@
-"""`audit`."""
+"""`audit`: rank the rows by how suspect their labels are, and write them."""
 
-from itertools import pairwise
+from itertools import groupby
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -11,31 +12,15 @@ from hotdist import storage
 from hotdist.auditing.findings import alike_nodes, contradictions
 from hotdist.auditing.opinions import Opinions, cross_validate
 from hotdist.dataset.dataset import Dataset
-from hotdist.dataset.node_names import WithNodeNames, name_rows
-from hotdist.dataset.views import with_text_features
-from hotdist.errors import InputError
 from hotdist.execution import Runner
-from hotdist.execution.dask import ClusterLike, session
+from hotdist.execution.dask import ClusterLike, open_runner
 from hotdist.inference.sources import Sources, addresses
 from hotdist.inference.writers import format_of, write_tables
 from hotdist.io.outputs import require_free
-from hotdist.objective.methods import ONE_VS_REST
 from hotdist.settings.files import wants_checks
 from hotdist.settings.ingest import IngestSettings
 from hotdist.settings.prediction import AuditSettings
-from hotdist.settings.text import TextSettings
-from hotdist.settings.training import TrainSettings
-from hotdist.training.plan import FitPlan
-from hotdist.training.session import load
-from hotdist.training.shards import TrainingData, fit_input_map
 from hotdist.training.sources import open_data
-
-# A ranking settles long before the gap closes. A high share for the ancestors tells a label in the
-# wrong branch from a near miss.
-_FIT = {"method": ONE_VS_REST, "tol": 0.05, "ancestor_share": 0.5}
-# Characters and node names find more wrong labels among short texts, at four times the cost.
-_SHORT_TEXT_TERMS, _MOST_ROWS_FOR_CHARACTERS = 40, 200_000
-_FEWEST_ROWS = 20
 
 
 def audit(
@@ -54,10 +39,9 @@ def audit(
     format_of(out, settings)
     urls = addresses(source)
     require_free(out, overwrite, urls, reading)
-    with session(cluster) as runner, open_data(urls, out, runner, reading) as dataset:
+    with open_runner(cluster) as runner, open_data(urls, out, runner, reading) as dataset:
         assert isinstance(dataset, Dataset)
-        checks = wants_checks(reading)
-        opinions = _opinions(dataset, settings, runner, checks)
+        opinions = cross_validate(dataset, settings, runner, wants_checks(reading))
         groups = contradictions(opinions, dataset, runner)
         order = np.lexsort(
             (opinions.source_rows, -opinions.suggested_probability, opinions.given_probability)
@@ -86,41 +70,10 @@ def audit(
     }
 
 
-def _opinions(dataset: Dataset, settings: AuditSettings, runner: Runner, checks: bool) -> Opinions:
-    if dataset.n_rows < _FEWEST_ROWS:
-        raise InputError(
-            f"An audit needs {_FEWEST_ROWS} rows or more to learn from, and there are "
-            f"{dataset.n_rows}."
-        )
-    data = _with_richer_text(dataset, runner)
-    fitting = TrainSettings.parse(_FIT | settings.model_dump(include={"C", "seed", "threads"}))
-    plan = FitPlan.of(data, fitting)
-    with load(data, fit_input_map(data, fitting, runner), plan, runner) as loaded:
-        shards = len(dataset.shards)
-        parts = cross_validate(loaded, plan, settings.folds, shards, settings.seed, checks)
-        return Opinions.stack(list(parts))
-
-
-def _with_richer_text(dataset: Dataset, runner: Runner) -> TrainingData:
-    """Features that the user chose stay as they are."""
-    given, defaults = dataset.manifest.settings, TextSettings.parse({}).model_dump()
-    terms = sum(x.nonzeros for x in dataset.shards) / dataset.n_rows - dataset.featurizer.n_dense
-    if (
-        "text" not in dataset.featurizer.blocks
-        or any(given.get(name, value) != value for name, value in defaults.items())
-        or terms > _SHORT_TEXT_TERMS
-        or dataset.n_rows > _MOST_ROWS_FOR_CHARACTERS
-    ):
-        return dataset
-    names = name_rows(dataset)[1]
-    richer = TextSettings.parse({"text_features": "both", "min_documents": 1})
-    view = with_text_features(dataset, richer, runner, names)
-    return WithNodeNames(view) if names else view
-
-
 def _table(
     opinions: Opinions, listed: np.ndarray, groups: np.ndarray, dataset: Dataset, runner: Runner
 ) -> pa.Table:
+    """Make the rows of the file. `listed` numbers the opinions, in the order of writing."""
     shards, places = opinions.shards[listed], opinions.places[listed]
     wanted = [(shard, places[shards == shard]) for shard in np.unique(shards).tolist()]
     origins = pa.concat_tables(runner.map(_origins, wanted, dataset))
@@ -143,9 +96,9 @@ def _table(
 
 
 def _origins(wanted: tuple[int, np.ndarray], dataset: Dataset) -> pa.Table:
-    """A row with no id goes by its number from 1, as in predictions."""
-    rows, ids, texts = dataset.read_origins(wanted[0])
-    places = wanted[1].tolist()
+    """Read the ids and texts of some rows of a shard. A row with no id goes by its number."""
+    shard, places = wanted
+    rows, ids, texts = dataset.read_origins(shard)
     own_ids = [str(rows[x] + 1) if ids[x] is None else ids[x] for x in places]
     own_texts = pa.array([texts[x] for x in places], pa.string())
     return pa.table({"id": pa.array(own_ids, pa.string()), "text": own_texts})
@@ -158,11 +111,11 @@ def _spelled(nodes: sp.csr_array, texts: list[str], as_lists: bool) -> pa.Array:
 
 def _contradictions(table: pa.Table) -> list[dict[str, Any]]:
     rows = table.filter(table["contradiction"].is_valid()).sort_by("contradiction").to_pylist()
-    edges = np.flatnonzero(np.diff([0, *(row["contradiction"] for row in rows), 0]))
+    groups = [list(group) for _, group in groupby(rows, itemgetter("contradiction"))]
     return [
         {
-            "text": rows[first].get("text"),
-            "rows": [{"id": row["id"], "label": row["label"]} for row in rows[first:stop]],
+            "text": group[0].get("text"),
+            "rows": [{"id": row["id"], "label": row["label"]} for row in group],
         }
-        for first, stop in pairwise(edges.tolist())
+        for group in groups
     ]

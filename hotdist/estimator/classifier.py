@@ -3,6 +3,7 @@
 import numbers
 import warnings
 from collections.abc import Callable, Mapping
+from dataclasses import KW_ONLY, dataclass
 from typing import Any, Self
 
 import numpy as np
@@ -14,12 +15,12 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from hotdist.dataset.rows import stacked
 from hotdist.errors import InputError
-from hotdist.estimator.label_sets import holds_sets, in_form
+from hotdist.estimator.fitting import MATRIX, fit_here, fit_on_workers, part_features
+from hotdist.estimator.label_sets import encode_sets, holds_sets, in_form
+from hotdist.estimator.labels import encode
 from hotdist.estimator.outputs import Outputs
-from hotdist.estimator.partitions import fit_on_workers
-from hotdist.estimator.rows import MATRIX, part_features, training_rows
 from hotdist.estimator.scorers import score_estimator
-from hotdist.estimator.targets import Targets, read_set_targets, read_targets
+from hotdist.estimator.targets import Targets, read_targets
 from hotdist.execution import usable_cores
 from hotdist.execution.dask.collections import (
     current_client,
@@ -28,17 +29,19 @@ from hotdist.execution.dask.collections import (
     map_parts,
     no_rows_of,
 )
-from hotdist.features.featurizer import MAX_FEATURES
 from hotdist.features.matrices import as_csr
-from hotdist.model.model import Model, for_answering
-from hotdist.objective.methods import ONE_VS_REST
+from hotdist.io.conventions import MAX_FEATURES
+from hotdist.model.model import for_answering
+from hotdist.objective.methods import LABEL_SET_METHOD, METHODS
 from hotdist.settings.prediction import AnswerSettings
 from hotdist.settings.training import TrainSettings
-from hotdist.training.in_memory import fit_rows
 
 Output = Callable[[Outputs, sp.csr_array], np.ndarray | sp.csr_array]
 
+_DEFAULTS = TrainSettings.parse({})
 
+
+@dataclass(eq=False, repr=False)  # for the plain `__init__` that scikit-learn requires
 class HierarchicalSVC(ClassifierMixin, BaseEstimator):
     """A support vector classifier whose labels form a tree.
 
@@ -83,72 +86,38 @@ class HierarchicalSVC(ClassifierMixin, BaseEstimator):
     n_features_in_, feature_names_in_
     """
 
-    def __init__(
-        self,
-        method: str = "orthogonal",
-        *,
-        C: float = 1.0,
-        alpha: float | None = None,
-        diagonal: str = "ones",
-        k: Any = None,
-        beta: float = 1.0,
-        sharing: float = 1.0,
-        average_loss: bool = False,
-        bias: bool = True,
-        kernel: str = "linear",
-        gamma: float | None = None,
-        degree: int = 2,
-        landmarks: int = 2000,
-        taxonomy: Any = None,
-        label_separator: str | None = None,
-        inner_labels: str = "leaf",
-        class_weight: str | Mapping[Any, float] | None = None,
-        solver: str = "dual",
-        averaging: str = "accelerated",
-        tol: float = 0.01,
-        absolute_gap: float | None = None,
-        max_rounds: int | None = None,
-        calibrate: bool = True,
-        beam: int | None = None,
-        threads: int | None = None,
-        random_state: Any = 0,
-        multi_path: str | None = None,
-        set_metric: str = "mean_f1",
-        ancestor_share: float = 0.2,
-        group_size: int | None = None,
-        prune: float | None = None,
-    ) -> None:
-        self.method = method
-        self.C = C
-        self.alpha = alpha
-        self.diagonal = diagonal
-        self.k = k
-        self.beta = beta
-        self.sharing = sharing
-        self.average_loss = average_loss
-        self.bias = bias
-        self.kernel = kernel
-        self.gamma = gamma
-        self.degree = degree
-        self.landmarks = landmarks
-        self.taxonomy = taxonomy
-        self.label_separator = label_separator
-        self.inner_labels = inner_labels
-        self.class_weight = class_weight
-        self.solver = solver
-        self.averaging = averaging
-        self.tol = tol
-        self.absolute_gap = absolute_gap
-        self.max_rounds = max_rounds
-        self.calibrate = calibrate
-        self.beam = beam
-        self.threads = threads
-        self.random_state = random_state
-        self.multi_path = multi_path
-        self.set_metric = set_metric
-        self.ancestor_share = ancestor_share
-        self.group_size = group_size
-        self.prune = prune
+    method: str = _DEFAULTS.method
+    _: KW_ONLY
+    C: float = _DEFAULTS.C
+    alpha: float | None = _DEFAULTS.alpha
+    diagonal: str = _DEFAULTS.diagonal
+    k: Any = None
+    beta: float = _DEFAULTS.beta
+    sharing: float = _DEFAULTS.sharing
+    average_loss: bool = _DEFAULTS.average_loss
+    bias: bool = _DEFAULTS.bias
+    kernel: str = _DEFAULTS.kernel
+    gamma: float | None = _DEFAULTS.gamma
+    degree: int = _DEFAULTS.degree
+    landmarks: int = _DEFAULTS.landmarks
+    taxonomy: Any = None
+    label_separator: str | None = None
+    inner_labels: str = "leaf"
+    class_weight: str | Mapping[Any, float] | None = _DEFAULTS.class_weight
+    solver: str = _DEFAULTS.solver
+    averaging: str = _DEFAULTS.averaging
+    tol: float = _DEFAULTS.tol
+    absolute_gap: float | None = _DEFAULTS.absolute_gap
+    max_rounds: int | None = _DEFAULTS.max_rounds
+    calibrate: bool = _DEFAULTS.calibrate
+    beam: int | None = None
+    threads: int | None = _DEFAULTS.threads
+    random_state: Any = _DEFAULTS.seed
+    multi_path: str | None = None
+    set_metric: str = _DEFAULTS.set_metric
+    ancestor_share: float = _DEFAULTS.ancestor_share
+    group_size: int | None = _DEFAULTS.group_size
+    prune: float | None = _DEFAULTS.prune
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -168,23 +137,21 @@ class HierarchicalSVC(ClassifierMixin, BaseEstimator):
         client = current_client() if is_collection(X) else None
         features = None if client else self._features(X)
         y = gathered(y)
-        labels = y, sample_weight, self.taxonomy, self.label_separator
-        if holds_sets(y, self.multi_path, self.method):
-            targets = read_set_targets(*labels)
-        else:
-            targets = read_targets(*labels, self.inner_labels)
-        settings = self._settings(targets)
+        as_sets = holds_sets(y, self.multi_path, self.method)
+        labels = encode_sets(y, self.taxonomy) if as_sets else encode(y)
+        targets = read_targets(
+            labels, sample_weight, self.taxonomy, self.label_separator, self.inner_labels
+        )
+        options = dict(self._settings(targets), k=self.k, checks=False)
         if features is None:
-            model = fit_on_workers(client, X, self.n_features_in_, targets, settings, self.k)
+            model = fit_on_workers(client, X, self.n_features_in_, targets, options)
         else:
-            targets.require_rows(features.shape[0])
-            rows = training_rows(features, targets.nodes, targets.weights, targets.sets)
-            model = fit_rows(rows, targets.taxonomy, settings, targets.inner_labels, k=self.k)
-        self.model_: Model = for_answering(model)
+            model = fit_here(features, targets, options)
+        self.model_ = for_answering(model)
         self.classes_ = targets.classes
-        self.n_iter_: int = model.training["rounds"]
+        self.n_iter_ = model.training["rounds"]
         self._class_nodes, self._label_reader = targets.class_nodes, targets.reader
-        self._set_form = targets.sets and targets.sets.form
+        self._set_form = labels.set_form
         if not model.training["converged"]:
             warnings.warn(
                 f"The solver stopped after {self.n_iter_:,} rounds, with the optimum between "
@@ -210,9 +177,9 @@ class HierarchicalSVC(ClassifierMixin, BaseEstimator):
     def decision_function(self, X: Any) -> np.ndarray:
         """Return rows × `classes_` of margins; with two classes, the second one's alone.
 
-        A class's margin is its lead over its best rival, at the fork of its path where that lead
-        is least. So only the class that the method's rule picks has a positive one. For sets
-        of labels, it is a class's probability less the cut at which it is chosen.
+        A class's margin is its lead over the best competing one, at the fork of its path where
+        that lead is least. So only the class that the method's rule picks has a positive one. For
+        sets of labels, it is a class's probability less the threshold at which it is chosen.
         """
         margins = self._apply(Outputs.margins, X)
         return margins[:, 1] if len(self.classes_) == 2 and not self._set_form else margins
@@ -227,13 +194,14 @@ class HierarchicalSVC(ClassifierMixin, BaseEstimator):
         seed = self.random_state
         if not isinstance(seed, numbers.Integral):
             seed = check_random_state(seed).randint(2**31 - 1)
-        if targets.sets:
-            if self.method not in ("orthogonal", ONE_VS_REST):
+        if targets.rows.label_sets is not None:
+            if self.method == _DEFAULTS.method:
+                values["method"] = LABEL_SET_METHOD
+            elif self.method in METHODS and not METHODS[self.method].label_sets:
                 raise InputError(
-                    f"The method {self.method!r} needs one label a row, and y holds sets. "
-                    "Use 'one-vs-rest', or pass multi_path='error' if y has a column a level."
+                    f"The method {self.method!r} needs one label a row, and y holds sets. Use "
+                    f"{LABEL_SET_METHOD!r}, or pass multi_path='error' if y has a column a level."
                 )
-            values["method"] = ONE_VS_REST
         class_weight = targets.by_node_name(self.class_weight)
         return TrainSettings.parse(values | {"seed": int(seed), "class_weight": class_weight})
 

@@ -1,50 +1,23 @@
 """Sets of labels as scikit-learn users hold them: an indicator matrix, or a list of paths a row."""
 
-from dataclasses import dataclass, replace
 from itertools import pairwise
-from typing import Any, Literal, NamedTuple
+from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
 
-from hotdist.dataset.rows import UNKNOWN_LABEL, Rows
+from hotdist.dataset.rows import node_sets
 from hotdist.errors import InputError
-from hotdist.estimator.labels import label_reader, listed_rows, raw_label
-from hotdist.evaluation.metrics import number_truths
-from hotdist.evaluation.set_tally import true_sets
-from hotdist.io.label_text import infer_lists
-from hotdist.io.labels import LabelFault, LabelReader
+from hotdist.estimator.labels import Labels, SetForm, listed_rows, raw_label
+from hotdist.io.label_text import LabelFault, infer_lists
+from hotdist.io.labels import LabelReader
 from hotdist.io.records import NEXT_ITEM
-from hotdist.objective.methods import ONE_VS_REST
-from hotdist.taxonomy import NodePath, Taxonomy
-
-Form = Literal["dense", "sparse", "lists"]
-
-
-@dataclass(frozen=True)
-class LabelSets:
-    taxonomy: Taxonomy
-    distinct: sp.csr_array  # the different sets × nodes, closed under ancestors
-    form: Form
-
-    def label(self, rows: Rows) -> Rows:
-        """Turn labels that number the sets into the sets themselves."""
-        deepest = self.taxonomy.deepest(self.distinct)
-        firsts = np.append(deepest.indices, 0)[deepest.indptr[:-1]]
-        nodes = np.where(np.diff(deepest.indptr), firsts, UNKNOWN_LABEL).astype(np.int32)
-        return replace(rows, labels=nodes[rows.labels], label_sets=self.distinct[rows.labels])
-
-
-class GivenSets(NamedTuple):
-    sets: LabelSets
-    codes: np.ndarray  # each row's set
-    reader: LabelReader
-    classes: np.ndarray
-    class_nodes: np.ndarray
+from hotdist.objective.methods import METHODS
+from hotdist.taxonomy import Taxonomy
 
 
 def holds_sets(y: Any, multi_path: str | None, method: str) -> bool:
-    """A list, or a row of a matrix, may also hold the levels of one path."""
+    """Tell whether the rows of `y` are sets of labels, and not the levels of one path."""
     if multi_path not in (None, "keep", "error"):
         raise InputError(f"multi_path must be 'keep', 'error' or None, not {multi_path!r}.")
     if multi_path:
@@ -54,7 +27,7 @@ def holds_sets(y: Any, multi_path: str | None, method: str) -> bool:
         return True
     if not _look_like_sets(rows):
         return False
-    if method != ONE_VS_REST:
+    if method not in METHODS or not METHODS[method].label_sets:
         raise InputError(
             "Each row of y looks like a set of labels, but could be the levels of one path. Pass "
             "multi_path='keep' for sets, or multi_path='error' for levels."
@@ -78,7 +51,7 @@ def is_indicator(y: Any) -> bool:
 
 
 def _look_like_sets(rows: list[Any]) -> bool:
-    """Whole paths stand side by side, or the lists would be taken for sets in a file."""
+    """Tell whether whole paths stand side by side, or a file's reader would see sets."""
     labels = [[*map(raw_label, row)] for row in rows]
     later = {label for row in labels for label in row[1:] if label and label != row[0]}
     if later and all("/" in label or ">" in label for label in later):
@@ -92,28 +65,25 @@ def _look_like_sets(rows: list[Any]) -> bool:
         ) from None
 
 
-def read_label_sets(y: Any, taxonomy: Any, separator: str | None) -> GivenSets:
+def encode_sets(y: Any, taxonomy: Any = None, columns: np.ndarray | None = None) -> Labels:
+    """Read an indicator matrix, or a list of labels a row. `columns` names those of a matrix."""
     if is_indicator(y):
-        form: Form = "sparse" if sp.issparse(y) else "dense"
-        classes = _column_labels(y, taxonomy)
-    elif rows := listed_rows(y):
-        form, classes = "lists", np.unique([raw_label(label) for row in rows for label in row])
-    else:
+        marks = sp.csr_array(y if sp.issparse(y) else np.asarray(listed_rows(y) or y, np.int8))
+        classes = _column_labels(y, marks.shape[1], taxonomy) if columns is None else columns
+        if marks.shape[1] != len(classes) or not np.isin(marks.data, (0, 1)).all():
+            raise InputError(f"y must have {len(classes):,} columns of 0 and 1.")
+        texts = [raw_label(label) for label in classes.tolist()]
+        return Labels(classes, texts, marks > 0, "sparse" if sp.issparse(y) else "dense")
+    if not (rows := [set(map(raw_label, row)) for row in listed_rows(y)]):
         raise InputError("For sets of labels, y is a matrix of 0 and 1, or a list of paths a row.")
-    reader = label_reader([*map(raw_label, classes.tolist())], taxonomy, separator)
-    class_paths = [_path(label, reader) for label in classes.tolist()]
-    tree = reader.tree or Taxonomy(class_paths)
-    if form == "lists":  # answers have the ancestors too
-        classes, class_paths = np.array(tree.names[1:]), tree.paths[1:]
-    truths, codes = number_truths(row_paths(y, reader, classes))
-    sets = LabelSets(tree, true_sets(tree, [*map(list, truths)])[0], form)
-    class_nodes = np.array([tree.index[path] for path in class_paths], np.int32)
-    return GivenSets(sets, codes, reader, classes, class_nodes)
+    texts = sorted(set().union(*rows))
+    codes = {text: code for code, text in enumerate(texts)}
+    marks = node_sets([[codes[text] for text in row] for row in rows], len(texts))
+    return Labels(np.array(texts), texts, marks, "lists")
 
 
-def _column_labels(y: Any, taxonomy: Any) -> np.ndarray:
-    """A data frame names its columns, and a list of paths may. Otherwise they are numbered."""
-    width = y.shape[1] if sp.issparse(y) else np.shape(listed_rows(y) or y)[1]
+def _column_labels(y: Any, width: int, taxonomy: Any) -> np.ndarray:
+    """Name a matrix's columns as a data frame or a list of paths does, or else by number."""
     if hasattr(y, "columns"):
         return np.array(y.columns)
     if taxonomy is None:
@@ -127,29 +97,13 @@ def _column_labels(y: Any, taxonomy: Any) -> np.ndarray:
     return np.array(names)
 
 
-def _path(label: object, reader: LabelReader) -> NodePath:
-    try:
-        (path,) = reader.paths(raw_label(label))
-    except (LabelFault, ValueError) as fault:
-        reason = fault if isinstance(fault, LabelFault) else f"{label!r} is not one path."
-        raise InputError(f"y: {reason}") from None
-    return path
+def marked_nodes(labels: Labels, reader: LabelReader, tree: Taxonomy) -> sp.csr_array:
+    """Return rows × nodes, which marks the labels without their ancestors."""
+    nodes_of_classes = node_sets([[tree.index[path]] for path in labels.paths(reader)], len(tree))
+    return (labels.marks @ nodes_of_classes).sorted_indices()
 
 
-def row_paths(y: Any, reader: LabelReader, classes: np.ndarray) -> list[list[NodePath]]:
-    """Return each row's labels. `classes` names the columns of an indicator matrix."""
-    if is_indicator(y):
-        marks = sp.csr_array(y if sp.issparse(y) else np.asarray(listed_rows(y) or y, np.int8))
-        if marks.shape[1] != len(classes) or not np.isin(marks.data, (0, 1)).all():
-            raise InputError(f"y must have {len(classes):,} columns of 0 and 1.")
-        rows = in_form(marks > 0, "lists", classes)
-    else:
-        rows = listed_rows(y)
-    paths = {label: _path(label, reader) for label in {label for row in rows for label in row}}
-    return [sorted({paths[label] for label in row}) for row in rows]
-
-
-def in_form(chosen: sp.csr_array, form: Form, classes: np.ndarray) -> Any:
+def in_form(chosen: sp.csr_array, form: SetForm, classes: np.ndarray) -> Any:
     """Give rows × classes the form in which the labels came."""
     if form == "lists":
         labels = classes[chosen.sorted_indices().indices].tolist()

@@ -41,7 +41,7 @@ class Outputs:
         return self._by_class(runs, n_rows, NEVER)  # finite, as scikit-learn's metrics require
 
     def _leaf_margins(self, features: sp.csr_array) -> np.ndarray:
-        """Return each leaf's lead over its best rival, at the fork where that lead is least."""
+        """Return each leaf's lead over its best competitor, at the fork where it is least."""
         scorer, tree = self.model.scorer, self.model.scorer.tree
         scores = scorer.scores(features).astype(np.float64)
         if scorer.rule == "leaf":

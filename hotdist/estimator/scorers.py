@@ -8,12 +8,11 @@ from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_consistent_length
 
 from hotdist.errors import InputError
-from hotdist.estimator.label_sets import is_indicator, row_paths
+from hotdist.estimator.label_sets import encode_sets, is_indicator, marked_nodes
 from hotdist.estimator.labels import Labels, encode, label_reader
 from hotdist.estimator.targets import row_weights
-from hotdist.evaluation.metrics import confusion_of, score_confusion
+from hotdist.evaluation.metrics import Metrics, confusion_of, score_confusion
 from hotdist.evaluation.set_metrics import SetSums, score_sets
-from hotdist.evaluation.set_tally import true_sets
 from hotdist.execution.dask.collections import gathered
 from hotdist.io.labels import LabelReader
 from hotdist.taxonomy import Taxonomy
@@ -38,49 +37,53 @@ def score_labels(
     taxonomy: Any = None,
     label_separator: str | None = None,
     partial: bool = False,
-) -> dict[str, Any]:
+) -> Metrics:
     """Return the error, tree distance, hierarchical F1 and other metrics of predicted labels."""
-    _require_paths(y_true)
-    true, predicted = encode(y_true), encode(y_pred)
-    reader = label_reader(true.texts + predicted.texts, taxonomy, label_separator)
-    return _score(true, predicted, sample_weight, reader, partial)
-
-
-def score_estimator(estimator: Any, X: Any, y: Any, sample_weight: Any) -> dict[str, Any]:
-    """Read the labels as the estimator read its own, even at the end of a pipeline or a search."""
-    answers = estimator.predict(X)
-    while isinstance(estimator, Pipeline) or hasattr(estimator, "best_estimator_"):
-        estimator = estimator[-1] if isinstance(estimator, Pipeline) else estimator.best_estimator_
-    if getattr(estimator, "_set_form", None):
-        return _score_sets(estimator, y, answers, sample_weight)
-    if not (reader := getattr(estimator, "_label_reader", None)):
-        _require_paths(y)
-    true, predicted = encode(y), encode(answers)
-    reader = reader or label_reader(true.texts + predicted.texts, None, None)
-    partial = getattr(estimator, "inner_labels", None) == "partial"
-    return _score(true, predicted, sample_weight, reader, partial)
-
-
-def _require_paths(y: Any) -> None:
-    if is_indicator(gathered(y)):
+    if is_indicator(gathered(y_true)):
         raise InputError(
             "y is an indicator matrix, which only get_scorer with a HierarchicalSVC can score. Use "
             "sklearn.metrics; or, if its columns are levels, join them into paths such as '0/1'."
         )
+    true, predicted = encode(y_true), encode(y_pred)
+    reader = label_reader(true.texts + predicted.texts, taxonomy, label_separator)
+    return _score_paths(true, predicted, sample_weight, reader, partial)
 
 
-def _score_sets(estimator: Any, y: Any, answers: Any, sample_weight: Any) -> dict[str, Any]:
-    model = estimator.model_
-    reader = replace(estimator._label_reader, strict=False)
-    true, predicted = (row_paths(gathered(x), reader, estimator.classes_) for x in (y, answers))
-    check_consistent_length(true, predicted)
+def score_estimator(estimator: Any, X: Any, y: Any, sample_weight: Any) -> Metrics:
+    """Score an estimator. One of ours reads `y` as it did in `fit`, even inside a search."""
+    answers = estimator.predict(X)
+    while isinstance(estimator, Pipeline) or hasattr(estimator, "best_estimator_"):
+        estimator = estimator[-1] if isinstance(estimator, Pipeline) else estimator.best_estimator_
+    if not hasattr(estimator, "_label_reader"):
+        return score_labels(y, answers, sample_weight=sample_weight)
+    if estimator._set_form:
+        return _score_sets(estimator, y, answers, sample_weight)
+    reader, partial = estimator._label_reader, estimator.inner_labels == "partial"
+    return _score_paths(encode(y), encode(answers), sample_weight, reader, partial)
+
+
+def _score_paths(
+    true: Labels, predicted: Labels, sample_weight: Any, reader: LabelReader, partial: bool
+) -> Metrics:
+    weights = None if sample_weight is None else np.asarray(gathered(sample_weight), np.float64)
+    check_consistent_length(true.codes, predicted.codes, weights)
+    lenient = replace(reader, strict=False)
+    truths, answers = [(path,) for path in true.paths(lenient)], predicted.paths(lenient)
+    confusion = confusion_of(truths, true.codes, answers, predicted.codes, weights, partial)
+    return score_confusion(confusion)
+
+
+def _score_sets(estimator: Any, y: Any, answers: Any, sample_weight: Any) -> Metrics:
+    model, lenient = estimator.model_, replace(estimator._label_reader, strict=False)
+    true, predicted = (encode_sets(gathered(x), columns=estimator.classes_) for x in (y, answers))
+    check_consistent_length(true.marks, predicted.marks)
     # A fold may have labels that the estimator never saw, which count as missed.
     tree = model.taxonomy
-    if unseen := {path for paths in true for path in paths} - tree.index.keys():
+    if unseen := set(true.paths(lenient)) - tree.index.keys():
         tree = Taxonomy([*tree.paths, *unseen])
     is_trained = np.zeros(len(tree), bool)
     is_trained[[tree.index[path] for path in model.taxonomy.paths]] = model.set_rule.counts > 0
-    chosen, wanted = (true_sets(tree, each)[0] for each in (predicted, true))
+    chosen, wanted = (tree.close(marked_nodes(x, lenient, tree)) for x in (predicted, true))
     sums = SetSums.of(None, chosen, wanted, row_weights(sample_weight, len(true)))
     return score_sets(sums, is_trained)
 
@@ -106,15 +109,3 @@ def get_scorer(name: str) -> Any:
         hint = did_you_mean(name, SCORERS) or f" Choose from {', '.join(SCORERS)}."
         raise InputError(f"There is no scorer {name!r}.{hint}")
     return _Scorer(name)
-
-
-def _score(
-    true: Labels, predicted: Labels, sample_weight: Any, reader: LabelReader, partial: bool
-) -> dict[str, Any]:
-    weights = None if sample_weight is None else np.asarray(gathered(sample_weight), np.float64)
-    check_consistent_length(true.codes, predicted.codes, weights)
-    lenient = replace(reader, strict=False)
-    truths, answers = [(path,) for path in true.paths(lenient)], predicted.paths(lenient)
-    return score_confusion(
-        confusion_of(truths, true.codes, answers, predicted.codes, weights, partial)
-    )

@@ -5,14 +5,17 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+import scipy.sparse as sp
 from sklearn.utils.validation import check_array
 
+from hotdist.dataset.rows import UNKNOWN_LABEL, Rows
 from hotdist.errors import InputError
-from hotdist.estimator.label_sets import LabelSets, read_label_sets
-from hotdist.estimator.labels import encode, label_reader, raw_label
+from hotdist.estimator.label_sets import in_form, marked_nodes
+from hotdist.estimator.labels import Labels, label_reader, raw_label
+from hotdist.evaluation.metrics import number_truths
 from hotdist.execution.dask.collections import gathered
 from hotdist.io.labels import LabelReader
-from hotdist.settings.ingest import InnerLabels, ReadSettings
+from hotdist.settings.ingest import ReadSettings
 from hotdist.taxonomy import Taxonomy
 
 
@@ -20,16 +23,14 @@ from hotdist.taxonomy import Taxonomy
 class Targets:
     taxonomy: Taxonomy
     reader: LabelReader
-    inner_labels: InnerLabels
+    inner_labels: str
     classes: np.ndarray
     class_nodes: np.ndarray
-    nodes: np.ndarray  # of each row
-    weights: np.ndarray  # 0 for a row that takes no part
-    sets: LabelSets | None = None  # with them, `nodes` numbers each row's set instead
+    rows: Rows  # with no features yet, so that those with equal labels share a key
 
     def require_rows(self, count: int) -> None:
-        if count != len(self.nodes):
-            raise InputError(f"X has {count:,} rows, but y has {len(self.nodes):,}.")
+        if count != len(self.rows):
+            raise InputError(f"X has {count:,} rows, but y has {len(self.rows):,}.")
 
     def by_node_name(self, class_weight: Any) -> Any:
         """Key class weights as `train` does, by the names of nodes."""
@@ -49,16 +50,28 @@ class Targets:
 
 
 def read_targets(
-    y: Any, sample_weight: Any, taxonomy: Any, separator: str | None, inner_labels: str
+    labels: Labels, sample_weight: Any, taxonomy: Any, separator: str | None, inner_labels: str
 ) -> Targets:
-    settings = ReadSettings.parse({"label_separator": separator, "inner_labels": inner_labels})
-    labels = encode(y)
+    """Place the labels in the tree. The last three arguments are the estimator's parameters."""
+    ReadSettings.parse({"label_separator": separator, "inner_labels": inner_labels})
     reader = label_reader(labels.texts, taxonomy, separator)
     paths = labels.paths(reader)
     tree = reader.tree or Taxonomy(paths)
-    class_nodes = np.array([tree.index[path] for path in paths], np.int32)
+    classes, class_nodes = labels.classes, np.array([tree.index[path] for path in paths], np.int32)
+    weights, no_features = row_weights(sample_weight, len(labels)), sp.csr_array((len(labels), 1))
+    if labels.set_form:
+        given = marked_nodes(labels, reader, tree)
+        _, keys = number_truths(in_form(given, "lists", np.arange(len(tree))))
+        sets = tree.close(given)
+        deepest = tree.deepest(sets)
+        firsts = np.append(deepest.indices, 0)[deepest.indptr[:-1]]
+        nodes = np.where(np.diff(deepest.indptr), firsts, UNKNOWN_LABEL).astype(np.int32)
+        if labels.set_form == "lists":  # answers have the ancestors too
+            classes, class_nodes = np.array(tree.names[1:]), np.arange(1, len(tree), dtype=np.int32)
+        rows = Rows(no_features, nodes, weights, keys, sets)
+        return Targets(tree, reader, "leaf", classes, class_nodes, rows)
+
     nodes = class_nodes[labels.codes]
-    weights = row_weights(sample_weight, len(nodes))
     if inner_labels == "drop":
         weights = weights * tree.is_leaf[nodes]
     if len(np.unique(nodes[weights > 0])) < 2:
@@ -66,14 +79,8 @@ def read_targets(
             "y has one class, or fewer, among the rows whose weight is not zero. "
             "A classifier needs two."
         )
-    return Targets(tree, reader, settings.inner_labels, labels.classes, class_nodes, nodes, weights)
-
-
-def read_set_targets(y: Any, sample_weight: Any, taxonomy: Any, separator: str | None) -> Targets:
-    given = read_label_sets(y, taxonomy, separator)
-    weights, sets = row_weights(sample_weight, len(given.codes)), given.sets
-    nodes = given.class_nodes, given.codes
-    return Targets(sets.taxonomy, given.reader, "leaf", given.classes, *nodes, weights, sets)
+    rows = Rows(no_features, nodes, weights, keys=nodes)
+    return Targets(tree, reader, inner_labels, classes, class_nodes, rows)
 
 
 def row_weights(sample_weight: Any, count: int) -> np.ndarray:

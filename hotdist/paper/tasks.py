@@ -24,7 +24,7 @@ HIERARCHY = "rcv1.topics.hier.orig"
 
 
 def train_share(task: str, settings: ReproduceSettings) -> float:
-    """RCV1's own ratio would leave a sample a few dozen rows to train on."""
+    """Return the share of rows to train on. RCV1's own would leave a sample a few dozen."""
     if task == "20news":
         return 0.6
     return 0.5 if settings.rcv1_sample else 23_149 / 804_414

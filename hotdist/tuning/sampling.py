@@ -66,7 +66,7 @@ class Outline:
             rows=rows,
             leaves=int(np.count_nonzero(data.taxonomy.is_leaf | (data.label_counts > 0))),
             width=int(np.count_nonzero(data.feature_counts)),
-            has_short_texts=has_short_texts(data),
+            has_short_texts=nonzeros / rows - data.featurizer.n_dense <= _FEW_TERMS,
             folds=list(compress(folds, has_both_sides)),
             has_lone_labels=not can_judge(total.held_by_label, data.label_weights),
             first_shards=first,
@@ -86,12 +86,6 @@ class Outline:
         if text := space.text:
             return self.width * (_TERMS_PER_WORD[text.text_features] + 2 * (text.word_ngrams - 1))
         return space.landmarks or self.width
-
-
-def has_short_texts(data: TrainingData) -> bool:
-    """Tell whether the rows have so few terms each that rare terms and characters count."""
-    rows = sum(shard.rows for shard in data.shards)
-    return sum(x.nonzeros for x in data.shards) / rows - data.featurizer.n_dense <= _FEW_TERMS
 
 
 class _Sums(NamedTuple):
