@@ -1,6 +1,7 @@
 """The catalog's files: fetched once, checked, and kept."""
 
 import hashlib
+import json
 import logging
 import shutil
 import tempfile
@@ -75,6 +76,11 @@ class CachedFile:
         _keep(source, storage.join(self._stand_ins, name), None)
         for earlier in set(storage.list_names(self._stand_ins)) - {name}:
             storage.remove(storage.join(self._stand_ins, earlier))
+
+
+def digest(*parts: object) -> str:
+    """Return a short name for JSON values, which equal values share."""
+    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:24]
 
 
 def checksum(url: storage.Location) -> str:

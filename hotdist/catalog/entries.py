@@ -9,9 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from hotdist import storage
-from hotdist.catalog.cache import CachedFile, FileState, checksum, state_of
+from hotdist.catalog.cache import CachedFile, FileState, checksum, digest, state_of
 from hotdist.catalog.generators import GENERATORS
-from hotdist.catalog.keys import digest
 from hotdist.errors import InputError, StorageError
 from hotdist.settings.base import Settings
 from hotdist.settings.catalog import CatalogSettings
@@ -185,8 +184,3 @@ class Catalog:
                 if isinstance(value, dict) and isinstance(own, dict):
                     document.values[key] = value | own
         return document
-
-
-def fetch_corpus(name: str, **settings: Any) -> Corpus:
-    """Return an entry's corpus, after fetching what the cache lacks. See `CatalogSettings`."""
-    return Catalog(**settings).entry(name).fetch()

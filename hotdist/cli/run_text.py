@@ -107,14 +107,14 @@ def _scores(record: "RunRecord", known: Mapping[str, Any]) -> str:
     models = {"this model": known}
     baseline = record.result("baseline")
     if baseline.get("rows"):
-        rival = "the model before" if record.status == "promoted" else "the current model"
+        heading = "the model before" if record.status == "promoted" else "the current model"
         if baseline.get("through_label_map"):
-            rival += ", through the label map"
+            heading += ", through the label map"
         if baseline["rows"] != known["test_rows"]:
-            rival += f", on {baseline['rows']:,} rows"
-        models[rival] = baseline
+            heading += f", on {baseline['rows']:,} rows"
+        models[heading] = baseline
     if record.published:
-        models[record.published["by"]] = record.published["metrics"]
+        models[record.published.by] = record.published.metrics
     names = SET_METRICS if "micro_f1" in known else METRICS
     rows = ([name, *(figure(name, scores) for scores in models.values())] for name in names)
     return columns([[f"On {known['test_rows']:,} test rows", *models], *rows])

@@ -17,33 +17,27 @@ def score_held_out(
     partial: bool = False,
     set_rule: SetRule | None = None,
 ) -> Metrics:
-    if set_rule is None:
-        predicted = scorer.tree.nodes[scorer.predict_columns(rows.features)]
-        return score_answers(
-            taxonomy, rows.labels, predicted, rows.weights, rows.source_rows, partial
-        )
-    assert rows.label_sets is not None
-    probabilities = set_rule.probabilities(scorer, rows.features)
-    chosen = set_rule.choose(probabilities)
-    ranked = set_rule.ranked(probabilities, max(RANKS))[0]
-    sums = SetSums.of(ranked, chosen, rows.label_sets, rows.weights)
-    return score_sets(sums, set_rule.counts > 0)
+    if set_rule:
+        return score_held_out_sets(scorer, set_rule, rows)
+    return score_held_out_paths(scorer, taxonomy, rows, partial)
 
 
-def score_answers(
-    taxonomy: Taxonomy,
-    true: np.ndarray,
-    predicted: np.ndarray,
-    weights: np.ndarray,
-    source_rows: np.ndarray | None,
-    partial: bool,
-) -> Metrics:
-    """Score node numbers. The copies of a row that was split among its paths count as one row."""
-    source_rows = np.arange(len(true)) if source_rows is None else source_rows
+def score_held_out_paths(scorer: Scorer, taxonomy: Taxonomy, rows: Rows, partial: bool) -> Metrics:
+    """Score one path a row. The copies of a row that was split among its paths count as one."""
+    source_rows = np.arange(len(rows)) if rows.source_rows is None else rows.source_rows
     _, firsts, owners = np.unique(source_rows, return_index=True, return_inverse=True)
     label_paths: list[list[NodePath]] = [[] for _ in firsts]
-    for owner, node in zip(owners.tolist(), true.tolist(), strict=True):
+    for owner, node in zip(owners.tolist(), rows.labels.tolist(), strict=True):
         label_paths[owner].append(taxonomy.paths[node])
-    answers = taxonomy.paths, predicted[firsts], np.bincount(owners, weights)
-    truths, numbers = number_truths(label_paths)
-    return score_confusion(confusion_of(truths, numbers, *answers, partial))
+    truths, true = number_truths(label_paths)
+    predicted = scorer.tree.nodes[scorer.predict_columns(rows.features)][firsts]
+    weights = np.bincount(owners, rows.weights)
+    return score_confusion(confusion_of(truths, true, taxonomy.paths, predicted, weights, partial))
+
+
+def score_held_out_sets(scorer: Scorer, head: SetRule, rows: Rows) -> Metrics:
+    assert rows.label_sets is not None
+    probabilities = head.probabilities(scorer, rows.features)
+    ranked = head.ranked(probabilities, max(RANKS))[0]
+    sums = SetSums.of(ranked, head.choose(probabilities), rows.label_sets, rows.weights)
+    return score_sets(sums, head.counts > 0)

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 import scipy.sparse as sp
 
-from hotdist.evaluation.outcomes import Outcome
+from hotdist.evaluation.metrics import LOSSES, Outcome, Overlap
 
 
 class Difference(NamedTuple):
@@ -20,26 +20,27 @@ class Difference(NamedTuple):
     rows: int
     independent_rows: float  # fewer than `rows` where there are copies or unequal weights
     loss: float
-    rival_loss: float
+    other_loss: float
     noise: float  # the standard error of `excess`
     cancelled: float  # what each model wins on some rows, and loses again on others
 
     @property
     def excess(self) -> float:
-        return self.loss - self.rival_loss
+        return self.loss - self.other_loss
 
 
 def compare(
     own: Sequence[Outcome],
-    rival: Sequence[Outcome],
+    other: Sequence[Outcome],
     keys: np.ndarray,
     weights: np.ndarray,
     metric: str,
 ) -> Difference:
+    """Compare two models' outcomes for the same rows. Rows with equal `keys` are copies."""
     groups = np.unique(keys, return_inverse=True)[1]
     by_group = sp.csr_array((weights.astype(float), (groups, np.arange(len(keys)))))
     parts = ["micro_f1", "macro_f1"] if metric == "mean_f1" else [metric]
-    found = [_losses_and_swaps(own, rival, by_group, part) for part in parts]
+    found = [_losses_and_swaps(own, other, by_group, part) for part in parts]
     losses, swaps = (np.mean(each, axis=0) for each in zip(*found, strict=True))
     group_weights = by_group.sum(axis=1)
     independent = group_weights.sum() ** 2 / (group_weights @ group_weights)
@@ -47,17 +48,17 @@ def compare(
         rows=len(keys),
         independent_rows=float(independent),
         loss=float(losses[0]),
-        rival_loss=float(losses[1]),
+        other_loss=float(losses[1]),
         noise=float(np.linalg.norm(swaps) / 2),
         cancelled=float(min(swaps[swaps > 0].sum(), -swaps[swaps < 0].sum()) / 2),
     )
 
 
 def _losses_and_swaps(
-    own: Sequence[Outcome], rival: Sequence[Outcome], by_group: sp.csr_array, metric: str
+    own: Sequence[Outcome], other: Sequence[Outcome], by_group: sp.csr_array, metric: str
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return both losses, and how far a swap of each group of copies moves their difference."""
-    earned, possible = _term_matrices([*own, *rival], metric)
+    earned, possible = _term_matrices([*own, *other], metric)
     sides = slice(len(own)), slice(len(own), None)
     earned, possible = ([by_group @ terms[side] for side in sides] for terms in (earned, possible))
     more_earned, more_possible = earned[1] - earned[0], possible[1] - possible[0]
@@ -92,20 +93,16 @@ def _term_matrices(outcomes: Sequence[Outcome], metric: str) -> list[sp.csr_arra
     return [sp.csr_array((each, (rows, ratios)), (len(outcomes), len(numbers))) for each in values]
 
 
-def _terms(outcome: Outcome, metric: str) -> Iterator[tuple[Hashable, int, int]]:
-    """Every metric is a mean of ratios of sums. Yield what a row adds to both sums of each."""
+def _terms(outcome: Outcome, metric: str) -> Iterator[tuple[Hashable, float, float]]:
+    """Yield what a row earns and could earn of each ratio. A metric is the mean of its ratios."""
     true, answer, ranked = outcome
-    if metric == "error":
-        yield metric, true == answer, 1
-    elif metric == "tree_distance":
-        yield metric, 1 - len(true ^ answer), 1
-    elif metric.startswith("precision_at_"):
-        k = int(metric.rpartition("_")[2])
-        yield metric, len(true.intersection((ranked or [])[:k])), k
-    elif metric == "macro_f1":
+    if metric == "macro_f1":  # one ratio for each label
         if ranked is None:  # of a path, only the end is a label
             true, answer = ({max(nodes, key=len, default=())} for nodes in (true, answer))
         yield from ((label, 2, 2) for label in sorted(true & answer))
         yield from ((label, 0, 1) for label in sorted(true ^ answer))
-    else:
-        yield metric, 2 * len(true & answer), len(true) + len(answer)
+        return
+    hits = [label in true for label in ranked or ()]
+    overlap = Overlap(1, true != answer, len(true), len(answer), len(true & answer), hits)
+    part, whole = overlap.fraction(metric)
+    yield metric, whole - part if metric in LOSSES else part, whole

@@ -15,7 +15,7 @@ from hotdist.errors import InputError
 from hotdist.evaluation.metrics import ratio
 from hotdist.evaluation.set_tally import true_sets
 from hotdist.execution import Runner
-from hotdist.execution.dask import session
+from hotdist.execution.dask import open_runner
 from hotdist.inference import sources as inputs
 from hotdist.io.outputs import require_free
 from hotdist.model.calibrating import fit_calibration
@@ -56,7 +56,7 @@ def calibrate(
     reading = inputs.with_own_split(model, reading)
     samples: list[_Sample] = []
     dropped: Counter[str] = Counter()
-    with session(cluster) as runner:
+    with open_runner(cluster) as runner:
         pieces = plan_batches(
             urls, model.featurizer, model.taxonomy, labelled=True, runner=runner, **reading
         )

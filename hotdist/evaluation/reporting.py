@@ -13,7 +13,6 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from hotdist import __version__, storage
 from hotdist.evaluation.charts import bounds_chart, calibration_chart
 from hotdist.evaluation.cosines import ancestor_cosines
-from hotdist.evaluation.metrics import Metrics
 from hotdist.evaluation.scoring import tally_sources
 from hotdist.evaluation.tally import LISTED, Tally
 from hotdist.execution import Runner
@@ -35,16 +34,16 @@ def report(
     cluster: Runner | None = None,
     overwrite: bool = False,
     **options: object,
-) -> Metrics:
+) -> dict[str, object]:
     """Write the page, and return what `evaluate` would. With no sources it shows no errors."""
     urls = inputs.addresses(sources or [])
     settings, reading = inputs.split_options(options, ReportSettings)
     title = "" if isinstance(model, Model) else _last_name(model)
     read, model = inputs.addresses([model, *urls]), for_answering(model)
     require_free(out, overwrite, read, inputs.with_own_files(model, reading))
-    tally = tally_sources(model, urls, cluster, settings, reading, examples=True) if urls else None
-    metrics = tally.metrics(model.taxonomy) if tally else {}
-    facts = _model_facts(model) | (_error_facts(model, tally, metrics) if tally else {})
+    tally = tally_sources(model, urls, cluster, settings, reading, "examples") if urls else None
+    metrics = tally.metrics() if tally else {}
+    facts = _model_facts(model) | (_error_facts(tally) if tally else {})
     page = _render(
         title=title,
         source_names=list(map(_last_name, urls)),
@@ -53,7 +52,7 @@ def report(
         **facts,
     )
     storage.write_bytes(out, page.encode())
-    return metrics | {"out": storage.redact(out)}
+    return {**metrics, "out": storage.redact(out)}
 
 
 def _model_facts(model: Model) -> dict[str, object]:
@@ -81,24 +80,17 @@ def _model_facts(model: Model) -> dict[str, object]:
     }
 
 
-def _error_facts(model: Model, tally: Tally, metrics: Metrics) -> dict[str, object]:
-    assert tally.examples
-    taxonomy, sums = model.taxonomy, tally.node_sums(model.taxonomy)
-    if model.set_rule:
-        chart = calibration_chart(tally.bins, metrics["by_confidence"], ["precision", "recall"])
-        errors = sums[0] + sums[1] - 2 * sums[2]
-    else:
-        shares = ["accuracy", "coverage", "complete"]
-        chart, errors = calibration_chart(tally.bins, metrics["backoff"], shares), sums[2]
-    errors = np.where(taxonomy.is_leaf, errors, 0)
+def _error_facts(tally: Tally) -> dict[str, object]:
+    sums, errors = tally.node_sums()
+    errors = np.where(tally.model.taxonomy.is_leaf, errors, 0)
     errors[ROOT] = 0
     weakest = np.argsort(-errors, kind="stable")[:LISTED]
     return {
         "sums": [_compact(each) for each in sums],
-        "calibration_chart": chart,
+        "calibration_chart": calibration_chart(tally.bins, tally.by_confidence(), tally.CHARTED),
         "mistakes": [
             (*mistake, rows, tally.examples.rows.get(mistake, []))
-            for mistake, rows in tally.mistakes(taxonomy)
+            for mistake, rows in tally.mistakes()
         ],
         "weakest": [(node, errors[node]) for node in weakest.tolist() if errors[node] > 0],
     }

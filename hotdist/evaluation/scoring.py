@@ -11,17 +11,16 @@ from hotdist.errors import InputError
 from hotdist.evaluation.metrics import Metrics
 from hotdist.evaluation.path_tally import PathTally
 from hotdist.evaluation.set_tally import SetTally
-from hotdist.evaluation.tally import Tally
+from hotdist.evaluation.tally import UNKNOWN_LABELS_NAMED, Keeps, Tally
 from hotdist.execution import Runner
-from hotdist.execution.dask import session
+from hotdist.execution.dask import open_runner
 from hotdist.inference import sources as inputs
 from hotdist.model.answers import check_search
 from hotdist.model.model import Model, for_answering
 from hotdist.settings.prediction import SearchSettings
+from hotdist.wording import listed
 
 logger = logging.getLogger(__name__)
-
-_UNKNOWN_LABELS_LOGGED = 10
 
 
 def evaluate(
@@ -33,15 +32,13 @@ def evaluate(
 ) -> Metrics:
     """Return the metrics that docs/evaluation.md defines."""
     settings, reading = inputs.split_options(options, SearchSettings)
-    model = for_answering(model)
-    return tally_sources(model, sources, cluster, settings, reading).metrics(model.taxonomy)
+    return tally_sources(for_answering(model), sources, cluster, settings, reading).metrics()
 
 
-def new_tally(model: Model, settings: SearchSettings, examples: bool = False) -> Tally:
+def new_tally(model: Model, settings: SearchSettings, keeps: Keeps = None) -> Tally:
+    """Return an empty tally of the model's kind, which knows all that depends on that kind."""
     check_search(model, settings)
-    if model.set_rule:
-        return SetTally(model.set_rule, settings, examples)
-    return PathTally(settings, examples)
+    return (SetTally if model.set_rule else PathTally)(model, settings, keeps)
 
 
 def tally_sources(
@@ -50,38 +47,34 @@ def tally_sources(
     cluster: Runner | None,
     settings: SearchSettings,
     reading: Mapping[str, Any],
-    examples: bool = False,
+    keeps: Keeps = None,
 ) -> Tally:
     urls = inputs.addresses(sources)
     model = replace(model, inner_labels=reading.get("inner_labels", model.inner_labels))
     reading = inputs.with_own_split(model, reading)
-    total = new_tally(model, settings, examples)
-    with session(cluster) as runner:
+    total = new_tally(model, settings, keeps)
+    with open_runner(cluster) as runner:
         pieces = plan_batches(
             urls, model.featurizer, model.taxonomy, labelled=True, runner=runner, **reading
         )
-        for tally in runner.map(_tally_piece, pieces, model, settings, examples):
+        for tally in runner.map(_tally_piece, pieces, model, settings, keeps):
             total.absorb(tally)
     inputs.log_dropped(total.dropped)
     if not total.rows:
         raise InputError(f"{storage.redact(', '.join(urls))} has no labelled rows to evaluate on.")
     if total.unknown:
-        commonest = total.unknown.most_common(_UNKNOWN_LABELS_LOGGED)
-        more = len(total.unknown) - len(commonest)
+        labels = (f"{'/'.join(path)!r} ({rows:,})" for path, rows in total.unknown.most_common())
         logger.warning(
-            "%s a label that is not in the model's taxonomy, which counts as wrong: %s%s. If the "
+            "%s a label that is not in the model's taxonomy, which counts as wrong: %s. If the "
             "taxonomy has changed, --label-map maps old labels to new ones.",
             "1 row has" if total.unknown_rows == 1 else f"{total.unknown_rows:,} rows have",
-            ", ".join(f"{'/'.join(path)!r} ({rows:,})" for path, rows in commonest),
-            f" and {more:,} more" * (more > 0),
+            listed(labels, UNKNOWN_LABELS_NAMED),
         )
     return total
 
 
-def _tally_piece(
-    piece: BatchPiece, model: Model, settings: SearchSettings, examples: bool
-) -> Tally:
-    tally = new_tally(model, settings, examples)
+def _tally_piece(piece: BatchPiece, model: Model, settings: SearchSettings, keeps: Keeps) -> Tally:
+    tally = new_tally(model, settings, keeps)
     for batch in read_batches(piece, model.featurizer, model.taxonomy):
-        tally.count(model, batch)
+        tally.count(batch)
     return tally

@@ -2,13 +2,12 @@
 
 from collections import Counter
 from dataclasses import dataclass, field
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import scipy.sparse as sp
 
-from hotdist.errors import InputError
-from hotdist.evaluation.metrics import Metrics, ratio
+from hotdist.evaluation.metrics import Overlap, ratio
 from hotdist.model.candidates import Pairs
 from hotdist.taxonomy import ROOT, NodePath
 
@@ -34,11 +33,13 @@ class SetSums:
         weights: np.ndarray,
         is_outside: np.ndarray | bool = False,
     ) -> Self:
-        """`ranked` has each row's most probable nodes, for the precision at each of RANKS.
+        """Sum over rows, whose chosen and true nodes are closed under ancestors.
 
+        `ranked` has each row's most probable nodes, for the precision at each of RANKS.
         `is_outside` marks the rows that also have a label outside the taxonomy.
         """
-        weights, (n_rows, n_nodes) = weights.astype(np.float64), true.shape
+        n_rows, n_nodes = true.shape
+        weights = weights.astype(np.float64)
         answers = Pairs(chosen)
         sets = [Pairs(true), answers, Pairs(answers.only(answers.are_in(true)))]
         sizes = [np.diff(pairs.matrix.indptr) for pairs in sets]
@@ -60,27 +61,17 @@ class SetSums:
         self.outside.update(other.outside)
 
 
-def score_sets(sums: SetSums, is_trained: np.ndarray) -> Metrics:
-    """Macro F1 is over the nodes that have training rows or are true of some row."""
-    if not sums.rows > 0:
-        raise InputError("There are no labelled rows with a positive weight to score.")
+def score_sets(sums: SetSums, is_trained: np.ndarray) -> Any:
+    """Return the metrics. Macro F1 is over the nodes that were trained or occur in some row."""
     true, chosen, right = sums.nodes[:, 1:]
-    n_true, n_chosen, n_right = true.sum() + sums.outside.total(), chosen.sum(), right.sum()
+    n_true = true.sum() + sums.outside.total()
+    overlap = Overlap(sums.rows, sums.wrong, n_true, chosen.sum(), right.sum(), sums.hits.tolist())
     present = true + chosen > 0
     n_nodes = int(np.count_nonzero(present | is_trained[1:])) + len(+sums.outside)
-    macro = ratio(np.sum(2 * right[present] / (true + chosen)[present]), n_nodes)
-    micro = {
-        "precision": ratio(n_right, n_chosen),
-        "recall": ratio(n_right, n_true),
-        "f1": ratio(2 * n_right, n_true + n_chosen),
-    }
-    return {
-        **{f"micro_{name}": value for name, value in micro.items()},
-        "macro_f1": macro,
-        "mean_f1": (micro["f1"] + macro) / 2,
-        **{f"precision_at_{k}": ratio(sums.hits[:k].sum(), k * sums.rows) for k in RANKS},
-        # What the metrics of one path mean for sets, so that a gate can use either kind of model.
-        "error": sums.wrong / sums.rows,
-        "tree_distance": ratio(n_true + n_chosen - 2 * n_right, sums.rows),
-        **{f"hierarchical_{name}": value for name, value in micro.items()},
-    }
+
+    scores = overlap.scores("micro_precision", "micro_recall", "micro_f1")
+    scores["macro_f1"] = ratio(np.sum(2 * right[present] / (true + chosen)[present]), n_nodes)
+    scores["mean_f1"] = (scores["micro_f1"] + scores["macro_f1"]) / 2
+    scores |= overlap.scores(*(f"precision_at_{k}" for k in RANKS), "error", "tree_distance")
+    scores |= overlap.scores("hierarchical_precision", "hierarchical_recall", "hierarchical_f1")
+    return scores

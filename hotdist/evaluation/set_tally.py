@@ -1,5 +1,7 @@
 """The tally of a model that answers with label sets."""
 
+from collections.abc import Iterable
+from itertools import pairwise
 from typing import Self
 
 import numpy as np
@@ -7,12 +9,11 @@ import scipy.sparse as sp
 
 from hotdist.dataset.batches import Batch
 from hotdist.evaluation.examples import Mistake
-from hotdist.evaluation.metrics import Metrics, number_truths, ratio
+from hotdist.evaluation.metrics import Metrics, Outcome, Table, number_truths, ratio, with_ancestors
 from hotdist.evaluation.set_metrics import RANKS, SetSums, score_sets
-from hotdist.evaluation.tally import BINS, LISTED, Tally
+from hotdist.evaluation.tally import BINS, LISTED, Keeps, Tally
 from hotdist.model.candidates import Pairs
 from hotdist.model.model import Model
-from hotdist.model.set_rule import SetRule
 from hotdist.settings.prediction import SearchSettings
 from hotdist.taxonomy import NodePath, Taxonomy, nearest_node
 
@@ -20,10 +21,13 @@ CONFIDENCES = (0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99)
 
 
 class SetTally(Tally):
-    def __init__(self, rule: SetRule, settings: SearchSettings, examples: bool) -> None:
-        super().__init__(settings, examples)
-        self.is_trained = rule.counts > 0
-        self.sums = SetSums(np.zeros((3, len(rule.counts))))
+    CHARTED = ("precision", "recall")
+
+    def __init__(self, model: Model, settings: SearchSettings, keeps: Keeps) -> None:
+        super().__init__(model, settings, keeps)
+        assert model.set_rule
+        self.counts = model.set_rule.counts
+        self.sums = SetSums(np.zeros((3, len(model.taxonomy))))
         self.passed = np.zeros((2, len(CONFIDENCES)))  # labels that reach each; the right ones
 
     def absorb(self, other: Self) -> None:
@@ -31,43 +35,77 @@ class SetTally(Tally):
         self.sums.absorb(other.sums)
         self.passed += other.passed
 
-    def _count_answers(self, model: Model, batch: Batch) -> None:
+    def _count_answers(self, batch: Batch) -> None:
         assert batch.label_paths is not None
-        assert model.set_rule
-        rule, taxonomy, weights = model.set_rule, model.taxonomy, batch.weights.astype(float)
+        assert self.model.set_rule
+        head, taxonomy = self.model.set_rule, self.model.taxonomy
+        weights = batch.weights.astype(float)
         true, unknown = true_sets(taxonomy, batch.label_paths)
         is_outside = np.zeros(len(weights), bool)
-        for row, paths in unknown.items():
+        for row, labels in unknown.items():
             is_outside[row] = True
-            self.unknown.update(paths)
-            lacking = {path[:end] for path in paths for end in range(1, len(path) + 1)}
-            self.sums.outside.update({p: weights[row] for p in lacking if p not in taxonomy.index})
+            self.unknown.update(labels)
+            lacking = [path for path in with_ancestors(labels) if path not in taxonomy.index]
+            self.sums.outside.update(dict.fromkeys(lacking, weights[row]))
         self.unknown_rows += len(unknown)
 
-        probabilities = rule.probabilities(model.scorer, batch.features)
+        probabilities = head.probabilities(self.model.scorer, batch.features)
         asked = self.settings.model_dump(include={"precision", "confidence", "at_least_one"})
-        chosen = rule.choose(probabilities, **asked)
-        ranked = rule.ranked(probabilities, max(RANKS))[0]
+        chosen = head.choose(probabilities, **asked)
+        ranked = head.ranked(probabilities, max(RANKS))[0]
         self.sums.absorb(SetSums.of(ranked, chosen, true, weights, is_outside))
 
         # Nearly every node is rightly given nearly 0, which would hide any fault in the others.
         pairs = Pairs(Pairs(probabilities).only(probabilities.data >= 1 / BINS))
-        chances, right = pairs.matrix.data, pairs.are_in(true)
-        self._count_chances(chances, right, weights[pairs.rows])
+        claimed, right = pairs.matrix.data, pairs.are_in(true)
+        self._count_bins(claimed, right, weights[pairs.rows])
         counted = np.stack([np.ones(len(right)), right]) * weights[pairs.rows]
-        self.passed += counted @ (chances[:, None] >= CONFIDENCES)
+        self.passed += counted @ (claimed[:, None] >= CONFIDENCES)
 
-        if self.examples:
-            labels, given, paths = rule.most_specific(chosen), chosen > 0, taxonomy.paths
+        paths = taxonomy.paths
+        if self.keeps == "outcomes":
+            rows = zip(batch.label_paths, self._paths_by_row(chosen), ranked.tolist(), strict=True)
+            for labels, answer, best in rows:
+                ranking = [paths[node] for node in best]
+                self.outcomes.append(
+                    Outcome(with_ancestors(labels), with_ancestors(answer), ranking)
+                )
+        if self.keeps == "examples":
+            answers, given = self._paths_by_row(head.most_specific(chosen)), chosen > 0
             for is_missed, wrong in ((True, Pairs(true > given)), (False, Pairs(given > true))):
                 for row, node in zip(wrong.rows.tolist(), wrong.nodes.tolist(), strict=True):
-                    nodes = labels.indices[labels.indptr[row] : labels.indptr[row + 1]]
                     mistake = (paths[node], ()) if is_missed else ((), paths[node])
-                    self.examples.offer(mistake, batch, row, [paths[each] for each in nodes])
+                    self.examples.offer(mistake, batch, row, answers[row])
 
-    def mistakes(self, taxonomy: Taxonomy) -> list[tuple[Mistake, float]]:
+    def _paths_by_row(self, sets: sp.csr_array) -> list[list[NodePath]]:
+        paths = [self.model.taxonomy.paths[node] for node in sets.indices.tolist()]
+        return [paths[start:stop] for start, stop in pairwise(sets.indptr.tolist())]
+
+    def constant_outcomes(self, label_paths: Iterable[list[NodePath]]) -> list[Outcome]:
+        """Answer with as many of the commonest nodes as give the best micro F1."""
+        counts, paths = self.counts, self.model.taxonomy.paths
+        nodes = 1 + np.argsort(-counts[1:], kind="stable")
+        hits, sizes = np.cumsum(counts[nodes]), np.arange(1, len(nodes) + 1)
+        size = sizes[np.argmax(hits / (sizes * self.model.training["rows"] + hits[-1]))]
+        answer = with_ancestors(paths[node] for node in nodes[:size])
+        ranked = [paths[node] for node in nodes[: max(RANKS)]]
+        return [Outcome(with_ancestors(true), answer, ranked) for true in label_paths]
+
+    def by_confidence(self) -> Table:
+        n_true = self.sums.nodes[0].sum() + self.sums.outside.total()
+        return [
+            {
+                "confidence": confidence,
+                "precision": right / given if given else None,
+                "recall": ratio(right, n_true),
+            }
+            for confidence, given, right in zip(CONFIDENCES, *self.passed.tolist(), strict=True)
+        ]
+
+    def mistakes(self) -> list[tuple[Mistake, float]]:
         """Return the nodes that were most often missed, or wrongly added."""
-        wrong, paths = self.sums.nodes[:2] - self.sums.nodes[2], taxonomy.paths
+        paths = self.model.taxonomy.paths
+        wrong = self.sums.nodes[:2] - self.sums.nodes[2]
         worst = np.unravel_index(np.argsort(-wrong.ravel(), kind="stable")[:LISTED], wrong.shape)
         return [
             (((), paths[node]) if added else (paths[node], ()), float(wrong[added, node]))
@@ -75,37 +113,30 @@ class SetTally(Tally):
             if wrong[added, node] > 0
         ]
 
-    def node_sums(self, taxonomy: Taxonomy) -> np.ndarray:
-        """Return the rows that have each node, those that were given it, and both."""
-        return self.sums.nodes
+    def node_sums(self) -> tuple[np.ndarray, np.ndarray]:
+        """Sum the rows that have each node, those that were given it, and both."""
+        true, chosen, right = self.sums.nodes
+        return self.sums.nodes, true + chosen - 2 * right
 
-    def _scores(self, taxonomy: Taxonomy) -> Metrics:
-        nodes = np.flatnonzero(self.sums.nodes.any(axis=0)).tolist()
-        n_true = self.sums.nodes[0].sum() + self.sums.outside.total()
-        return score_sets(self.sums, self.is_trained) | {
-            "by_confidence": [
-                {
-                    "confidence": confidence,
-                    "precision": right / given if given else None,
-                    "recall": ratio(right, n_true),
-                }
-                for confidence, given, right in zip(CONFIDENCES, *self.passed.tolist(), strict=True)
-            ],
-            "nodes": [
-                {
-                    "node": taxonomy.names[node],
-                    "name": taxonomy.titles[node] or None,
-                    "rows": true,
-                    "predicted": chosen,
-                    "precision": right / chosen if chosen else None,
-                    "recall": right / true if true else None,
-                    "f1": 2 * right / (true + chosen),
-                }
-                for node, true, chosen, right in zip(
-                    nodes, *self.sums.nodes[:, nodes].tolist(), strict=True
-                )
-            ],
-        }
+    def _scores(self) -> Metrics:
+        taxonomy = self.model.taxonomy
+        met = np.flatnonzero(self.sums.nodes.any(axis=0)).tolist()
+        nodes = [
+            {
+                "node": taxonomy.names[node],
+                "name": taxonomy.titles[node] or None,
+                "rows": true,
+                "predicted": chosen,
+                "precision": right / chosen if chosen else None,
+                "recall": right / true if true else None,
+                "f1": 2 * right / (true + chosen),
+            }
+            for node, true, chosen, right in zip(
+                met, *self.sums.nodes[:, met].tolist(), strict=True
+            )
+        ]
+        scores = score_sets(self.sums, self.counts > 0)
+        return scores | {"by_confidence": self.by_confidence(), "nodes": nodes}
 
 
 def true_sets(

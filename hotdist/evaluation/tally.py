@@ -2,30 +2,35 @@
 
 from abc import ABC, abstractmethod
 from collections import Counter
-from typing import Self
+from collections.abc import Iterable
+from typing import Literal, Self
 
 import numpy as np
 
 from hotdist.dataset.batches import Batch
 from hotdist.evaluation.examples import Examples, Mistake
-from hotdist.evaluation.metrics import Metrics, ratio
+from hotdist.evaluation.metrics import Metrics, Outcome, Table, ratio
 from hotdist.model.model import Model
 from hotdist.settings.prediction import SearchSettings
-from hotdist.taxonomy import NodePath, Taxonomy
+from hotdist.taxonomy import NodePath
 
 BINS = 15
 LISTED = 15  # entries in each ranking
-_UNKNOWN_LABELS_NAMED = 10
+UNKNOWN_LABELS_NAMED = 10
+
+# What a tally keeps beside its sums: rows to show for each mistake, or the outcome of every row.
+Keeps = Literal["examples", "outcomes", None]
 
 
 class Tally(ABC):
-    """What the tallies of one path and of label sets have in common.
+    """Answers labelled rows and sums up the results. Its subclasses are for paths and for sets."""
 
-    It holds no taxonomy, which would travel back from a worker with every piece.
-    """
+    CHARTED: tuple[str, ...]  # the shares in `by_confidence` that a report draws
 
-    def __init__(self, settings: SearchSettings, examples: bool) -> None:
+    def __init__(self, model: Model, settings: SearchSettings, keeps: Keeps) -> None:
+        self.model = model
         self.settings = settings
+        self.keeps = keeps
         self.rows = 0
         self.dropped: Counter[str] = Counter()
         self.unknown: Counter[NodePath] = Counter()  # rows, for each label outside the taxonomy
@@ -33,7 +38,12 @@ class Tally(ABC):
         self.trained = np.zeros(2, int)  # as `TrainedRows.count` gives them
         # Summed weights. For each bin of probability: all, times the probability, right.
         self.bins = np.zeros((3, BINS))
-        self.examples = Examples() if examples else None
+        self.examples = Examples()
+        self.outcomes: list[Outcome] = []
+
+    def __getstate__(self) -> dict[str, object]:
+        """Leave out the model, which would travel back from a worker with every piece."""
+        return vars(self) | {"model": None}
 
     def absorb(self, other: Self) -> None:
         self.rows += other.rows
@@ -42,50 +52,54 @@ class Tally(ABC):
         self.unknown_rows += other.unknown_rows
         self.trained += other.trained
         self.bins += other.bins
-        if self.examples and other.examples:
-            self.examples.absorb(other.examples)
+        self.examples.absorb(other.examples)
 
-    def count(self, model: Model, batch: Batch) -> None:
+    def count(self, batch: Batch) -> None:
         self.dropped.update(batch.dropped)
         if len(batch.weights):
             self.rows += len(batch.weights)
-            self._count_answers(model, batch)
-        if model.trained_rows:
-            self.trained += model.trained_rows.count(batch.keys)
+            self._count_answers(batch)
+        if self.model.trained_rows:
+            self.trained += self.model.trained_rows.count(batch.keys)
 
-    @property
-    def trained_share(self) -> float | None:
-        """The share of the rows that the model was trained on, or None if it cannot tell."""
-        return ratio(*self.trained) if self.trained[1] else None
-
-    def metrics(self, taxonomy: Taxonomy) -> Metrics:
+    def metrics(self) -> Metrics:
         weight, claimed, right = self.bins
-        commonest = self.unknown.most_common(_UNKNOWN_LABELS_NAMED)
+        commonest = self.unknown.most_common(UNKNOWN_LABELS_NAMED)
         return {
             "rows": self.rows,
-            "trained_share": self.trained_share,
-            **self._scores(taxonomy),
+            "trained_share": ratio(*self.trained) if self.trained[1] else None,
+            **self._scores(),
             "calibration_error": ratio(np.abs(claimed - right).sum(), weight.sum()),
             "unknown_label_rows": self.unknown_rows,
             "unknown_labels": ["/".join(path) for path, _ in commonest],
             "dropped": dict(self.dropped),
         }
 
-    def _count_chances(self, chances: np.ndarray, right: np.ndarray, weights: np.ndarray) -> None:
-        bins = np.minimum((chances * BINS).astype(int), BINS - 1)
-        for sums, each in zip(self.bins, (1, chances, right), strict=True):
+    def _count_bins(
+        self, probabilities: np.ndarray, right: np.ndarray, weights: np.ndarray
+    ) -> None:
+        bins = np.minimum((probabilities * BINS).astype(int), BINS - 1)
+        for sums, each in zip(self.bins, (1, probabilities, right), strict=True):
             sums += np.bincount(bins, weights * each, BINS)
 
     @abstractmethod
-    def mistakes(self, taxonomy: Taxonomy) -> list[tuple[Mistake, float]]:
+    def constant_outcomes(self, label_paths: Iterable[list[NodePath]]) -> list[Outcome]:
+        """Return the outcomes of giving every row the commonest answer in the training rows."""
+
+    @abstractmethod
+    def by_confidence(self) -> Table:
+        """Return how the answers fare at each of several confidences."""
+
+    @abstractmethod
+    def mistakes(self) -> list[tuple[Mistake, float]]:
         """Return the LISTED commonest mistakes, with their rows."""
 
     @abstractmethod
-    def node_sums(self, taxonomy: Taxonomy) -> np.ndarray:
-        """Return 3 × nodes. The first has the rows that are at or below each node."""
+    def node_sums(self) -> tuple[np.ndarray, np.ndarray]:
+        """Return 3 × nodes for the report's tree, the first being rows, and each node's errors."""
 
     @abstractmethod
-    def _count_answers(self, model: Model, batch: Batch) -> None: ...
+    def _count_answers(self, batch: Batch) -> None: ...
 
     @abstractmethod
-    def _scores(self, taxonomy: Taxonomy) -> Metrics: ...
+    def _scores(self) -> Metrics: ...

@@ -1,181 +1,272 @@
-"""The rules that a model must meet to become current. Each returns its reasons to refuse."""
+"""The checks that a new model, the candidate, must pass to become current."""
 
-import math
-from collections.abc import Mapping
-from typing import TYPE_CHECKING, NamedTuple
+import logging
+from collections.abc import Iterator
+from dataclasses import replace
 
-from pydantic import BaseModel
+import numpy as np
 
-from hotdist.pipeline.promotion import Basis
-from hotdist.settings.pipeline import GateSettings
+from hotdist.catalog.cache import checksum
+from hotdist.evaluation.metrics import Metrics, Outcome, as_loss
+from hotdist.evaluation.paired import Difference, compare
+from hotdist.evaluation.scoring import new_tally
+from hotdist.model.model import for_answering
+from hotdist.pipeline import rules
+from hotdist.pipeline.current_model import CurrentModel, count_classes, rows_by_class
+from hotdist.pipeline.kept_rows import MOST_ROWS, KeptRows
+from hotdist.pipeline.promotion import Promotion
+from hotdist.pipeline.records import REFERENCE_ROWS, Stage
+from hotdist.pipeline.seen_rows import SeenRows
+from hotdist.pipeline.stages import Stages
+from hotdist.pipeline.verdict import Basis, PairedFigures, Reference, Verdict
 
-if TYPE_CHECKING:
-    from hotdist.evaluation.metrics import Metrics
-    from hotdist.evaluation.paired import Difference
+logger = logging.getLogger(__name__)
 
-ROUNDING = 1e-12  # sums over rows may be taken in another order
-# Fewer would refuse good models by chance; more would pass worse ones on few test rows.
-NOISE_IN_STANDARD_ERRORS = 3
-# Noise must not excuse a large loss against the reference. From ENOUGH_ROWS on, it excuses half of
-# the 3 points that the gate is meant to hold, which is as far from them as from no loss.
-MOST_EXCUSED, ENOUGH_ROWS = 0.015, 1_000
-SHARES_OF_ROWS = ("error", "micro_f1", "hierarchical_f1")
-ROW_GROWTH_THAT_RENEWS, CLASS_GROWTH_THAT_RENEWS = 1.05, 1.1
-LABELS_LISTED = 8
-
-
-class Verdict(BaseModel):
-    """The result of the stage `gate`."""
-
-    reasons: list[str]  # to refuse the model
-    compared_with: str | None = None  # the run whose model was current
-    changes: list[str] = []  # sentences on how the data differs from that model's
-    acceptable: bool = False  # --accept-change would overrule every reason
-    accepted: list[str] = []  # the reasons that it did overrule
-    # Of each paired comparison: the rows, both losses, and the difference that was allowed.
-    test_rows: dict[str, float] | None = None
-    kept_rows: dict[str, float] | None = None
-    reference_rows: dict[str, float] | None = None
-    basis: Basis | None = None
+# By the field of the verdict: whom the candidate is compared with, and on which rows.
+_PAIRED_TESTS = {
+    "test_rows": ("the current model", "test rows"),
+    "kept_rows": ("the current model", "test rows that were kept from its promotion"),
+    "reference_rows": ("the reference model", "test rows that were kept from its promotion"),
+}
 
 
-class ClassChange(NamedTuple):
-    before: dict[str, int]  # the current model's classes, with their training rows
-    gone: list[str]  # those of them that the candidate has no row of
-    new: dict[str, int]  # the candidate's classes that no old one became
+class Gate:
+    """Judges one candidate. Each method named `_check_…` yields its reasons to refuse."""
 
+    def __init__(self, stages: Stages, model: Stage, scores: Stage, head: Promotion | None) -> None:
+        self.settings = stages.settings.gate
+        self.search = stages.settings.evaluate
+        self.ledger = stages.ledger
+        self.candidate = for_answering(stages.url(model.output))
+        self.metrics = stages.ledger.record.metrics("evaluate")
+        self.test_rows = KeptRows.read(stages.url(scores.output))
+        self.current = CurrentModel(stages, head, self.candidate) if head else None
+        self.seen = SeenRows(stages, self.test_rows, self.current)
+        self.basis = Basis(
+            test_rows=self.metrics["rows"],
+            loss=rules.share_of_mistakes(self.metrics),
+            kept_rows=scores.output,
+            kept_sha256=scores.sha256,
+            label_map=stages.inputs.label_map,
+        )
+        self.verdict = Verdict(basis=self.basis)
+        self.against_reference: Difference | None = None
 
-def missed_limits(gate: GateSettings, converged: bool, metrics: "Metrics") -> list[str]:
-    reasons = ["training did not converge"] if gate.converged and not converged else []
-    for key, limit in gate.model_dump(exclude_none=True).items():
-        bound, _, metric = key.partition("_")
-        if bound == "max" and not metrics[metric] <= limit + ROUNDING:
-            reasons.append(f"{metric} {metrics[metric]:.4g} is above gate.{key} {limit:g}")
-        if bound == "min" and not metrics[metric] >= limit - ROUNDING:
-            reasons.append(f"{metric} {metrics[metric]:.4g} is below gate.{key} {limit:g}")
-    return reasons
+    def baseline(self) -> Metrics:
+        """Score the current model on those of this run's test rows that it was not trained on."""
+        assert self.current
+        rows = self.test_rows.where(~self.seen.by_current(self.test_rows))
+        if not rows or self.current.mismatch:
+            return {"rows": 0}
+        return self.current.tally(rows).metrics()
 
+    def judge(self) -> Verdict:
+        """Run the checks, and choose the reference that goes with a candidate that passes."""
+        verdict, current, record = self.verdict, self.current, self.ledger.record
+        is_seen = self.seen.by_candidate(self.test_rows)
+        new_rows = self.test_rows.where(~is_seen)
+        tally = new_rows.tally(self.candidate, self.search)
+        new_rows = replace(new_rows, answered=tally.outcomes)
+        if not new_rows:
+            verdict.reasons += [
+                "it was trained on every test row, so data.test must name other rows"
+            ]
+        else:
+            verdict.reasons += self._check_limits(tally.metrics(), is_seen.mean())
+            verdict.reasons += self._check_constant_answer(new_rows)
+        if current is None:
+            return verdict
 
-def by_chance(gate: GateSettings, found: "Difference", against_reference: bool) -> float:
-    """Return the largest difference between two models that is put down to chance."""
-    chance = NOISE_IN_STANDARD_ERRORS * found.noise
-    if not (against_reference and gate.compare_by in SHARES_OF_ROWS):
-        return chance
-    limit = MOST_EXCUSED * max(1, ENOUGH_ROWS / found.independent_rows)
-    # Models of other rows win and lose many rows, and must differ by more. Damage only loses.
-    return min(chance, max(limit, found.cancelled / 2))
+        objections = self._objections(current, new_rows)
+        verdict.compared_with = current.promoted.run
+        if objections:
+            verdict.changes = current.describe_changes(record.result("ingest")["dropped"])
+        if record.accept_change:
+            verdict.accepted = self.basis.accepted = objections
+        else:
+            verdict.acceptable = bool(objections) and not verdict.reasons
+            verdict.reasons += objections
+            if self._keeps_labels(current) and not (verdict.reasons or self.ledger.dry_run):
+                self.basis.reference = self._next_reference(current)
+        return verdict
 
+    def _objections(self, current: CurrentModel, new_rows: KeptRows) -> list[str]:
+        """Run the checks against earlier models, which --accept-change can overrule."""
+        objections: list[str] = []
+        if (
+            current.promoted.run < self.ledger.record.id
+        ):  # a later run had more data, and this one gives way
+            objections += self._check_row_counts(current)
+            objections += self._check_classes(current)
+        if current.mismatch:
+            objections.append(f"{current.mismatch}, so the two cannot be compared")
+        elif self.settings.no_worse:
+            objections += self._check_on_test_rows(current, new_rows)
+            objections += self._check_drift(current)
+            objections += self._check_on_kept_rows(current)
+            if not objections and self._keeps_labels(current):
+                objections += self._check_against_reference(current)
+        return objections
 
-def worse(
-    gate: GateSettings, found: "Difference", chance: float, rival: str, rows: str
-) -> list[str]:
-    allowed = gate.tolerance + chance
-    if found.excess <= allowed + ROUNDING:
-        return []
-    own, other = _as_metric(gate, found)
-    return [
-        f"{gate.compare_by} {own:.4g} is worse than {rival}'s {other:.4g} on {found.rows:,} "
-        f"{rows}, where chance and gate.tolerance allow a difference of {allowed:.2g}"
-    ]
+    def _keeps_labels(self, current: CurrentModel) -> bool:
+        """Tell whether the reference still serves. Under a new map its answers have old labels."""
+        return current.promoted.label_map == self.basis.label_map
 
+    def _check_limits(self, on_new_rows: Metrics, seen_share: float) -> list[str]:
+        """Apply the user's limits, leaving out test rows that the candidate was trained on."""
+        metrics = self.metrics
+        if seen_share:
+            metrics = on_new_rows | {"rows": round((1 - seen_share) * metrics["rows"])}
+        return rules.missed_limits(self.settings, self.candidate.training["converged"], metrics)
 
-def renews_reference(
-    gate: GateSettings, found: "Difference", row_growth: float, class_growth: float = 1.0
-) -> bool:
-    """Tell whether a candidate that has passed replaces the reference.
+    def _check_constant_answer(self, new_rows: KeptRows) -> Iterator[str]:
+        """Refuse a model that may have learnt nothing."""
+        if not self.settings.beats_baseline:
+            return
+        found = self._against_constant(new_rows)
+        if rules.is_clearly_better(found):
+            return
+        if self.current and (kept := self.current.kept_rows):  # this run's rows may be at fault
+            kept = kept.where(~self.seen.by_candidate(kept))
+            kept = replace(kept, answered=kept.tally(self.candidate, self.search).outcomes)
+            if kept and rules.is_clearly_better(self._against_constant(kept)):
+                return
+        own, constant = self._as_metric(found)
+        yield (
+            f"{self.settings.compare_by} {own:.4g} is not clearly better than the {constant:.4g} "
+            f"of always giving the commonest answer, on {found.rows:,} test rows "
+            "(gate.beats_baseline)"
+        )
 
-    Among models of as many rows the best on one test set is mostly lucky, and too hard to match.
-    New classes take a few rows from the old ones, which is no slide.
-    """
-    if row_growth >= ROW_GROWTH_THAT_RENEWS:
-        return found.excess <= ROUNDING or class_growth >= CLASS_GROWTH_THAT_RENEWS
-    return -found.excess > by_chance(gate, found, against_reference=True) + ROUNDING
+    def _against_constant(self, rows: KeptRows) -> Difference:
+        constant = new_tally(self.candidate, self.search).constant_outcomes(rows.labels)
+        return compare(rows.answered, constant, rows.keys, rows.weights, self.settings.compare_by)
 
+    def _check_row_counts(self, current: CurrentModel) -> Iterator[str]:
+        allowed = self.settings.allowed_row_fall
+        for kind, before, now in (
+            ("training", current.promoted.training_rows, self.candidate.training["rows"]),
+            ("test", current.promoted.test_rows, self.basis.test_rows),
+        ):
+            if now < before * (1 - allowed) - rules.ROUNDING:
+                yield (
+                    f"{kind} rows fell from {before:,} to {now:,}, by more than "
+                    f"gate.allowed_row_fall {allowed:g}"
+                )
+                return
 
-def no_better_than_constant(gate: GateSettings, found: "Difference") -> list[str]:
-    """Refuse a model that may have learnt nothing. Very few rows can show only a large gain."""
-    if -found.excess > min(NOISE_IN_STANDARD_ERRORS * found.noise, found.rival_loss / 2):
-        return []
-    own, constant = _as_metric(gate, found)
-    return [
-        f"{gate.compare_by} {own:.4g} is not clearly better than the {constant:.4g} of always "
-        f"giving the commonest answer, on {found.rows:,} test rows (gate.beats_baseline)"
-    ]
+    def _check_classes(self, current: CurrentModel) -> Iterator[str]:
+        gone, classes = current.gone_classes(), rows_by_class(current.model)
+        allowed = self.settings.allowed_class_fall
+        share_of_rows = sum(gone.values()) / sum(classes.values())
+        if max(len(gone) / len(classes), share_of_rows) > allowed:
+            yield (
+                f"{len(gone):,} of the current model's {len(classes):,} classes, with "
+                f"{share_of_rows:.0%} of its rows, are gone, which is more than "
+                f"gate.allowed_class_fall {allowed:g}"
+            )
 
+    def _check_on_test_rows(self, current: CurrentModel, new_rows: KeptRows) -> Iterator[str]:
+        rows = new_rows.where(~self.seen.by_current(new_rows))
+        others = current.tally(rows).outcomes
+        return self._paired_test("test_rows", rows.answered, replace(rows, answered=others))
 
-def _as_metric(gate: GateSettings, found: "Difference") -> tuple[float, float]:
-    if gate.compare_by in ("error", "tree_distance"):
-        return found.loss, found.rival_loss
-    return 1 - found.loss, 1 - found.rival_loss
+    def _check_drift(self, current: CurrentModel) -> Iterator[str]:
+        """Compare the current model's loss now with that at its promotion, new classes aside."""
+        baseline, before = self.ledger.record.metrics("baseline"), current.promoted
+        unknown = baseline.get("unknown_label_rows", 0)
+        known = baseline["rows"] - unknown
+        if not (known and before.test_rows):
+            return
+        now = (rules.share_of_mistakes(baseline) * baseline["rows"] - unknown) / known
+        if rules.rises(before.loss, before.test_rows, now, known):
+            drift = (
+                f"the current model's mistakes rose from {before.loss:.1%} to {now:.1%} since it "
+                "was promoted, so the new test rows are of another kind or badly labelled"
+            )
+            if current.kept_rows is None:
+                yield drift
+            else:  # those rows tell better whether the candidate came to harm
+                logger.warning("Note that %s.", drift)
 
+    def _check_on_kept_rows(self, current: CurrentModel) -> Iterator[str]:
+        """Compare on the current model's test rows, which a bad export cannot have ruined."""
+        if rows := current.kept_rows:
+            rows = rows.where(self.seen.by_candidate(rows) | ~self.seen.by_current(rows))
+            is_reference = not current.reference_rows
+            yield from self._paired_test("kept_rows", self._answers(rows), rows, is_reference)
 
-def drifted(before: float, rows_before: int, current: "Metrics") -> list[str]:
-    """Compare the current model's loss now with that at its promotion, new classes aside."""
-    unknown = current.get("unknown_label_rows", 0)
-    known = current["rows"] - unknown
-    if not (known and rows_before):
-        return []
-    now = (loss(current) * current["rows"] - unknown) / known
-    if not rises(before, rows_before, now, known):
-        return []
-    return [
-        f"the current model's mistakes rose from {before:.1%} to {now:.1%} since it was promoted, "
-        "so the new test rows are of another kind or badly labelled"
-    ]
+    def _check_against_reference(self, current: CurrentModel) -> Iterator[str]:
+        """Catch a slide in steps that are each too small to see."""
+        if rows := current.reference_rows:
+            yield from self._paired_test("reference_rows", self._answers(rows), rows, True)
 
+    def _paired_test(
+        self, name: str, own: list[Outcome], rows: KeptRows, is_reference: bool = False
+    ) -> Iterator[str]:
+        """Compare the candidate's outcomes with those in `rows`, and note the figures."""
+        if not rows.answered:
+            return
+        assert self.current
+        settings = self.settings
+        other_model, which_rows = _PAIRED_TESTS[name]
+        # New classes take a few rows from the old ones, which is no chance, and no fault either.
+        other_classes = (self.current.reference if is_reference else self.current.promoted).classes
+        least = rules.MOST_EXCUSED if count_classes(self.candidate) > other_classes else 0
+        # A few heavy rows make so much noise that they would hide any harm to the others.
+        weightings = {which_rows: rows.weights}
+        if np.ptp(rows.weights):
+            weightings[f"{which_rows}, without their weights"] = np.ones(len(rows))
+        for described, weights in weightings.items():
+            found = compare(own, rows.answered, rows.keys, weights, settings.compare_by)
+            chance = max(rules.by_chance(settings, found, is_reference), least)
+            allowed = settings.tolerance + chance
+            if rules.is_worse(settings, found, chance):
+                ours, theirs = self._as_metric(found)
+                yield (
+                    f"{settings.compare_by} {ours:.4g} is worse than {other_model}'s {theirs:.4g} "
+                    f"on {found.rows:,} {described}, where chance and gate.tolerance allow a "
+                    f"difference of {allowed:.2g}"
+                )
+                break
+        figures = PairedFigures(
+            rows=found.rows, candidate=found.loss, current=found.other_loss, allowed=allowed
+        )
+        setattr(self.verdict, name, figures)
+        if is_reference:
+            self.against_reference = found
 
-def fewer_rows(gate: GateSettings, kind: str, before: int, now: int) -> list[str]:
-    if now >= before * (1 - gate.allowed_row_fall) - ROUNDING:
-        return []
-    return [
-        f"{kind} rows fell from {before:,} to {now:,}, by more than gate.allowed_row_fall "
-        f"{gate.allowed_row_fall:g}"
-    ]
+    def _as_metric(self, found: Difference) -> tuple[float, float]:
+        metric = self.settings.compare_by
+        return as_loss(metric, found.loss), as_loss(metric, found.other_loss)
 
+    def _answers(self, rows: KeptRows) -> list[Outcome]:
+        """Return the candidate's outcomes, with no credit for rows that it has learnt by heart.
 
-def fewer_classes(gate: GateSettings, change: ClassChange) -> list[str]:
-    share_of_rows = sum(map(change.before.__getitem__, change.gone)) / sum(change.before.values())
-    if max(len(change.gone) / len(change.before), share_of_rows) <= gate.allowed_class_fall:
-        return []
-    return [
-        f"{len(change.gone):,} of the current model's {len(change.before):,} classes, with "
-        f"{share_of_rows:.0%} of its rows, are gone, which is more than gate.allowed_class_fall "
-        f"{gate.allowed_class_fall:g}"
-    ]
+        A row that it was trained on counts as a tie, unless it was trained on another label.
+        """
+        own = rows.tally(self.candidate, self.search).outcomes
+        each = zip(own, rows.answered, self.seen.candidates_labels(rows), strict=True)
+        return [other if outcome.true in trained else outcome for outcome, other, trained in each]
 
-
-def loss(metrics: "Metrics") -> float:
-    """Return a share of mistakes. Whole label sets are too often wrong to tell much."""
-    return float(1 - metrics["micro_f1"] if "micro_f1" in metrics else metrics["error"])
-
-
-def rises(before: float, rows_before: int, now: float, rows_now: int) -> bool:
-    """Tell whether a share has grown by more than chance explains: a two-proportion z-test."""
-    pooled = (before * rows_before + now * rows_now) / (rows_before + rows_now)
-    variance = max(pooled * (1 - pooled), 0) * (1 / rows_before + 1 / rows_now)
-    return now - before > NOISE_IN_STANDARD_ERRORS * math.sqrt(variance) + ROUNDING
-
-
-def describe_rows(before: int, now: int, dropped: Mapping[str, int]) -> str:
-    from hotdist.io.labels import OTHER_SIDE
-
-    counts = [f"{rows:,} ({reason})" for reason, rows in dropped.items() if reason != OTHER_SIDE]
-    left_out = f", and {', '.join(counts)} were left out" if counts else ""
-    return f"It was trained on {now:,} rows{left_out}; the current model had {before:,}."
-
-
-def describe_classes(change: ClassChange) -> list[str]:
-    """Return sentences on the labels that came and went."""
-    gone = {label: change.before[label] for label in change.gone}
-    sentences = [f"Labels that are gone: {_listed(gone)}."] if gone else []
-    if change.new:
-        sentences.append(f"Labels that the current model does not know: {_listed(change.new)}.")
-    if gone and change.new:
-        sentences.append("If they were renamed, map them in a file, and name it ingest.label_map.")
-    return sentences
-
-
-def _listed(rows: Mapping[str, int]) -> str:
-    largest = sorted(rows, key=lambda label: -rows[label])[:LABELS_LISTED]
-    rest = f" and {len(rows) - len(largest):,} more" if len(rows) > len(largest) else ""
-    return ", ".join(f"{label!r} ({rows[label]:,} rows)" for label in largest) + rest
+    def _next_reference(self, current: CurrentModel) -> Reference | None:
+        """Store the reference again, or return None if the candidate has earned its place."""
+        reference, rows, found = current.reference, current.reference_rows, self.against_reference
+        if found and not rows and (kept := current.kept_rows):
+            rows = kept.where(~self.seen.by_current(kept))  # its answers there flatter it
+        if not (rows and found) or 2 * len(rows) < min(reference.test_rows, MOST_ROWS):
+            return None  # it was trained on most of its own test rows, and too few are left
+        run, basis = self.ledger.record.id, self.basis
+        n_rows, n_classes = self.candidate.training["rows"], count_classes(self.candidate)
+        growth = n_rows / reference.training_rows, n_classes / reference.classes
+        if rules.renews_reference(self.settings, found, *growth):
+            if not rules.rises(reference.loss, reference.test_rows, basis.loss, basis.test_rows):
+                return None
+            # It makes more mistakes on the new rows than on the old, so the old ones stay.
+            rows = replace(rows, answered=self._answers(rows))
+            renewed = {"run": run, "training_rows": n_rows, "classes": n_classes}
+            reference = reference.model_copy(update=renewed)
+        path = f"runs/{run}/{REFERENCE_ROWS}"
+        url = self.ledger.store.at(path)
+        rows.write(url)
+        return reference.model_copy(update={"kept_rows": path, "kept_sha256": checksum(url)})

@@ -5,9 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from hotdist import storage
-from hotdist.catalog.cache import checksum
+from hotdist.catalog.cache import checksum, digest
 from hotdist.catalog.entries import Catalog, Corpus
-from hotdist.catalog.keys import digest
 from hotdist.errors import InputError
 from hotdist.io.files import SourceFile
 from hotdist.io.outputs import is_read
@@ -58,6 +57,10 @@ class Inputs:
     label_map: str | None  # its checksum
     published: Published | None
 
+    def has_other_map(self, applied: str | None) -> bool:
+        """Tell whether a model that was trained through the map `applied` has old labels."""
+        return self.label_map not in (None, applied)
+
     def sections(self) -> dict[str, dict[str, Any]]:
         """Return `data`, `split` and `ingest` as they hold with the catalog's part filled in."""
         options = self.train.options
@@ -73,7 +76,6 @@ class Inputs:
 def gather_inputs(settings: PipelineSettings, catalog: Catalog, dry_run: bool) -> Inputs:
     """Look at every file now, so that a missing one is reported before any work starts."""
     data = settings.data
-    _refuse_feedback(settings)
     unlabelled = _unlabelled(settings.predict) if settings.predict else None
     corpus = Corpus(data.sources, [], {"keep_parsed": True}, {}, [])
     to_fetch: list[str] = []
@@ -89,10 +91,11 @@ def gather_inputs(settings: PipelineSettings, catalog: Catalog, dry_run: bool) -
     if not to_fetch:
         train.look()
         test.look()
-        _refuse_lost_input(settings, [train, test, *filter(None, [unlabelled])])
         if data.test:
             _refuse_shared_files(train, test)
         label_map = train.options.get("label_map") and checksum(train.options["label_map"])
+    if settings.predict and settings.predict.out and unlabelled:
+        _refuse_feedback(settings.predict.out, [train, test, unlabelled])
     return Inputs(train, test, unlabelled, to_fetch, corpus.stand_ins, label_map, published)
 
 
@@ -110,22 +113,22 @@ def _refuse_shared_files(train: Input, test: Input) -> None:
         )
 
 
-def _refuse_lost_input(settings: PipelineSettings, inputs: list[Input]) -> None:
-    out = settings.predict and settings.predict.out
-    if out and any(is_read(out, rows.sources, rows.options) for rows in inputs):
-        raise InputError(f"predict.out, {storage.redact(out)}, is also an input. Choose another.")
-
-
-def _refuse_feedback(settings: PipelineSettings) -> None:
-    if not (settings.predict and settings.predict.out):
-        return
-    out = Path(storage.absolute(settings.predict.out))
-    for source in (*settings.data.sources, *settings.data.test, *settings.predict.sources):
-        pattern = Path(storage.absolute(source))
-        if any(place == pattern or place.match(str(pattern)) for place in (out, *out.parents)):
+def _refuse_feedback(out: str, inputs: list[Input]) -> None:
+    """Refuse predictions that would replace an input, or that the next run would read."""
+    target = Path(storage.absolute(out))
+    for rows in inputs:
+        for source in rows.sources:
+            pattern = Path(storage.absolute(source))
+            if any(
+                each == pattern or each.match(str(pattern)) for each in (target, *target.parents)
+            ):
+                raise InputError(
+                    f"predict.out lies within the source {storage.redact(source)}, where the next "
+                    "run would read it. Choose another place."
+                )
+        if rows.stamp and is_read(out, rows.sources, rows.options):
             raise InputError(
-                f"predict.out lies within the source {storage.redact(source)}, where the next run "
-                "would read it. Choose another place."
+                f"predict.out, {storage.redact(out)}, is also an input. Choose another."
             )
 
 

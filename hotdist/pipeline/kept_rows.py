@@ -5,7 +5,7 @@ features of them. Labels are paths in the judged model's tree.
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import compress
 from typing import Any, Self
 
@@ -14,10 +14,10 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from hotdist import storage
-from hotdist.dataset.batches import Batch, BatchPiece, SourceRows, plan_batches, read_source_rows
-from hotdist.evaluation.metrics import Metrics
-from hotdist.evaluation.outcomes import Outcome, outcomes
+from hotdist.dataset.batches import BatchPiece, SourceRows, plan_batches, read_source_rows
+from hotdist.evaluation.metrics import Outcome
 from hotdist.evaluation.scoring import new_tally
+from hotdist.evaluation.tally import Tally
 from hotdist.execution import Runner
 from hotdist.features.union import FeatureUnion
 from hotdist.io.keys import row_keys
@@ -75,19 +75,22 @@ class KeptRows:
     labels: list[list[NodePath]]
     index_base: np.ndarray  # of each row
     encoder: str  # which made the records' embeddings
-    answered: list[Outcome] | None = None  # by the model that a candidate is compared with
+    answered: list[Outcome] = field(default_factory=list)  # by some model, once it has answered
 
     @classmethod
     def read(cls, url: str) -> Self:
         table = pq.ParquetFile(pa.BufferReader(storage.read_bytes(url))).read()
         columns = {name: table[name].combine_chunks() for name in table.column_names}
-        records, answered = make_records(**columns), None
+        records = make_records(**columns)
+        # Keys are computed afresh, so that they match those of the datasets that are made today.
+        records = with_column(records, "key", pa.array(row_keys(records)))
+        answered = []
         if "answer" in columns:
             true, answers, ranked = (_path_lists(columns[name]) for name in Outcome._fields)
             rows = zip(true, answers, ranked, strict=True)
             answered = [Outcome({*one}, {*answer}, best or None) for one, answer, best in rows]
         return cls(
-            with_column(records, "key", pa.array(row_keys(records))),  # older files keyed by id
+            records,
             _path_lists(columns["paths"]),
             columns["index_base"].to_numpy(),
             table.schema.metadata[b"encoder"].decode(),
@@ -98,7 +101,7 @@ class KeptRows:
         table = pa.Table.from_batches([self.records])
         table = table.append_column("paths", pa.array(self.labels, _PATHS))
         for place, name in enumerate(Outcome._fields if self.answered else ()):
-            cells = [list(outcome[place] or ()) for outcome in self.answered or ()]
+            cells = [list(outcome[place] or ()) for outcome in self.answered]
             table = table.append_column(name, pa.array(cells, _PATHS))
         return table.append_column("index_base", pa.array(self.index_base))
 
@@ -128,23 +131,19 @@ class KeptRows:
             records=self.records.filter(chosen),
             labels=list(compress(self.labels, chosen)),
             index_base=self.index_base[chosen],
-            answered=self.answered and list(compress(self.answered, chosen)),
+            answered=list(compress(self.answered, chosen)),
         )
 
-    def outcomes(self, model: Model, search: SearchSettings) -> list[Outcome]:
-        return outcomes(model, self._batch(model), search) if self.labels else []
-
-    def metrics(self, model: Model, search: SearchSettings) -> Metrics:
-        tally = new_tally(model, search)
-        tally.count(model, self._batch(model))
-        return tally.metrics(model.taxonomy)
-
-    def _batch(self, model: Model) -> Batch:
-        """Make the model's own features of the rows."""
+    def tally(self, model: Model, search: SearchSettings) -> Tally:
+        """Answer the rows as `evaluate` does, and keep each row's outcome."""
+        tally = new_tally(model, search, keeps="outcomes")
         records = self.records
-        if self.encoder != _encoder(model):
+        if self.encoder != _encoder(model):  # the model makes its own embeddings
             records = with_column(records, "embedding", pa.nulls(len(self), pa.large_binary()))
-        return SourceRows(records, self.index_base, self.labels).featurized(model.featurizer)
+        if self.labels:
+            rows = SourceRows(records, self.index_base, self.labels)
+            tally.count(rows.featurized(model.featurizer))
+        return tally
 
 
 def _path_lists(column: pa.Array) -> list[list[NodePath]]:

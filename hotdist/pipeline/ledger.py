@@ -3,16 +3,23 @@
 import logging
 import time
 from collections.abc import Callable, Iterator
-from itertools import islice
+from itertools import islice, tee
 from typing import Any
 
 from hotdist import storage
-from hotdist.catalog.cache import checksum, state_of
-from hotdist.catalog.keys import digest
+from hotdist.catalog.cache import checksum, digest, state_of
 from hotdist.errors import HotdistError
 from hotdist.pipeline.inputs import Input
 from hotdist.pipeline.promotion import is_model
-from hotdist.pipeline.records import DATASET, MODEL, TEST_DATASET, RunRecord, RunStore, Stage
+from hotdist.pipeline.records import (
+    DATASET,
+    MODEL,
+    TEST_DATASET,
+    Result,
+    RunRecord,
+    RunStore,
+    Stage,
+)
 from hotdist.settings.pipeline import key_of
 
 logger = logging.getLogger(__name__)
@@ -20,17 +27,14 @@ logger = logging.getLogger(__name__)
 # Every record lists all the stages that it reused, so looking further back rarely finds more.
 LOOK_BACK = 100
 
-Work = Callable[[str], dict[str, Any]]
-
 
 class Ledger:
     """Keeps one run's record. In a dry run it does no work and writes nothing."""
 
     def __init__(self, store: RunStore, record: RunRecord, dry_run: bool) -> None:
         self.store, self.record, self.dry_run = store, record, dry_run
-        self._read: list[RunRecord] = []
         others = (run for run in store.records(skip_damaged=True) if run.id != record.id)
-        self._unread = islice(others, LOOK_BACK)
+        self._earlier: Iterator[RunRecord] = islice(others, LOOK_BACK)
         self._damaged: set[str] = set()
 
     def save(self) -> None:
@@ -39,10 +43,8 @@ class Ledger:
 
     def earlier(self) -> Iterator[RunRecord]:
         """Yield the other runs, newest first. Each is read once, when first needed."""
-        yield from self._read
-        for record in self._unread:
-            self._read.append(record)
-            yield record
+        self._earlier, records = tee(self._earlier)
+        return records
 
     def borrow(self, lender: RunRecord, output: str) -> bool:
         """Keep an earlier run's output from being pruned, and tell whether it is still there."""
@@ -96,7 +98,7 @@ class Ledger:
         self,
         name: str,
         inputs: list[Any],
-        work: Work,
+        work: Callable[[str], Result],
         output: str | None = None,
         rows: Input | None = None,
     ) -> Stage:
@@ -113,7 +115,8 @@ class Ledger:
         stage = self.record.stages[name] = Stage(key=key, run=self.record.id, output=path)
         if self.dry_run:
             return stage
-        self.record.uses += [path] if path and path not in self.record.uses else []
+        if path and path not in self.record.uses:
+            self.record.uses.append(path)
         self.save()
         self.announce(name, "started", "started")
         start = time.monotonic()

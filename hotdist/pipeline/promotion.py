@@ -15,43 +15,23 @@ import shutil
 import tempfile
 from collections.abc import Iterator
 from datetime import datetime
+from functools import partial
 from pathlib import Path
 from typing import Literal
 
 import fsspec
-from pydantic import BaseModel, Field
+from pydantic import Field
 
 from hotdist import interrupts, storage
 from hotdist.catalog.cache import checksum, state_of
 from hotdist.errors import InputError
-from hotdist.pipeline.records import RunStore, Stage, Stored, new_id, now, read_stored
+from hotdist.pipeline.records import Result, RunStore, Stage, Stored, new_id, now, read_stored
+from hotdist.pipeline.verdict import Basis
+from hotdist.upgrade.runs import upgrade_promotion
 
 logger = logging.getLogger(__name__)
 
 CURRENT = "current.hotdist"
-
-
-class Grounds(BaseModel):
-    """The test rows that a model was promoted on. The gate tries later candidates on them."""
-
-    test_rows: int
-    loss: float  # on those rows: the error, or for label sets 1 − micro F1
-    kept_rows: str | None = None  # a file of test rows, within the pipeline's folder
-    kept_sha256: str | None = None
-    label_map: str | None = None  # checksum of the map that the model's labels went through
-
-
-class Rival(Grounds):
-    """A model that was promoted, with its test rows. A reference's hold its answers too."""
-
-    run: str
-    training_rows: int = 0  # this and `classes` are stored only for a reference
-    classes: int = 0
-
-
-class Basis(Grounds):
-    accepted: list[str] = []  # the gate's objections that --accept-change overruled
-    reference: Rival | None = None  # an earlier model that this one has not clearly beaten
 
 
 class Promotion(Stored):
@@ -61,9 +41,9 @@ class Promotion(Stored):
     time: datetime = Field(default_factory=now)
     run: str  # whose gate the model passed
     model: str  # within the pipeline's folder
-    sha256: str | None = None  # of the model; older promotions lack this and `basis`
+    sha256: str | None = None  # of the model
     key: str  # of the model's train stage
-    basis: Basis | None = None
+    basis: Basis
     previous: int | None  # the decision that a rollback returns to
     withdrawn: list[str]  # keys of models that were rolled back, which no run promotes again
 
@@ -73,7 +53,8 @@ def _url(store: RunStore, number: int) -> str:
 
 
 def decision(store: RunStore, number: int) -> Promotion:
-    return read_stored(Promotion, _url(store, number))
+    upgrade = partial(upgrade_promotion, result_of=store.result_of)
+    return read_stored(Promotion, _url(store, number), upgrade)
 
 
 def history(store: RunStore) -> Iterator[Promotion]:
@@ -87,16 +68,6 @@ def current(store: RunStore) -> Promotion | None:
     return next(history(store), None)
 
 
-def as_rival(store: RunStore, promotion: Promotion) -> Rival:
-    """Older promotions have no basis: they kept no rows, and the scores only in the record."""
-    if promotion.basis:
-        grounds = promotion.basis.model_dump(include=set(Grounds.model_fields))
-    else:
-        scores = store.result_of(promotion.run, "evaluate")
-        grounds = {"test_rows": scores.get("rows", 0), "loss": scores.get("error", 0)}
-    return Rival(run=promotion.run, **grounds)
-
-
 def require_own_address(store: RunStore) -> None:
     # In this order, since another run's first promotion comes before its copy.
     if storage.exists(store.at(CURRENT)) and current(store) is None:
@@ -106,9 +77,7 @@ def require_own_address(store: RunStore) -> None:
         )
 
 
-def promote(
-    store: RunStore, after: Promotion | None, run: str, model: Stage, basis: Basis | None = None
-) -> bool:
+def promote(store: RunStore, after: Promotion | None, run: str, model: Stage, basis: Basis) -> bool:
     """Make a model current, unless there has been a decision since `after`."""
     url = store.at(str(model.output))
     if not is_model(url, model.sha256):
@@ -214,7 +183,7 @@ def publish(store: RunStore, dry_run: bool = False) -> Promotion | None:
             source, target = model, fixed
             if state_of(fixed, head.sha256 or checksum(model)) == "verified":
                 break
-        elif is_model(fixed, head.sha256) and (head.sha256 or _is_trained_by(store, head, fixed)):
+        elif is_model(fixed, head.sha256, store.result_of(head.run, "train")):
             source, target = fixed, model
             logger.warning(
                 "%s is missing or damaged. %s takes its place.", storage.redact(model), CURRENT
@@ -231,25 +200,21 @@ def publish(store: RunStore, dry_run: bool = False) -> Promotion | None:
     return head
 
 
-def is_model(url: str, sha256: str | None) -> bool:
-    """Verify a model by its checksum or, where an earlier release took none, by loading it."""
+def is_model(url: str, sha256: str | None, training: Result | None = None) -> bool:
+    """Verify a model by its checksum or, where there is none, by loading it.
+
+    Its bounds then tell it from other models, if the result of its `training` is given.
+    """
     if (state := state_of(url, sha256)) != "no checksum":
         return state == "verified"
     from hotdist.model.model import Model
 
     try:
-        Model.load(url)
+        facts = Model.load(url).training
     except InputError:
         return False
-    return True
-
-
-def _is_trained_by(store: RunStore, head: Promotion, url: str) -> bool:
-    """With no checksum, its bounds tell the current model from the one before."""
-    from hotdist.model.model import Model
-
-    recorded, facts = store.result_of(head.run, "train"), Model.load(url).training
-    return all(recorded.get(name) == facts.get(name) for name in ("upper", "lower", "rows"))
+    names = ("upper", "lower", "rows")
+    return training is None or all(training.get(name) == facts.get(name) for name in names)
 
 
 def copy_file(source: str, target: str) -> None:

@@ -78,7 +78,7 @@ def _unused_outputs(store: RunStore, doomed: list[str], recorded: set[str]) -> I
     records = [record for record in store.records(skip_damaged=True) if record.id in staying]
     used: set[str | None] = {output for record in records for output in record.uses}
     for decision in _protected(store):
-        grounds = (decision.basis, decision.basis and decision.basis.reference)
+        grounds = (decision.basis, decision.basis.reference)
         used |= {decision.model, *(each.kept_rows for each in grounds if each)}
     own_inside = dict.fromkeys([DATASET, TEST_DATASET], f"{MANIFEST}|{FOLDER_PATTERN}")
     own_inside[MODEL + CHECKPOINTS] = r".+\.npz|search\.json"

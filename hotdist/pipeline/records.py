@@ -12,18 +12,22 @@ import logging
 import platform
 import re
 import secrets
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from importlib.metadata import version
-from typing import Any, Literal, TypeVar
+from typing import TYPE_CHECKING, Any, Literal, TypeVar, cast
 
 from pydantic import BaseModel, Field, ValidationError
 
 from hotdist import __version__, storage
 from hotdist.errors import InputError, StorageError
 from hotdist.settings.documents import map_texts
+from hotdist.settings.pipeline import Published
 from hotdist.wording import did_you_mean
+
+if TYPE_CHECKING:
+    from hotdist.evaluation.metrics import Metrics
 
 logger = logging.getLogger(__name__)
 
@@ -31,7 +35,10 @@ FORMAT_VERSION = 1
 RUN_ID = r"\d{8}-\d{6}-\d{6}[0-9a-f]{4}"
 GATE_REFUSED = 3
 # What a run writes in its folder. Pruning removes nothing else.
-DATASET, MODEL, TEST_ROWS, REPORT = "dataset", "model.hotdist", "test-rows.parquet", "report.html"
+DATASET = "dataset"
+MODEL = "model.hotdist"
+REPORT = "report.html"
+TEST_ROWS = "test-rows.parquet"
 TEST_DATASET = "test-dataset"  # the test rows with their embeddings
 REFERENCE_ROWS = "reference-rows.parquet"
 CHECKPOINTS = ".checkpoints"  # after the model's name
@@ -39,6 +46,7 @@ PREDICTIONS = "predictions"  # before the suffix of their format
 LIBRARIES = ("dask", "distributed", "numba", "numpy", "pyarrow", "scikit-learn", "scipy")
 
 Status = Literal["unfinished", "promoted", "unchanged", "refused", "failed"]
+Result = dict[str, Any]  # of a stage: the JSON that its job returned, in whichever release
 
 
 def now() -> datetime:
@@ -70,7 +78,8 @@ class Stored(BaseModel):
 Kind = TypeVar("Kind", bound=Stored)
 
 
-def read_stored(kind: type[Kind], url: str) -> Kind:
+def read_stored(kind: type[Kind], url: str, upgrade: Callable[[Result], Result] = dict) -> Kind:
+    """Read a record or promotion. `upgrade` gets its JSON first."""
     content = storage.read_bytes(url)
     try:
         if (found := Stored.model_validate_json(content).format_version) > FORMAT_VERSION:
@@ -78,7 +87,7 @@ def read_stored(kind: type[Kind], url: str) -> Kind:
                 f"{storage.redact(url)} has format version {found}, and this hotdist reads up to "
                 f"{FORMAT_VERSION}. Upgrade hotdist."
             )
-        return kind.model_validate_json(content)
+        return kind.model_validate(upgrade(json.loads(content)))
     except ValidationError as error:
         raise DamagedFile(
             f"{storage.redact(url)} is damaged ({error.errors()[0]['msg']}). Restore or remove it."
@@ -90,7 +99,7 @@ class Stage(BaseModel):
     run: str  # which did the work
     output: str | None = None  # within the pipeline's folder
     sha256: str | None = None  # of an output that is one file
-    result: dict[str, Any] | None = None  # None until the stage has finished
+    result: Result | None = None  # None until the stage has finished
     seconds: float = 0.0  # spent by the record's own run
 
 
@@ -115,7 +124,7 @@ class RunRecord(Stored):
     settings: dict[str, Any] = {}
     versions: dict[str, str] = Field(default_factory=versions)
     stand_ins: list[str] = []
-    published: dict[str, Any] | None = None  # results of others on the same split
+    published: Published | None = None  # results of others on the same split
     accept_change: bool = False
     stages: dict[str, Stage] = {}
     uses: list[str] = []
@@ -130,9 +139,12 @@ class RunRecord(Stored):
     def worked(self) -> bool:
         return any(stage.run == self.id for name, stage in self.stages.items() if name != "gate")
 
-    def result(self, stage: str) -> dict[str, Any]:
+    def result(self, stage: str) -> Result:
         """Return what a stage found, such as the metrics of `evaluate`; nothing if it never did."""
         return (self.stages[stage].result or {}) if stage in self.stages else {}
+
+    def metrics(self, stage: Literal["evaluate", "baseline"]) -> "Metrics":
+        return cast("Metrics", self.result(stage))
 
 
 @dataclass(frozen=True)
@@ -180,7 +192,7 @@ class RunStore:
         except InputError:
             return None
 
-    def result_of(self, run: str, name: str) -> dict[str, Any]:
+    def result_of(self, run: str, name: str) -> Result:
         stage = self.stage_of(run, name)
         return (stage.result or {}) if stage else {}
 

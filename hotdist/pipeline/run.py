@@ -18,8 +18,9 @@ from hotdist.pipeline.inputs import Inputs, gather_inputs
 from hotdist.pipeline.ledger import Ledger
 from hotdist.pipeline.pruning import prune
 from hotdist.pipeline.records import Delivery, RunRecord, Stage, new_id
-from hotdist.pipeline.stages import OutdatedSplit, Stages
+from hotdist.pipeline.stages import Stages
 from hotdist.settings.pipeline import PipelineSettings, SetMetricName
+from hotdist.upgrade.runs import OutdatedSplit
 
 logger = logging.getLogger(__name__)
 
@@ -55,8 +56,8 @@ def run_pipeline(
         _require_free_or_ours(ledger, storage.absolute(settings.predict.out))
     inputs = gather_inputs(settings, Catalog(**catalog_settings), dry_run)
     settings = _fit_gate(settings, inputs.train.options.get("multi_path") == "keep")
-    record.stand_ins, record.settings = inputs.stand_ins, _in_effect(settings, inputs)
-    record.published = inputs.published.model_dump() if inputs.published else None
+    record.settings = _in_effect(settings, inputs)
+    record.stand_ins, record.published = inputs.stand_ins, inputs.published
     if inputs.to_fetch:
         logger.info("Would first fetch %s.", ", ".join(inputs.to_fetch))
 

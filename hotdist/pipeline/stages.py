@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from fsspec.utils import infer_compression
 
 from hotdist import storage
-from hotdist.errors import InputError, StorageError
+from hotdist.errors import HotdistError, InputError, StorageError
 from hotdist.execution import Runner
 from hotdist.pipeline.inputs import ROW_POLICY, SIDE_FILES, Input, Inputs
 from hotdist.pipeline.ledger import Ledger
@@ -23,6 +23,8 @@ from hotdist.pipeline.records import (
     PREDICTIONS,
     REPORT,
     TEST_DATASET,
+    TEST_ROWS,
+    Result,
     Stage,
 )
 from hotdist.settings.base import Settings
@@ -30,6 +32,7 @@ from hotdist.settings.ingest import BatchSettings, IngestSettings
 from hotdist.settings.pipeline import PipelineSettings, ReportSection
 from hotdist.settings.prediction import SearchSettings
 from hotdist.settings.training import TrainSettings
+from hotdist.upgrade.runs import require_todays_split
 
 if TYPE_CHECKING:
     from hotdist.solvers.rounds import Round
@@ -37,11 +40,7 @@ if TYPE_CHECKING:
 SECONDS_BETWEEN_ROUND_LOGS = 5.0
 # These change how the work is done, not which model is asked for.
 NOT_IN_KEYS = {"threads", "blocks", "checkpoint_seconds", "keep_parsed"}
-BULKY_TRAINING_FACTS = ("history", "label_counts")
-
-
-class OutdatedSplit(Exception):
-    """The dataset was split by ids, so today's test side holds rows that it was trained on."""
+SCORING_ATTEMPTS = 3
 
 
 @dataclass
@@ -69,7 +68,7 @@ class Stages:
         return self._ingest("ingest", DATASET, self.inputs.train, self.inputs.train.options)
 
     def _ingest(self, name: str, output: str, rows: Input, options: dict[str, Any]) -> Stage:
-        def work(out: str) -> dict[str, Any]:
+        def work(out: str) -> Result:
             from hotdist.dataset.ingestion import ingest
 
             reuse = self._last_dataset(name) if options.get("keep_parsed") else None
@@ -93,10 +92,9 @@ class Stages:
         return None
 
     def _require_todays_split(self) -> None:
-        """An older dataset serves until there is work to do with it."""
-        dataset = self.ledger.record.result("ingest")
-        if "test_fraction" in self.inputs.train.options and dataset.get("version", 0) < 3:
-            raise OutdatedSplit
+        """Check the dataset's split. An outdated one serves until there is work to do with it."""
+        if "test_fraction" in self.inputs.train.options:
+            require_todays_split(self.ledger.record.result("ingest"))
 
     def test_rows(self) -> tuple[list[str], dict[str, Any]]:
         """Return the test sources and their options.
@@ -122,7 +120,7 @@ class Stages:
         """Train or tune. The key holds the rows' content, so a file saved again is not news."""
         fit = self.settings.tune or self.settings.train or TrainSettings.parse({})
 
-        def work(out: str) -> dict[str, Any]:
+        def work(out: str) -> Result:
             from hotdist import training, tuning
 
             self._require_todays_split()
@@ -131,14 +129,14 @@ class Stages:
             options["checks"] = False  # the gate judges the model
             job = tuning.tune if self.settings.tune else training.train
             model = job(source, out, cluster=self.cluster, **options)
-            return {k: v for k, v in model.training.items() if k not in BULKY_TRAINING_FACTS}
+            return for_record(model.training)
 
         content = (dataset.result or {}).get("fingerprint")
-        job = "tune" if self.settings.tune else "train"
+        reading = IngestSettings.parse(self.inputs.train.options)
         inputs = [
-            job,
+            "tune" if self.settings.tune else "train",
             content,
-            _for_key(IngestSettings.parse(self.inputs.train.options)),
+            _for_key(reading),
             _for_key(fit),
         ]
         return self.ledger.stage("train", inputs, work, MODEL)
@@ -172,11 +170,41 @@ class Stages:
                     return True
         return False
 
+    def evaluate(self, model: Stage, needs_rows: bool = False) -> Stage:
+        """Score a model on the test rows and keep a copy of those, even while new files arrive."""
+        rows, inputs = self.inputs.test, self.evaluation_inputs(model.output)
+
+        def work(out: str) -> Result:
+            from hotdist.evaluation.scoring import evaluate
+            from hotdist.model.model import for_answering
+            from hotdist.pipeline.kept_rows import keep_rows
+
+            loaded = for_answering(self.url(model.output))
+            sources, options = self.test_rows()
+            metrics = evaluate(loaded, sources, cluster=self.cluster, **options)
+            keep_rows(loaded, sources, options, metrics["rows"], out, self.cluster)
+            return for_record(metrics)
+
+        for _ in range(SCORING_ATTEMPTS):
+            stamp = rows.stamp
+            stage = self.ledger.stage("evaluate", inputs, work, TEST_ROWS, rows)
+            if needs_rows and stage.output is None:  # the scores were recorded with no rows
+                stage = self.ledger.stage("evaluate", [*inputs, TEST_ROWS], work, TEST_ROWS, rows)
+            if rows.stamp == stamp:
+                return stage
+        raise HotdistError(
+            f"The files of {rows.key} keep changing while the model is scored. Write them under a "
+            "hidden name, and rename them when they are complete."
+        )
+
+    def evaluation_inputs(self, model: str | None) -> list[object]:
+        return ["evaluate", model, self.inputs.test.options_in_keys]
+
     def report(self, model: Stage) -> None:
         rows, section = self.inputs.test, self.settings.report
         shown = {"texts": True} if isinstance(section, ReportSection) and section.texts else {}
 
-        def work(out: str) -> dict[str, Any]:
+        def work(out: str) -> Result:
             from hotdist.evaluation.reporting import report
 
             sources, options = self.test_rows()
@@ -190,7 +218,7 @@ class Stages:
     def samples(self, model: Stage) -> None:
         texts = self.settings.samples
 
-        def work(_: str) -> dict[str, Any]:
+        def work(_: str) -> Result:
             from hotdist.model.model import Model
 
             labels = Model.load(self.url(model.output)).predict(texts)
@@ -205,7 +233,7 @@ class Stages:
         name = Path(storage.redact(section.out or f"predictions.{section.out_format or 'csv'}"))
         suffix = "".join(name.suffixes[-2:]) if infer_compression(name.name) else name.suffix
 
-        def work(out: str) -> dict[str, Any]:
+        def work(out: str) -> Result:
             from hotdist.inference.prediction import predict
 
             model_url = self.url(model)
@@ -213,6 +241,12 @@ class Stages:
 
         inputs = ["predict", model, rows.options, suffix]
         return self.ledger.stage("predict", inputs, work, PREDICTIONS + suffix, rows)
+
+
+def for_record(result: Mapping[str, object]) -> Result:
+    """Leave out the figures for each round and each node, which would make up most of a record."""
+    bulky = ("history", "label_counts", "nodes")
+    return {name: value for name, value in result.items() if name not in bulky}
 
 
 def _for_key(settings: Settings) -> dict[str, Any]:

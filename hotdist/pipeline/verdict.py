@@ -1,41 +1,53 @@
-"""The gate's verdict on a run's model. A refusal stands in later runs."""
+"""What the gate stores: its verdict in a run's record, and the basis of a promotion."""
 
-from hotdist.catalog.keys import digest
-from hotdist.pipeline import gate, scoring
-from hotdist.pipeline.gate import Verdict
-from hotdist.pipeline.promotion import Promotion
-from hotdist.pipeline.records import Stage
-from hotdist.pipeline.stages import Stages
+from pydantic import BaseModel
 
 
-def judge(stages: Stages, model: Stage, head: Promotion | None) -> Verdict | None:
-    """Return the verdict on a model, or None in a dry run that lacks the results for one."""
-    settings, ledger = stages.settings.gate, stages.ledger
-    is_current = head is not None and head.key == model.key
-    scores = scoring.evaluate(stages, model, needs_rows=not is_current)
-    if model.result is None or scores.result is None:
-        return None
-    # The current model is not in this key: a refusal stands even if that model is rolled back.
-    choices = settings.model_dump(), stages.inputs.label_map, ledger.record.accept_change
-    key = digest("gate", model.key, scores.result["rows"], scores.result["error"], *choices)
-    if is_current:
-        missed = gate.missed_limits(settings, model.result["converged"], scores.result)
-        return _recorded(stages, key, Verdict(reasons=missed))
+class Grounds(BaseModel):
+    """The test rows that a model was promoted on. The gate tries later candidates on them."""
 
-    from hotdist.pipeline.evidence import Evidence
-    from hotdist.pipeline.trial import try_model
-
-    evidence = Evidence(stages, model, scores, head)
-    if head and settings.no_worse and evidence.baseline().result is None:
-        return None
-    earlier = ledger.finished(key)
-    if earlier and earlier.result and earlier.result["reasons"]:
-        return _recorded(stages, key, Verdict.model_validate(earlier.result), earlier.run)
-    return _recorded(stages, key, try_model(evidence))
+    test_rows: int
+    loss: float  # on those rows: the error, or for label sets 1 − micro F1
+    kept_rows: str | None = None  # a file of test rows, within the pipeline's folder
+    kept_sha256: str | None = None
+    label_map: str | None = None  # checksum of the map that the model's labels went through
 
 
-def _recorded(stages: Stages, key: str, verdict: Verdict, run: str | None = None) -> Verdict:
-    record = stages.ledger.record
-    record.stages["gate"] = Stage(key=key, run=run or record.id, result=verdict.model_dump())
-    stages.ledger.save()
-    return verdict
+class Reference(Grounds):
+    """A model that was promoted. Its kept rows hold its answers too."""
+
+    run: str
+    training_rows: int = 0
+    classes: int = 0
+
+
+class Basis(Grounds):
+    accepted: list[str] = []  # the gate's objections that --accept-change overruled
+    reference: Reference | None = None  # an earlier model that this one has not clearly beaten
+
+
+class PairedFigures(BaseModel):
+    rows: int
+    candidate: float  # its loss
+    current: float  # the loss of the model that it was compared with
+    allowed: float  # the largest difference that passes
+
+
+class Verdict(BaseModel):
+    """The result of the stage `gate`."""
+
+    reasons: list[str] = []  # to refuse the model
+    compared_with: str | None = None  # the run whose model was current
+    changes: list[str] = []  # sentences on how the data differs from that model's
+    acceptable: bool = False  # --accept-change would overrule every reason
+    accepted: list[str] = []  # the reasons that it did overrule
+    test_rows: PairedFigures | None = None
+    kept_rows: PairedFigures | None = None
+    reference_rows: PairedFigures | None = None
+    basis: Basis | None = None
+
+    def refusal(self) -> str:
+        sentences = [f"The gate refuses the model: {'; '.join(self.reasons)}.", *self.changes]
+        if self.acceptable:
+            sentences.append("If the change is meant, run once with --accept-change.")
+        return " ".join(sentences)

@@ -16,7 +16,7 @@ from sklearn.datasets import _rcv1, _twenty_newsgroups
 import hotdist
 from hotdist import storage
 from hotdist.catalog import cache, generators
-from hotdist.catalog.entries import Catalog, fetch_corpus
+from hotdist.catalog.entries import Catalog
 
 ROWS = b"text,label\nred apple,fruit/apple\nripe pear,fruit/pear\n"
 
@@ -95,7 +95,7 @@ def test_a_wrong_download_is_not_kept(cli, web, fruit):
 
 
 def test_damage_in_the_cache_is_found_and_mended(cli, fruit):
-    Path(fetch_corpus("fruit").train[0]).write_bytes(ROWS.upper())
+    Path(Catalog().entry("fruit").fetch().train[0]).write_bytes(ROWS.upper())
     outcome = cli("catalog", "verify", "fruit")
     assert (outcome.code, "damaged" in outcome.out) == (1, True)
     cli("catalog", "fetch", "fruit", "--refresh")
@@ -104,7 +104,7 @@ def test_damage_in_the_cache_is_found_and_mended(cli, fruit):
 
 def test_a_mirror_takes_the_place_of_the_host(web, fruit):
     shutil.copytree(web.folder, "mirror")
-    assert Path(fetch_corpus("fruit", mirror="mirror").train[0]).read_bytes() == ROWS
+    assert Path(Catalog(mirror="mirror").entry("fruit").fetch().train[0]).read_bytes() == ROWS
     assert web.requests == []
 
 
@@ -192,7 +192,7 @@ def test_rcv1_in_its_official_layout_is_downloaded_and_trained_on(corpora, web, 
         return sum(topics in paths for topics in halves[half])
 
     for task in ("mcat", "ccat"):
-        corpus = fetch_corpus(f"paper-{task}")
+        corpus = Catalog().entry(f"paper-{task}").fetch()
         dataset = hotdist.ingest(corpus.train, task, **corpus.ingest)
         assert dataset.n_rows == on_one_path("train", task)
     paper = hotdist.run_pipeline(

@@ -7,11 +7,17 @@ from scipy.sparse.csgraph import shortest_path
 from sklearn.metrics import f1_score, precision_recall_fscore_support, zero_one_loss
 
 from hotdist.errors import InputError
-from hotdist.evaluation.metrics import judged_pair, score_nodes
+from hotdist.evaluation.metrics import confusion_of, judged_pair, score_confusion
 from hotdist.taxonomy import Taxonomy
 from tests.model.samples import ragged
 
 TREE = Taxonomy([("A", "other"), ("A", "x", "deep"), ("B", "other"), ("B", "never")])
+
+
+def score_nodes(taxonomy, true, predicted, partial=False, weights=None):
+    """A true node of -1 is outside the taxonomy."""
+    truths = [(path,) for path in (*taxonomy.paths, ("",))]
+    return score_confusion(confusion_of(truths, true, taxonomy.paths, predicted, weights, partial))
 
 
 def scored(true, predicted, **options):

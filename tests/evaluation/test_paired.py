@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from hotdist.evaluation.outcomes import Outcome, constant_outcomes
+from hotdist.evaluation.metrics import Outcome
 from hotdist.evaluation.paired import compare
 from hotdist.execution import InlineRunner
 from hotdist.pipeline.kept_rows import KeptRows, keep_rows
@@ -20,15 +20,15 @@ def answers(*right):
 
 
 def test_the_noise_of_the_error_is_mcnemars():
-    own, rival = answers(*[0] * 9, *[1] * 4, 0, *[1] * 86), answers(*[1] * 9, *[0] * 5, *[1] * 86)
-    found = compare(own, rival, np.arange(100), np.ones(100), "error")
+    own, other = answers(*[0] * 9, *[1] * 4, 0, *[1] * 86), answers(*[1] * 9, *[0] * 5, *[1] * 86)
+    found = compare(own, other, np.arange(100), np.ones(100), "error")
     assert found == pytest.approx((100, 100, 0.10, 0.05, 13**0.5 / 100, 0.04))
 
 
 def test_copies_count_once():
-    own, rival = answers(0, 0, 1, 1), answers(1, 1, 0, 1)
-    once = compare(own, rival, np.arange(4), np.ones(4), "error")
-    tenfold = compare(own * 10, rival * 10, np.tile(np.arange(4), 10), np.ones(40), "error")
+    own, other = answers(0, 0, 1, 1), answers(1, 1, 0, 1)
+    once = compare(own, other, np.arange(4), np.ones(4), "error")
+    tenfold = compare(own * 10, other * 10, np.tile(np.arange(4), 10), np.ones(40), "error")
     assert tenfold[1:] == pytest.approx(once[1:])
 
 
@@ -42,7 +42,8 @@ def judged(request, tmp_path):
 
 def test_losses_are_those_of_evaluate(judged):
     model, rows, names = judged
-    metrics, own = rows.metrics(model, SEARCH), rows.outcomes(model, SEARCH)
+    tally = rows.tally(model, SEARCH)
+    metrics, own = tally.metrics(), tally.outcomes
     for name in names:
         loss = metrics[name] if name in ("error", "tree_distance") else 1 - metrics[name]
         assert compare(own, own, rows.keys, rows.weights, name).loss == pytest.approx(loss)
@@ -52,7 +53,8 @@ def test_losses_are_those_of_evaluate(judged):
 def test_the_noise_is_the_spread_under_random_swaps(judged, metric):
     model, rows, _ = judged
     rng, count = np.random.default_rng(0), 200
-    own, constant = rows.outcomes(model, SEARCH)[:count], constant_outcomes(model, rows.labels)
+    tally = rows.tally(model, SEARCH)
+    own, constant = tally.outcomes[:count], tally.constant_outcomes(rows.labels)
     pairs = [(one, constant[row] if row % 5 == 0 else one) for row, one in enumerate(own)]
 
     def difference(swapped):

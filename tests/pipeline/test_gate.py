@@ -1,7 +1,7 @@
 import pytest
 
 from hotdist.evaluation.paired import Difference
-from hotdist.pipeline.gate import by_chance, missed_limits, renews_reference, worse
+from hotdist.pipeline.rules import by_chance, is_worse, missed_limits, renews_reference
 from hotdist.settings.pipeline import GateSettings
 
 OWN = {"rows": 100, "error": 0.1, "tree_distance": 0.3, "macro_f1": 0.8, "hierarchical_f1": 0.9}
@@ -43,7 +43,7 @@ def difference(excess, noise, rows=1000, cancelled=0.0):
 def test_noise_excuses_a_loss_up_to_a_limit(gate, found, against_reference, refused):
     settings = GateSettings(**gate)
     chance = by_chance(settings, found, against_reference)
-    assert bool(worse(settings, found, chance, "the rival", "rows")) == refused
+    assert is_worse(settings, found, chance) == refused
 
 
 @pytest.mark.parametrize(

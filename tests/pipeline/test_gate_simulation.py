@@ -12,10 +12,10 @@ import numpy as np
 import pytest
 
 import hotdist
-from hotdist.evaluation.outcomes import Outcome
+from hotdist.evaluation.metrics import Outcome
 from hotdist.evaluation.paired import compare
 from hotdist.execution import InlineRunner
-from hotdist.pipeline import gate
+from hotdist.pipeline import rules
 from hotdist.pipeline.kept_rows import KeptRows, keep_rows
 from hotdist.settings.pipeline import GateSettings
 from hotdist.settings.prediction import SearchSettings
@@ -71,12 +71,12 @@ class Corpus:
             url = str(self.folder / "pool.parquet")
             keep_rows(model, [self.write("pool.csv", self.pool)], {}, POOL, url, runner)
             self.kept = KeptRows.read(url)
-        outcomes = self.kept.outcomes(model, SearchSettings())
+        outcomes = self.kept.tally(model, SearchSettings()).outcomes
         return Night(len(rows), outcomes, self.compare(outcomes, outcomes, np.arange(POOL)).loss)
 
-    def compare(self, own, rival, rows):
-        own, rival = ([outcomes[row] for row in rows.tolist()] for outcomes in (own, rival))
-        return compare(own, rival, rows, np.ones(len(rows)), self.settings.compare_by)
+    def compare(self, own, other, rows):
+        own, other = ([outcomes[row] for row in rows.tolist()] for outcomes in (own, other))
+        return compare(own, other, rows, np.ones(len(rows)), self.settings.compare_by)
 
     def play(self, nights, rows):
         """Yield, for each night after the first, whether it is promoted and which model is live."""
@@ -85,11 +85,11 @@ class Corpus:
             step, slide = (
                 self.compare(night.outcomes, x.outcomes, rows) for x in (current, reference)
             )
-            passes = step.excess <= gate.by_chance(settings, step, False) + gate.ROUNDING
-            passes &= slide.excess <= gate.by_chance(settings, slide, True) + gate.ROUNDING
+            passes = step.excess <= rules.by_chance(settings, step, False) + rules.ROUNDING
+            passes &= slide.excess <= rules.by_chance(settings, slide, True) + rules.ROUNDING
             if passes:
                 current, growth = night, night.training_rows / reference.training_rows
-                reference = night if gate.renews_reference(settings, slide, growth) else reference
+                reference = night if rules.renews_reference(settings, slide, growth) else reference
             yield passes, current
 
 

@@ -8,6 +8,7 @@ from hotdist.catalog.cache import checksum
 from hotdist.errors import InputError
 from hotdist.pipeline import promotion
 from hotdist.pipeline.records import RunStore, Stage
+from hotdist.pipeline.verdict import Basis
 
 
 @pytest.fixture(params=["disk", pytest.param("s3", marks=pytest.mark.slow)])
@@ -19,7 +20,7 @@ def offer(store, run, after):
     model = f"runs/{run}/model.hotdist"
     storage.write_bytes(store.at(model), run.encode())
     trained = Stage(key=f"key-{run}", run=run, output=model, sha256=checksum(store.at(model)))
-    return promotion.promote(store, after, run, trained)
+    return promotion.promote(store, after, run, trained, Basis(test_rows=1, loss=0))
 
 
 def fixed_address(store):
