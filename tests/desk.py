@@ -3,7 +3,8 @@
 import io
 import tarfile
 import zipfile
-from dataclasses import dataclass
+from collections import Counter
+from dataclasses import dataclass, replace
 from itertools import count
 from pathlib import Path
 
@@ -13,9 +14,11 @@ import pyarrow.parquet as pq
 import pytest
 
 from hotdist import Dataset, ingest
-from hotdist.dataset.batches import plan_batches, read_batch
+from hotdist.dataset.batches import Batch, plan_batches, read_batches
 from hotdist.errors import InputError
 from hotdist.execution import InlineRunner
+from hotdist.inference.sources import addresses
+from hotdist.io.records import make_records
 
 
 @dataclass
@@ -48,12 +51,23 @@ class Ingested:
         return dense
 
     def batches(self, sources, labelled=True, **overrides):
-        """Read other files as a model of this dataset would."""
+        """Read other files as a model of this dataset would, with one batch for each piece."""
         known = self.dataset.featurizer, self.dataset.taxonomy
         pieces = plan_batches(
-            sources, *known, labelled=labelled, runner=InlineRunner(), **overrides
+            addresses(sources), *known, labelled=labelled, runner=InlineRunner(), **overrides
         )
-        return [read_batch(piece, *known) for piece in pieces]
+        return [joined(list(read_batches(piece, *known)), known[0]) for piece in pieces]
+
+
+def joined(parts, featurizer):
+    batch = parts[0] if parts else Batch(make_records([]), featurizer, [])
+    if len(parts) > 1:
+        paths = [paths for part in parts for paths in part.label_paths or ()]
+        records = pa.concat_batches([part.records for part in parts])
+        dropped = sum((part.dropped for part in parts), Counter())
+        batch = replace(batch, records=records, label_paths=paths, dropped=dropped)
+    assert batch.features.shape == (len(batch.ids), featurizer.n_features)
+    return batch
 
 
 class Desk:

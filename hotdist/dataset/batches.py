@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -13,11 +13,10 @@ import scipy.sparse as sp
 from hotdist import storage
 from hotdist.dataset.dataset import Dataset
 from hotdist.dataset.repeated_ids import NOTES_SCHEMA, Edits, note_ids, settle_ids, settles_ids
-from hotdist.dataset.rows import node_sets
 from hotdist.errors import InputError
 from hotdist.execution import Runner
-from hotdist.features.featurizer import FeatureBlock
 from hotdist.features.union import FeatureUnion, describe
+from hotdist.io.conventions import fold
 from hotdist.io.detection import BY_SUFFIX
 from hotdist.io.keys import on_side
 from hotdist.io.label_map import LabelMap
@@ -37,75 +36,70 @@ from hotdist.io.records import (
     with_column,
 )
 from hotdist.io.sources import Sources, as_list
-from hotdist.io.tables.cells import Cells, fold
+from hotdist.io.tables.cells import Cells
 from hotdist.io.tables.levels import uncut
 from hotdist.io.tables.where import require_columns
 from hotdist.settings.ingest import BatchSettings, ReadSettings
-from hotdist.taxonomy import MAX_DEPTH, ROOT, NodePath, Taxonomy, nearest_node
+from hotdist.taxonomy import NodePath, Taxonomy
 
 
 @dataclass
 class Batch:
-    features: sp.csr_array
-    ids: list[str]  # the id column, the file's name, or the row's number from 1
-    positions: np.ndarray  # each row's place in the sources, from 0
-    keys: np.ndarray
-    weights: np.ndarray
-    label_paths: list[list[NodePath]] | None
-    dropped: dict[str, int]
-    label_sets: sp.csr_array | None = None  # as in `Rows`, of the nodes that the model knows
-    texts: pa.Array | None = None  # null where a row has none
-    carried: pa.StructArray | None = None  # the input columns that were asked for, as text
-
-
-@dataclass
-class SourceRows:
-    """A batch before it is featurised."""
+    """Rows as they were read. Their features are made when they are first asked for."""
 
     records: Records
-    index_base: int | np.ndarray  # one for all rows, or one for each
-    label_paths: list[list[NodePath]] | None
-    first_row: int = 0
-    dropped: dict[str, int] = field(default_factory=dict)
-    label_sets: sp.csr_array | None = None
+    featurizer: FeatureUnion
+    label_paths: list[list[NodePath]] | None  # None unless labels were asked for
+    index_base: int | np.ndarray = 0  # of the records' feature ids: one, or one a row
+    first_row: int = 0  # of the batch's piece, among all the sources' rows
+    dropped: Counter[str] = field(default_factory=Counter)  # the rows left out, by reason
+    source: str = "The input"
 
-    def featurized(self, featurizer: FeatureUnion) -> Batch:
+    def __post_init__(self) -> None:
         records = self.records
-        features = featurizer.transform(records, self.index_base)
-        positions = records["row"].to_numpy() + self.first_row
-        numbers = pa.array(positions + 1).cast(pa.large_string())
-        ids = records["id"].fill_null(numbers).to_pylist()
-        keys, weights = np.array(records["key"]), np.array(records["weight"].fill_null(1))
-        if not features.data.flags.writeable:
-            features.data = features.data.copy()
-        labels = self.label_paths, self.dropped, self.label_sets
-        carried = records["carried"] if "carried" in records.column_names else None
-        return Batch(features, ids, positions, keys, weights, *labels, records["text"], carried)
+        self.positions: np.ndarray = records["row"].to_numpy() + self.first_row
+        self.keys = np.array(records["key"])
+        self.weights = np.array(records["weight"].fill_null(1))
+        self.texts: pa.Array = records["text"]  # null where a row has none
+        # The input columns that were asked for, as a struct of texts.
+        self.carried = records["carried"] if "carried" in records.column_names else None
+
+    @cached_property
+    def ids(self) -> list[str]:
+        """The id column, the file's name, or the row's number from 1."""
+        numbers = pa.array(self.positions + 1).cast(pa.large_string())
+        return self.records["id"].fill_null(numbers).to_pylist()
+
+    @cached_property
+    def features(self) -> sp.csr_array:
+        try:
+            features = self.featurizer.transform(self.records, self.index_base)
+        except InputError as error:
+            raise InputError(f"{self.source} does not fit the model. {error}") from None
+        features.data = np.require(features.data, requirements="W")  # or kernels compile anew
+        return features
 
 
 @dataclass(frozen=True)
-class FilePiece:
+class FileRows:
+    """A piece of raw files."""
+
     piece: Piece
-    settings: BatchSettings
-    first_row: int
-    label_map: LabelMap | None
-    edits: Edits | None  # from --repeated-ids
-    in_order = True
+    stated_base: int | None  # of feature ids, by the model or the caller
 
     @property
-    def labelled(self) -> bool:
-        return self.piece.labelled
+    def index_base(self) -> int:
+        if not has_index_base(self.piece.format):
+            return 0
+        return 1 if self.stated_base is None else self.stated_base
 
-    def records(self, featurizer: FeatureUnion) -> Iterator[tuple[Records, int]]:
-        """Yield records, each with the base of their feature ids."""
-        numbered = has_index_base(self.piece.format)
-        base = self.settings.index_base
+    def records(self) -> Iterator[Records]:
         for records in read_piece(self.piece):
             starts, indices = unpack(records["indices"], np.int32)
-            if numbered and base is None and not indices.all():
+            if self.stated_base is None and self.index_base and not indices.all():
                 line = records["line"][row_of(starts, indices.argmin())].as_py()
-                raise self.piece.fault(line, "feature ids start at 0 here. Pass --index-base 0.")
-            yield records, (1 if base is None else base) * numbered
+                raise self.fault(line, "feature ids start at 0 here. Pass --index-base 0.")
+            yield records
 
     def __str__(self) -> str:
         return str(self.piece.file)
@@ -115,27 +109,23 @@ class FilePiece:
 
 
 @dataclass(frozen=True)
-class ShardPiece:
+class ShardRows:
+    """A shard of a dataset, turned back into records."""
+
     dataset: Dataset
     shard: int
-    settings: BatchSettings
-    first_row: int
-    labelled: bool
+    inputs: list[str]  # the stored columns to read
+    carried: Sequence[str]  # a dataset has only its text to give
     index_base: int  # of the dataset's features, as the model numbers them
-    top: NodePath  # what --reroot cut from the dataset's paths
-    label_map: LabelMap | None
-    carried: tuple[str, ...]  # a dataset has only its text to give
-    edits = None
-    in_order = False
+    top: NodePath | None  # what --reroot cut from the dataset's paths; None for no labels
 
-    def records(self, featurizer: FeatureUnion) -> Iterator[tuple[Records, int]]:
+    def records(self) -> Iterator[Records]:
         """Yield the shard in source order, with the copies of a split row joined again."""
-        inputs = featurizer.stored_inputs(self.dataset.featurizer)
-        records, sets = self.dataset.read_records(self.shard, sorted({*inputs, *self.carried}))
+        records, sets = self.dataset.read_records(self.shard, [*self.inputs, *self.carried])
         _, first, owner = np.unique(records["row"], return_index=True, return_inverse=True)
         weights = np.bincount(owner, records["weight"]).astype(np.float32)
         records = with_column(records.take(first), "weight", pa.array(weights))
-        if self.labelled:
+        if self.top is not None:
             paths = self.dataset.taxonomy.paths
             rows, nodes = sets.nonzero()
             names = {node: NEXT_LEVEL.join(self.top + paths[node]) for node in set(nodes.tolist())}
@@ -143,7 +133,7 @@ class ShardPiece:
             for row, node in zip(owner[rows].tolist(), nodes.tolist(), strict=True):
                 labels[row] += names[node] + NEXT_LEVEL + NEXT_LABEL
             records = with_column(records, "label", pa.array(labels, pa.large_string()))
-        yield with_carried(records, dict.fromkeys(self.carried, records["text"])), self.index_base
+        yield with_carried(records, dict.fromkeys(self.carried, records["text"]))
 
     def __str__(self) -> str:
         return storage.redact(self.dataset.url)
@@ -152,11 +142,25 @@ class ShardPiece:
         return InputError(f"{self}, source row {line + 1}: {problem}")
 
 
-BatchPiece = FilePiece | ShardPiece
+@dataclass(frozen=True)
+class BatchPiece:
+    """What one task reads with `read_batches`."""
+
+    rows: FileRows | ShardRows
+    first_row: int  # among all the sources' rows
+    settings: BatchSettings
+    labelled: bool
+    label_map: LabelMap | None
+    edits: Edits | None = None  # from --repeated-ids
+
+    @property
+    def in_order(self) -> bool:
+        """Whether its rows all come before those of the next piece."""
+        return isinstance(self.rows, FileRows)
 
 
 def plan_batches(
-    sources: Sources | Dataset,
+    sources: Sources,
     featurizer: FeatureUnion,
     taxonomy: Taxonomy,
     *,
@@ -165,7 +169,7 @@ def plan_batches(
     carried: Sequence[str] = (),
     **overrides: Any,
 ) -> list[BatchPiece]:
-    """Cut the sources into pieces for `read_batches`. `overrides` are `BatchSettings`.
+    """Cut files or datasets into pieces for `read_batches`. `overrides` are `BatchSettings`.
 
     `carried` names input columns that each batch brings along as text.
     """
@@ -174,23 +178,24 @@ def plan_batches(
         del remembered["where"]
     settings = BatchSettings.parse(remembered | overrides)
     conditions = [one for one in settings.where if one not in featurizer.settings.where]
-    if labelled:
-        LabelPolicy(settings, featurizer.whole_tree or taxonomy, featurizer.root_name)
-    to_new = LabelMap.of(settings)
-    given: list[Any] = list(sources) if isinstance(sources, list | tuple) else [sources]
-    if any(isinstance(source, Dataset) or Dataset.is_at(source) for source in given):
+    tree, label_map = featurizer.whole_tree or taxonomy, LabelMap.of(settings)
+    if labelled:  # refuse an unknown --subtree before any file is read
+        LabelPolicy(settings, tree, featurizer.root_name)
+    urls = as_list(getattr(sources, "url", sources))  # TRANSITIONAL
+    if any(map(Dataset.is_at, urls)):
         if conditions:
             raise InputError("--where is for raw files: a dataset keeps no columns to look at.")
-        datasets = [one if isinstance(one, Dataset) else Dataset.open(one) for one in given]
         if "multi_path" not in overrides:  # the dataset's own choice has been applied
             several = "keep" if settings.multi_path == "keep" else "split"
             settings = settings.model_copy(update={"multi_path": several, "keep_unlabelled": True})
-        return list(_shard_pieces(datasets, featurizer, settings, labelled, to_new, carried))
-    label_file = settings.label_file and as_list(settings.label_file)[0]
-    own = settings.model_dump(include=set(ReadSettings.model_fields)) | {"label_file": label_file}
+        shards = _plan_shards(urls, featurizer, settings.index_base, labelled, carried)
+        return [BatchPiece(rows, first, settings, labelled, label_map) for rows, first in shards]
+
+    own = settings.model_dump(include=set(ReadSettings.model_fields))
+    own["label_file"] = storage.absolute(settings.label_file) if settings.label_file else None
     adapt = partial(_adapt, featurizer, overrides)
     plan = plan_pieces(
-        given, ReadSettings.parse(own), labelled, adapt,
+        urls, ReadSettings.parse(own), labelled, adapt,
         label_map=settings.label_map, expected=featurizer.inputs, carried=carried,
     )  # fmt: skip
     pieces = uncut(plan.pieces)
@@ -198,20 +203,18 @@ def plan_batches(
         require_columns(pieces[0], plan.sample, conditions)
     elif conditions:
         raise InputError(f"{pieces[0].file} is not a table, so it has no column for --where.")
-    # A row's number needs the sizes of the pieces before it.
-    sizes: Sequence[int] = ()
-    edits: dict[int, Edits] = {}
+    # A row's number needs the sizes of the pieces before it, and its fate may need all the ids.
     if labelled and settles_ids(plan.settings):
         sizes, notes = zip(*runner.map(_survey_ids, pieces), strict=True)
-        tree = featurizer.whole_tree or taxonomy
-        reader = LabelReader.of(settings, tree, featurizer.root_name, to_new)
+        reader = LabelReader.of(settings, tree, featurizer.root_name, label_map)
         edits = settle_ids(pieces, notes, reader)
-    elif len(pieces) > 1:
-        sizes = list(runner.map(count_rows, pieces[:-1]))
-    first_rows = np.cumsum([0, *sizes]).tolist()
+    else:
+        sizes, edits = tuple(runner.map(_count_rows, pieces[:-1]) if pieces[1:] else ()), {}
+    firsts = np.cumsum([0, *sizes]).tolist()
+    files = [FileRows(piece, settings.index_base) for piece in pieces]
     return [
-        FilePiece(piece, settings, first_rows[number], to_new, edits.get(number))
-        for number, piece in enumerate(pieces)
+        BatchPiece(rows, firsts[number], settings, labelled, label_map, edits.get(number))
+        for number, rows in enumerate(files)
     ]
 
 
@@ -224,7 +227,7 @@ def _survey_ids(piece: Piece) -> tuple[int, pa.Table]:
     return rows, pa.Table.from_batches(notes, NOTES_SCHEMA)
 
 
-def count_rows(piece: Piece) -> int:
+def _count_rows(piece: Piece) -> int:
     if piece.format == "documents":
         return len(piece.files)
     return sum(map(len, read_piece(replace(piece, labelled=False))))
@@ -250,130 +253,103 @@ def _adapt(
     return replace(piece, settings=piece.settings.model_copy(update=changes))
 
 
-def _shard_pieces(
-    datasets: list[Dataset],
-    featurizer: FeatureUnion,
-    settings: BatchSettings,
-    labelled: bool,
-    to_new: LabelMap | None,
-    carried: Sequence[str],
-) -> Iterator[ShardPiece]:
+def _plan_shards(
+    urls: list[str], model: FeatureUnion, base: int | None, labelled: bool, carried: Sequence[str]
+) -> Iterator[tuple[ShardRows, int]]:
+    """Yield each shard of the datasets, with the number of source rows before its dataset."""
     first_row = 0
-    for dataset in datasets:
-        own = dataset.featurizer
-        unlike = [
-            block.source
-            for block in featurizer.blocks.values()
-            if block.source != "text" and _folded(own, block) != _folded(featurizer, block)
-        ]
-        if featurizer.inputs != ["indices"] and not set(featurizer.inputs) <= set(own.inputs):
-            problem = f"holds {describe(own.inputs)}, not {describe(featurizer.inputs)}"
-        elif featurizer.inputs == ["indices"] and own.inputs != ["indices"] and featurizer.formats:
-            problem = f"holds {describe(own.inputs)}, not sparse vectors"
-        elif unlike:
-            problem = f"has other {describe(unlike)}, or has them in another order"
-        else:
-            problem = ""
-        if problem:
-            raise InputError(f"{storage.redact(dataset.url)} does not fit the model: it {problem}.")
-        for name in {*carried} - ({"text"} & {*own.inputs}):
+    for dataset in map(Dataset.open, urls):
+        own, name = dataset.featurizer, storage.redact(dataset.url)
+        if problem := _misfit(own, model):
+            raise InputError(f"{name} does not fit the model: it {problem}.")
+        if absent := [column for column in carried if column != "text" or not own.is_text]:
             raise InputError(
-                f"{storage.redact(dataset.url)} is a dataset, which keeps no column '{name}'. "
-                "To use --carry-column, give the files that it was made from."
+                f"{name} is a dataset, which keeps no column '{absent[0]}'. To use "
+                "--carry-column, give the files that it was made from."
             )
-        bases = own.settings.index_base, settings.index_base
-        shift = 0 if bases[0] is None or bases[1] is None else bases[1] - bases[0]
+        own_base = own.settings.index_base
+        shift = 0 if base is None or own_base is None else base - own_base
         top = LabelPolicy(own.settings, own.whole_tree, own.root_name).top if own.whole_tree else ()
+        reading = model.stored_inputs(own), carried, shift, top if labelled else None
         for shard in range(len(dataset.shards)):
-            yield ShardPiece(
-                dataset, shard, settings, first_row, labelled, shift, top, to_new, tuple(carried)
-            )
+            yield ShardRows(dataset, shard, *reading), first_row
         first_row += dataset.manifest.rows_read
 
 
-def _folded(featurizer: FeatureUnion, block: FeatureBlock) -> list[str]:
-    return [fold(name) for name in featurizer.read_options.get(block.columns_option, [])]
+def _misfit(dataset: FeatureUnion, model: FeatureUnion) -> str:
+    """Say why a model cannot make its features from a dataset's rows, if it cannot."""
+    if model.inputs == ["indices"] and not model.formats:  # trained on a matrix, so any will do
+        return ""
+    if not set(model.inputs) <= set(dataset.inputs):
+        return f"holds {describe(dataset.inputs)}, not {describe(model.inputs)}"
+    unlike = [
+        kind.source
+        for name, kind in model.kinds.items()
+        if kind.source != "text"
+        and [*map(fold, dataset.columns[name])] != [*map(fold, model.columns[name])]
+    ]
+    return f"has other {describe(unlike)}, or has them in another order" if unlike else ""
 
 
 def read_batches(
     piece: BatchPiece, featurizer: FeatureUnion, taxonomy: Taxonomy
 ) -> Iterator[Batch]:
     """Yield a piece's rows in batches of bounded size. This runs on a worker."""
-    for rows in read_source_rows(piece, featurizer, taxonomy):
-        try:
-            batch = rows.featurized(featurizer)
-        except InputError as error:
-            raise InputError(f"{piece} does not fit the model. {error}") from None
-        yield batch
-
-
-def read_source_rows(
-    piece: BatchPiece, featurizer: FeatureUnion, taxonomy: Taxonomy
-) -> Iterator[SourceRows]:
-    settings, tree = piece.settings, featurizer.whole_tree or taxonomy
+    rows, settings, tree = piece.rows, piece.settings, featurizer.whole_tree or taxonomy
     if piece.labelled:
         policy = LabelPolicy(settings, tree, featurizer.root_name)
-        names = LabelReader.of(settings, tree, featurizer.root_name, piece.label_map)
-    for records, index_base in piece.records(featurizer):
-        records, dropped = _chosen_rows(piece, records)
-        paths = sets = None
+        reader = LabelReader.of(settings, tree, featurizer.root_name, piece.label_map)
+    for read in rows.records():
+        records = wanted(read)
+        kept = on_side(records["key"].to_numpy(), settings)
+        dropped = Counter({UNWANTED: len(read) - len(records), OTHER_SIDE: int((~kept).sum())})
+        if not kept.all():
+            records = records.filter(kept)
+        if piece.edits:
+            records = piece.edits.apply(records, dropped)
+        paths = None
         if piece.labelled:
-            verdicts = _judge(piece, records, names, policy)
+            verdicts = _judge(rows, records, reader, policy)
             dropped.update(verdict for verdict in verdicts if isinstance(verdict, str))
             paths = [verdict for verdict in verdicts if not isinstance(verdict, str)]
             if len(paths) < len(records):
                 records = records.filter([not isinstance(verdict, str) for verdict in verdicts])
-            if settings.multi_path == "keep":
-                sets = _known_sets(paths, taxonomy)
-        yield SourceRows(records, index_base, paths, piece.first_row, dict(dropped), sets)
-
-
-def _known_sets(rows: list[list[NodePath]], taxonomy: Taxonomy) -> sp.csr_array:
-    """A label that the model does not know still gives the ancestors that it does."""
-    nearest = ({nearest_node(taxonomy, path[:MAX_DEPTH]) for path in paths} for paths in rows)
-    nodes = [sorted(each - {ROOT}) for each in nearest]
-    return taxonomy.close(node_sets(nodes, len(taxonomy)))
-
-
-def _chosen_rows(piece: BatchPiece, read: Records) -> tuple[Records, Counter[str]]:
-    """Apply --where, the split and --repeated-ids, and count the rows that each leaves out."""
-    records = wanted(read)
-    kept = on_side(records["key"].to_numpy(), piece.settings)
-    dropped = Counter({UNWANTED: len(read) - len(records), OTHER_SIDE: int((~kept).sum())})
-    if not kept.all():
-        records = records.filter(kept)
-    if piece.edits:
-        records = piece.edits.apply(records)
-        dropped[piece.edits.reason] = int(kept.sum()) - len(records)
-    return records, +dropped
+        yield Batch(
+            records, featurizer, paths, rows.index_base, piece.first_row, +dropped, str(rows)
+        )
 
 
 def _judge(
-    piece: BatchPiece, records: Records, names: LabelReader, policy: LabelPolicy
+    rows: FileRows | ShardRows, records: Records, reader: LabelReader, policy: LabelPolicy
 ) -> list[list[NodePath] | str]:
+    """Return each row's paths, or the reason to drop it."""
     encoded = records["label"].fill_null("").dictionary_encode()
     codes = encoded.indices.to_pylist()
     verdicts = []
-    for code, raw in enumerate(encoded.dictionary.to_pylist()):
+    for code, cell in enumerate(encoded.dictionary.to_pylist()):
         try:
-            verdicts.append(policy.keep(names.read(raw)))
+            verdicts.append(policy.keep(reader.read(cell)))
         except LabelFault as fault:
-            raise piece.fault(records["line"][codes.index(code)].as_py(), str(fault)) from None
+            raise rows.fault(records["line"][codes.index(code)].as_py(), str(fault)) from None
     return [verdicts[code] for code in codes]
 
 
+# TRANSITIONAL
 def read_batch(piece: BatchPiece, featurizer: FeatureUnion, taxonomy: Taxonomy) -> Batch:
-    """Return all of a piece's rows at once."""
     parts = list(read_batches(piece, featurizer, taxonomy))
-    if len(parts) == 1:
-        return parts[0]
-    nothing = sp.csr_array((0, featurizer.n_features), dtype=np.float32)
-    return Batch(
-        sp.vstack([nothing, *(part.features for part in parts)], format="csr"),
-        [name for part in parts for name in part.ids],
-        np.concatenate([np.zeros(0, np.int64), *(part.positions for part in parts)]),
-        np.concatenate([np.zeros(0, np.uint64), *(part.keys for part in parts)]),
-        np.concatenate([np.zeros(0, np.float32), *(part.weights for part in parts)]),
-        [paths for part in parts for paths in part.label_paths or ()] if piece.labelled else None,
-        dict(sum((Counter(part.dropped) for part in parts), Counter())),
-    )
+    paths = [paths for part in parts for paths in part.label_paths or ()]
+    records = pa.concat_batches([part.records for part in parts])
+    return replace(parts[0], records=records, label_paths=paths)
+
+
+read_source_rows = read_batches
+
+
+@dataclass
+class SourceRows:
+    records: Records
+    index_base: int | np.ndarray
+    label_paths: list[list[NodePath]] | None
+
+    def featurized(self, featurizer: FeatureUnion) -> Batch:
+        return Batch(self.records, featurizer, self.label_paths, self.index_base)

@@ -11,7 +11,6 @@ from typing import Any, Self
 import fsspec
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.parquet as pq
 import scipy.sparse as sp
 
@@ -35,11 +34,13 @@ from hotdist.dataset.shards import (
 )
 from hotdist.features.union import FeatureUnion
 from hotdist.io.files import DAMAGE
-from hotdist.io.keys import row_keys
 from hotdist.io.records import Records, sparse_rows
 from hotdist.settings.ingest import InnerLabels
 from hotdist.storage import Location
 from hotdist.taxonomy import ROOT, Taxonomy
+from hotdist.upgrade.dataset import content_keys, has_content_keys
+from hotdist.upgrade.featurizer import read_featurizer
+from hotdist.upgrade.taxonomy import upgrade_taxonomy
 
 RAREST_SHOWN = 5
 _COUNTS = "feature-counts.i64"  # the ids of the features in use, then their counts
@@ -55,13 +56,14 @@ class Dataset:
         self.shards: list[Shard] = manifest.shards
         self.n_features: int = manifest.n_features
         self.n_rows: int = sum(shard.rows for shard in manifest.shards)
+        self.has_content_keys = has_content_keys(manifest.version)
         self.inner_labels: InnerLabels = manifest.inner_labels
         self.multi_label: bool = manifest.node_counts is not None
         # A row with a set of labels counts at each of its deepest nodes.
         self.label_counts = np.array(manifest.label_counts, np.int64)
         self.label_weights = np.array(manifest.label_weights, np.float64)
         with self._blaming(storage.join(url, MANIFEST)):
-            self.taxonomy = Taxonomy.from_json(manifest.taxonomy)
+            self.taxonomy = Taxonomy.from_json(upgrade_taxonomy(manifest.taxonomy))
             per_node = self.label_counts, self.label_weights, manifest.node_counts
             if any(one is not None and len(one) != len(self.taxonomy) for one in per_node):
                 raise ValueError("its counts do not match its taxonomy")
@@ -77,7 +79,7 @@ class Dataset:
 
     @staticmethod
     def is_at(url: Location) -> bool:
-        """Whether `url` is a dataset's folder, even a damaged one, and not raw files."""
+        """Tell whether `url` is a dataset's folder, even a damaged one, and not raw files."""
         address = storage.join(url, MANIFEST)
         if "?" in address or not storage.exists(address):
             return False
@@ -106,7 +108,7 @@ class Dataset:
 
     @cached_property
     def fingerprint(self) -> str:
-        """The same for the same rows, labels and features, wherever and whenever ingested."""
+        """A hash of the rows, labels and features, the same wherever and whenever ingested."""
         shards = [shard.sha256 for shard in self.shards]
         facts = [shards, self.taxonomy.paths, self.n_features, self.inner_labels]
         return json_checksum([*facts, *self.manifest.dense_weights.items()])[:32]
@@ -114,7 +116,7 @@ class Dataset:
     @cached_property
     def featurizer(self) -> FeatureUnion:
         with self._features_file() as members:
-            featurizer = FeatureUnion.from_members(members)
+            featurizer = read_featurizer(members)
             if featurizer.n_features != self.n_features:
                 raise ValueError("it has another number of features")
         return featurizer
@@ -136,6 +138,7 @@ class Dataset:
 
     @contextmanager
     def _blaming(self, url: str) -> Iterator[None]:
+        """Report whatever malformed content raises as damage to that file."""
         try:
             yield
         except _MALFORMED as error:
@@ -150,14 +153,22 @@ class Dataset:
 
     @contextmanager
     def _columns(self, shard: int, names: Sequence[str]) -> Iterator[dict[str, pa.Array]]:
+        """Yield these columns of a shard, and the checked ones that every reader needs."""
         stored = self.shards[shard]
+        wanted = ["row", "key", "node", "weight", *names]
+        if self.multi_label:
+            wanted.append("nodes")
+        if not self.has_content_keys:
+            wanted += self.featurizer.inputs
+        if "indices" in wanted:
+            wanted.append("values")
         content = stored.read(self.folder)
         with self._blaming(storage.join(self.folder, stored.name)):
-            always = ["row", "key", "node", "weight"] + ["nodes"] * self.multi_label
-            columns = decode_shard(content, [*always, *names])
-            if not self.has_content_keys:
-                columns["key"] = pa.array(self._keys_from_content(content))
+            columns = decode_shard(content, list(dict.fromkeys(wanted)))
             del content
+            if not self.has_content_keys:
+                keys = content_keys(as_records(columns), self.featurizer)
+                columns["key"] = pa.array(keys)
             nodes, weights = columns["node"].to_numpy(), columns["weight"].to_numpy()
             if len(nodes) != stored.rows:
                 raise ValueError("it has another number of rows")
@@ -167,24 +178,6 @@ class Dataset:
             if not np.all((weights >= 0) & np.isfinite(weights)):
                 raise ValueError("a weight is negative or not finite")
             yield columns
-
-    @property
-    def has_content_keys(self) -> bool:
-        """Whether copies share a stored key and a side. Formats 1 and 2 went by ids."""
-        return self.manifest.version >= 3
-
-    def _keys_from_content(self, shard: bytes) -> np.ndarray:
-        inputs = self.featurizer.inputs
-        vectors = ["values"] if "indices" in inputs else []
-        columns = decode_shard(shard, ["row", *inputs, *vectors])
-        if vectors:  # keys follow the numbering of the source files
-            checked_features(columns, self.n_features)
-            base = pa.scalar(self.featurizer.settings.index_base or 0, pa.int32())
-            indices = columns["indices"]
-            columns["indices"] = pa.ListArray.from_arrays(
-                indices.offsets, pc.add(indices.values, base)
-            )
-        return row_keys(as_records(columns))
 
     def read_keys(self, shard: int) -> np.ndarray:
         """Return a shard's keys. Where they are stored, the rest of the file is not fetched."""
@@ -204,7 +197,7 @@ class Dataset:
         """Return a shard's rows, checked so that no kernel can be led out of bounds."""
         dense = list(self.manifest.dense_weights)
         width = self.n_features - (self.featurizer.n_dense if dense else 0)
-        with self._columns(shard, ["indices", "values", *dense]) as columns:
+        with self._columns(shard, ["indices", *dense]) as columns:
             features = checked_features(columns, width)
             if dense:
                 features = self.featurizer.with_dense(features, as_records(columns))
@@ -225,24 +218,40 @@ class Dataset:
 
     def read_records(self, shard: int, inputs: Sequence[str]) -> tuple[Records, sp.csr_array]:
         """Return a shard's ids and a featurizer's `inputs`, and its labels as rows x nodes."""
-        vectors = ["values"] if "indices" in inputs else []
-        with self._columns(shard, ["id", *inputs, *vectors]) as columns:
-            if vectors:
+        with self._columns(shard, ["id", *inputs]) as columns:
+            if "indices" in inputs:
                 checked_features(columns, self.n_features)
             if self.multi_label:
-                sets = checked_sets(columns["nodes"], self.node_counts)
-                return as_records(columns), self.taxonomy.deepest(sets)
-            nodes = own_array(columns["node"])
-            starts, ones = np.arange(len(nodes) + 1), np.ones(len(nodes), bool)
-            return as_records(columns), sparse_rows(starts, nodes, ones, len(self.taxonomy))
+                labels = self.taxonomy.deepest(checked_sets(columns["nodes"], self.node_counts))
+            else:
+                nodes = own_array(columns["node"])
+                starts, ones = np.arange(len(nodes) + 1), np.ones(len(nodes), bool)
+                labels = sparse_rows(starts, nodes, ones, len(self.taxonomy))
+            return as_records(columns), labels
+
+    @property
+    def nonzeros(self) -> int:
+        return sum(shard.nonzeros for shard in self.shards)
+
+    @property
+    def inner_rows(self) -> int:
+        """How many rows have a path that stops above a leaf."""
+        return 0 if self.multi_label else int(self.label_counts[~self.taxonomy.is_leaf].sum())
+
+    def rarest_classes(self) -> dict[str, int]:
+        """Return the rows of the classes that have fewest. In label sets, any node is a class."""
+        rows = self.node_counts if self.multi_label else self.label_counts
+        nodes = np.argsort(rows, kind="stable")
+        classes = nodes[(rows[nodes] > 0) & (nodes != ROOT)]
+        return {self.taxonomy.names[node]: int(rows[node]) for node in classes[:RAREST_SHOWN]}
+
+    def nodes_without_rows(self) -> list[str]:
+        return [self.taxonomy.names[node] for node in np.flatnonzero(self.node_counts == 0)]
 
     def summary(self) -> dict[str, Any]:
         """Describe the dataset in plain values, fit for JSON."""
         tree = self.taxonomy
-        counts = self.node_counts * (tree.depths > 0) if self.multi_label else self.label_counts
-        classes = np.flatnonzero(counts)
-        rarest = classes[np.argsort(counts[classes], kind="stable")[:RAREST_SHOWN]]
-        unused = np.flatnonzero(self.node_counts == 0)
+        class_rows = self.node_counts if self.multi_label else self.label_counts
         return {
             "dataset": storage.redact(self.url),
             "version": self.manifest.version,
@@ -250,20 +259,20 @@ class Dataset:
             "rows_read": self.manifest.rows_read,
             "dropped": dict(self.manifest.dropped),
             "features": self.n_features,
-            "nonzeros": sum(shard.nonzeros for shard in self.shards),
+            "nonzeros": self.nonzeros,
             "shards": len(self.shards),
             "nodes": len(tree) - 1,
             "leaves": int(tree.is_leaf.sum()),
             "depth": int(tree.depths.max()),
             "nodes_by_level": np.bincount(tree.depths)[1:].tolist(),
-            "classes": len(classes),
+            "classes": int(np.count_nonzero(class_rows[1:])),
             "multi_label": self.multi_label,
             "inner_labels": self.inner_labels,
-            "inner_rows": 0 if self.multi_label else int(counts[~tree.is_leaf].sum()),
-            "rarest_classes": {tree.names[node]: int(counts[node]) for node in rarest},
-            "nodes_without_rows": [tree.names[node] for node in unused],
+            "inner_rows": self.inner_rows,
+            "rarest_classes": self.rarest_classes(),
+            "nodes_without_rows": self.nodes_without_rows(),
             "fingerprint": self.fingerprint,
-        } | self.manifest.understood
+        } | self.manifest.understood.model_dump(exclude_unset=True)
 
 
 def encode_features(featurizer: FeatureUnion, feature_counts: np.ndarray) -> bytes:

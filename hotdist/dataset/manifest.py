@@ -9,7 +9,9 @@ from pydantic import BaseModel, ConfigDict, Field, NonNegativeFloat, NonNegative
 
 from hotdist import storage
 from hotdist.errors import InputError, StorageError
-from hotdist.io.records import MAX_FEATURES
+from hotdist.features.tokens import TermOptions
+from hotdist.io.conventions import MAX_FEATURES
+from hotdist.settings.files import FormatName
 from hotdist.settings.ingest import InnerLabels
 
 MANIFEST = "manifest.json"
@@ -61,6 +63,46 @@ class Shard(StoredFile):
     nonzeros: Count
 
 
+class Understood(Stored):
+    """What ingest found and inferred. A fact that does not apply to the rows is not stored."""
+
+    formats: list[FormatName]
+    files: int
+    files_reused: int
+    files_skipped: int
+    first_files: list[str]
+    first_skipped: list[str]
+    sheets: list[str] = []
+    # These have the names and meanings of `ReadSettings`.
+    text_columns: list[str]
+    number_columns: list[str]
+    category_columns: list[str] = []
+    vector_columns: list[str] = []
+    label_columns: list[str]
+    indicator_columns: list[str] = []
+    id_column: str | None
+    weight_column: str | None
+    index_base: int | None
+    label_separator: str | None
+    label_lists: str | None = None
+
+    unused_columns: list[str]
+    leaking_columns: list[str] = []  # left out for giving the label away
+    text_features: TermOptions | None
+    encoder: str | None = None
+    block_weights: dict[str, float] = {}
+    scaled_numbers: bool
+    rows_mapped: int = 0
+    rows_split_by_map: int = 0
+    split_rows: int
+    rows_with_several_labels: int = 0
+    rows_with_no_label: int = 0
+    texts_embedded: int = 0
+    embeddings_reused: int = 0
+    rows_without_features: int
+    empty_number_cells: int
+
+
 class Manifest(Stored):
     format: Literal["hotdist-dataset"]
     version: Literal[1, 2, 3]
@@ -68,7 +110,7 @@ class Manifest(Stored):
     n_features: int = Field(ge=1, le=MAX_FEATURES)
     inner_labels: InnerLabels
     settings: dict[str, Any]  # as given to ingest
-    understood: dict[str, Any]  # what ingest found and inferred
+    understood: Understood
     rows_read: Count
     dropped: dict[str, NonNegativeInt]
     features: StoredFile
@@ -77,11 +119,11 @@ class Manifest(Stored):
     taxonomy: dict[str, Any]
     label_counts: list[Count]
     label_weights: list[NonNegativeFloat]  # the root has that of the rows with no label
-    dense_weights: dict[str, float] = {}  # of the blocks that shards hold as columns of their own
+    dense_weights: dict[str, float] = {}  # of the kinds that shards hold as columns of their own
     node_counts: list[Count] | None = None  # only where rows have sets of labels
 
     def write(self, url: str) -> None:
-        content = self.model_dump(mode="json")
+        content = self.model_dump(mode="json", exclude_unset=True)
         content["checksum"] = json_checksum(content)
         # One key a line: `indent` would give every node of a large tree several lines.
         lines = ",\n".join(f'"{key}": {json.dumps(value)}' for key, value in content.items())

@@ -2,7 +2,7 @@
 
 import re
 import zlib
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -36,8 +36,7 @@ def name_rows(dataset: Dataset) -> tuple[list[int], list[str]]:
     return nodes, texts
 
 
-@dataclass(frozen=True)
-class _ShardSize:
+class _ShardSize(NamedTuple):
     rows: int
     nonzeros: int  # an upper estimate
 
@@ -58,14 +57,14 @@ class WithNodeNames:
         self.fingerprint = json_checksum([dataset.fingerprint, nodes, self._texts])[:32]
         # A name weighs as much as an average row.
         self._weight = np.float32(dataset.label_weights[1:].sum() / dataset.label_counts.sum())
-        sets = self.taxonomy.close(node_sets([[node] for node in nodes], len(self.taxonomy)))
+        self._sets = sets = self.taxonomy.close(node_sets([[x] for x in nodes], len(self.taxonomy)))
         ends = np.bincount(self.taxonomy.deepest(sets).indices, minlength=len(self.taxonomy))
         self.label_counts = dataset.label_counts + ends
         self.label_weights = dataset.label_weights + ends * float(self._weight)
         self.node_counts = dataset.node_counts + np.bincount(sets.indices, minlength=len(ends))
         self.node_counts[ROOT] += len(nodes)
         self.shards = [_ShardSize(shard.rows, shard.nonzeros) for shard in dataset.shards]
-        others = sum(one.width for kind, one in self.featurizer.blocks.items() if kind != "text")
+        others = sum(one.width for kind, one in self.featurizer.kinds.items() if kind != "text")
         for start in range(0, len(nodes), NAMES_PER_SHARD):
             texts = self._texts[start : start + NAMES_PER_SHARD]
             most = _TERMS_PER_CHARACTER * sum(map(len, texts)) + others * len(texts)
@@ -85,8 +84,7 @@ class WithNodeNames:
         rows = Rows(self.featurizer.matrix(texts), nodes, weights, FIRST_TRAINING_ONLY_KEY + hashes)
         rows.source_rows = np.full(len(nodes), -1, np.int64)
         if self.multi_label:
-            sets = node_sets([[node] for node in nodes], len(self.taxonomy))
-            rows.label_sets = self.taxonomy.close(sets)
+            rows.label_sets = self._sets[own]
         return rows
 
 
@@ -106,7 +104,7 @@ def with_node_names(data: object, runner: Runner) -> WithNodeNames:
     """Add the names as rows, and their terms to the vocabulary that ingest was asked for."""
     texts = names_to_train_on(data)
     assert isinstance(data, Dataset)
-    if "text" not in data.featurizer.blocks:  # an embedding alone needs no vocabulary
+    if "text" not in data.featurizer.kinds:  # an embedding alone needs no vocabulary
         return WithNodeNames(data)
     given = data.manifest.settings
     settings = TextSettings.parse({k: given[k] for k in TextSettings.model_fields if k in given})

@@ -4,10 +4,12 @@ The rule is applied to the rows of both sides of a split, since a correction tha
 may move its row to the other side. Workers note each row in 28 bytes, and the coordinator sorts.
 """
 
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from hashlib import blake2b
+from itertools import pairwise
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -15,12 +17,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from hotdist.errors import InputError
+from hotdist.io.conventions import fold
 from hotdist.io.label_text import LabelFault, infer_separator, shown, unwrap
 from hotdist.io.labels import LabelReader
 from hotdist.io.pieces import LINES_PER_FILE, Piece
 from hotdist.io.readers import read_piece
 from hotdist.io.records import NEXT_LABEL, Records, row_of, with_column
-from hotdist.io.tables.cells import fold
 from hotdist.settings.ingest import ReadSettings
 from hotdist.taxonomy import NodePath
 
@@ -49,11 +51,13 @@ class Edits:
     labels: pa.Array  # null where the row is dropped
     reason: str  # for which rows are dropped
 
-    def apply(self, records: Records) -> Records:
+    def apply(self, records: Records, dropped: Counter[str]) -> Records:
+        """Return the edited rows, and count those that are dropped."""
         lines = records["line"].to_numpy()
         places = np.searchsorted(self.lines, lines).clip(max=len(self.lines) - 1)
         edited = self.lines[places] == lines
         labels = pc.if_else(edited, self.labels.take(places), records["label"].fill_null(""))
+        dropped[self.reason] += labels.null_count
         return with_column(records, "label", labels).filter(labels.is_valid())
 
 
@@ -129,8 +133,8 @@ class _NotedRows:
 
     def files(self) -> np.ndarray:
         """Number each row's file."""
-        counts = np.array([len(piece.files) for piece in self.pieces])
-        firsts = np.cumsum(counts * [not piece.start for piece in self.pieces]) - counts
+        new_files = [0 if piece.start else len(piece.files) for piece in self.pieces]
+        firsts = np.cumsum(new_files) - [len(piece.files) for piece in self.pieces]
         within_piece = self.table["line"].to_numpy() // LINES_PER_FILE
         return np.repeat(firsts, np.diff(self.starts)) + within_piece
 
@@ -156,15 +160,15 @@ class _NotedRows:
         return self.each_label(lambda cell: tuple(reader.read(cell).paths))
 
     def edits(self, rows: np.ndarray, labels: pa.Array, reason: str) -> dict[int, Edits]:
+        """Divide these rows and their new labels among the pieces."""
         order = np.argsort(rows)
         lines, labels = self.table["line"].to_numpy()[rows[order]], labels.take(order)
         bounds = np.searchsorted(rows[order], self.starts)
-        spans = {number: slice(*bounds[number : number + 2]) for number in range(len(self.pieces))}
         return {
             # Arrow would send a worker the whole array behind a slice.
-            number: Edits(lines[span], pa.concat_arrays([labels[span]]), reason)
-            for number, span in spans.items()
-            if span.stop > span.start
+            number: Edits(lines[start:stop], pa.concat_arrays([labels[start:stop]]), reason)
+            for number, (start, stop) in enumerate(pairwise(bounds))
+            if stop > start
         }
 
 

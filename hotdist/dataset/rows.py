@@ -13,6 +13,8 @@ UNKNOWN_LABEL = -1
 
 @dataclass
 class Rows:
+    """Featurised and labelled rows, such as those of one shard."""
+
     features: sp.csr_array  # float32, finite, every index within the width
     labels: np.ndarray  # int32 nodes of the taxonomy, or UNKNOWN_LABEL
     weights: np.ndarray  # float32, not negative

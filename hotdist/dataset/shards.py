@@ -30,7 +30,7 @@ SHARD_SCHEMA = pa.schema(
         pa.field("text", pa.large_string()),
         pa.field("numbers", _list_of(pa.float64())),
         pa.field("categories", pa.large_string()),
-        # Dense blocks are kept here alone, before any weight, and not among `indices` and `values`.
+        # Dense kinds are kept here alone, before any weight, and not among `indices` and `values`.
         pa.field("vector", _list_of(pa.float32())),
         pa.field("embedding", _list_of(pa.float32())),
     ]
@@ -91,10 +91,9 @@ def decode_shard(content: bytes, names: Sequence[str]) -> dict[str, pa.Array]:
     if table.schema != pa.schema(map(SHARD_SCHEMA.field, names)):
         raise ValueError("its columns are not a shard's")
     table.validate(full=not {"text", "id", "categories"}.isdisjoint(names))
-    chunked = {name: table[name] for name in names}
     return {
         name: column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
-        for name, column in chunked.items()
+        for name, column in zip(names, table.columns, strict=True)
     }
 
 

@@ -5,16 +5,16 @@ from __future__ import annotations
 import json
 import unicodedata
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, ClassVar, Self
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
 from hotdist.errors import InputError
 from hotdist.features.cells import as_text
-from hotdist.features.featurizer import About, Cells, FeatureRows
+from hotdist.features.featurizer import Cells, Entry, FeatureKind, FeatureRows, Files, Tally
 
 if TYPE_CHECKING:
     from hotdist.io.records import Records
@@ -23,45 +23,32 @@ if TYPE_CHECKING:
 Value = tuple[int, str]  # a column's place, and a folded cell
 
 
-@dataclass(frozen=True)
-class ValueCounts:
-    rows: Counter[Value]
-
-    @property
-    def nonzeros(self) -> int:
-        return self.rows.total()
-
-    def __add__(self, other: ValueCounts) -> ValueCounts:
-        return ValueCounts(self.rows + other.rows)
-
-
-@dataclass(frozen=True, eq=False)
-class Categories:
+@dataclass(eq=False)
+class Categories(FeatureKind):
     """A full row has unit length. Letter case is ignored, as are values not seen in training."""
 
-    source: ClassVar[str] = "categories"
-    columns_option: ClassVar[str] = "category_columns"
-    dense: ClassVar[bool] = False
+    source = "categories"
+    columns_option = "category_columns"
 
     columns: list[str]
     values: list[Value]  # sorted
 
+    def __post_init__(self) -> None:
+        self.width = len(self.values)
+
     @classmethod
-    def tally(cls, records: Records, settings: IngestSettings) -> ValueCounts | None:
+    def tally(cls, records: Records, settings: IngestSettings) -> Tally | None:
         if not settings.category_columns:
             return None
-        return ValueCounts(Counter(value for row in _rows(records) for value in _values(row)))
+        rows = Counter(value for row in _rows(records) for value in _values(row))
+        return Tally(rows, rows.total())
 
     @classmethod
-    def fit(cls, tally: ValueCounts, settings: IngestSettings) -> Self:
-        if not tally.rows:
+    def fit(cls, counts: Counter[Value], settings: IngestSettings) -> Self:
+        if not counts:
             raise InputError("The category columns are empty. Check --category-column.")
-        commonest = sorted(tally.rows, key=lambda value: (-tally.rows[value], value))
+        commonest = sorted(counts, key=lambda value: (-counts[value], value))
         return cls(settings.category_columns, sorted(commonest[: settings.max_features]))
-
-    @property
-    def width(self) -> int:
-        return len(self.values)
 
     @cached_property
     def _ids(self) -> dict[Value, int]:
@@ -85,13 +72,13 @@ class Categories:
         values = np.full(len(indices), len(self.columns) ** -0.5, np.float32)
         return FeatureRows(np.array(starts), np.array(indices, np.int32), values)
 
-    def stored(self) -> tuple[About, dict[str, bytes]]:
+    def stored(self) -> tuple[Entry, Files]:
         return {"columns": self.columns}, {"categories.json": json.dumps(self.values).encode()}
 
     @classmethod
-    def load(cls, about: About, members: Mapping[str, bytes]) -> Self:
-        columns = [str(name) for name in about["columns"]]
-        values = [(int(place), str(cell)) for place, cell in json.loads(members["categories.json"])]
+    def load(cls, entry: Entry, files: Files) -> Self:
+        columns = [str(name) for name in entry["columns"]]
+        values = [(int(place), str(cell)) for place, cell in json.loads(files["categories.json"])]
         if not values or not all(0 <= place < len(columns) for place, _ in values):
             raise ValueError("the categories do not fit their columns")
         return cls(columns, values)
@@ -108,6 +95,6 @@ def _values(cells: Iterable[str]) -> list[Value]:
 
 
 def _fold(cell: str) -> str:
-    """Spreadsheets and data frames turn 3 into 3.0 as they please."""
+    """Fold letter case, and the 3.0 that spreadsheets and data frames make of 3."""
     cell = unicodedata.normalize("NFC", cell).casefold()
     return cell[:-2] if cell.endswith(".0") and cell[:-2].lstrip("-").isdigit() else cell

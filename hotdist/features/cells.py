@@ -1,6 +1,5 @@
 """A caller's records or data frame, read as a table in a file would be."""
 
-import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -8,10 +7,13 @@ import numpy as np
 
 from hotdist.errors import InputError
 from hotdist.features.featurizer import Cells
+from hotdist.io.conventions import fold
+
+_ABSENT = object()
 
 
 def is_missing(cell: object) -> bool:
-    """None, NaN, or one of pandas' markers."""
+    """Tell whether a cell is None, NaN, or one of pandas' markers."""
     if isinstance(cell, float | np.floating):
         return bool(cell != cell)
     return cell is None or type(cell).__name__ in ("NAType", "NaTType")
@@ -50,7 +52,7 @@ def columns_of_frame(frame: Any, names: Iterable[str]) -> dict[str, Cells]:
 def columns_of_records(
     records: Sequence[Mapping[str, object]], names: Sequence[str]
 ) -> dict[str, Cells]:
-    """As in JSON Lines, a record may leave out a field."""
+    """Turn records into columns. As in JSON Lines, a record may leave out a field."""
     columns: dict[str, list[object]] = {name: [] for name in names}
     for place, record in enumerate(records):
         if not isinstance(record, Mapping):
@@ -66,9 +68,6 @@ def columns_of_records(
     return dict(columns)
 
 
-_ABSENT = object()
-
-
 def _field(record: Mapping[str, object], name: str) -> object:
     if (key := _find(name, record)) is not None:
         return record[key]
@@ -80,9 +79,5 @@ def _field(record: Mapping[str, object], name: str) -> object:
 def _find(name: str, present: Iterable[Any]) -> Any:
     if name in present:
         return name
-    wanted = _fold(name)
-    return next((key for key in present if _fold(str(key)) == wanted), None)
-
-
-def _fold(name: str) -> str:
-    return re.sub(r"[\s_-]+", "_", name.strip().casefold())
+    wanted = fold(name)
+    return next((key for key in present if fold(str(key)) == wanted), None)

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol, Self, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
 import numpy as np
+
+from hotdist.io.conventions import MAX_FEATURES as MAX_FEATURES  # TRANSITIONAL
 
 if TYPE_CHECKING:
     import scipy.sparse as sp
@@ -13,10 +16,8 @@ if TYPE_CHECKING:
     from hotdist.io.records import Records
     from hotdist.settings.ingest import IngestSettings
 
-MAX_FEATURES = 100_000_000
-
-Input = TypeVar("Input", contravariant=True)
-About = dict[str, Any]  # JSON
+Entry = dict[str, Any]  # a kind's part of the stored JSON
+Files = Mapping[str, bytes]  # by their names in a model or dataset
 Cells = Sequence[Any] | np.ndarray  # one column of a caller's rows
 
 
@@ -34,7 +35,13 @@ class FeatureRows(NamedTuple):
         indices = np.tile(np.arange(width, dtype=np.int32), rows)
         return cls(np.arange(rows + 1) * width, indices, np.ravel(matrix).astype(np.float32))
 
+    @classmethod
+    def of_csr(cls, matrix: sp.csr_array) -> FeatureRows:
+        indices = matrix.indices.astype(np.int32, copy=False)
+        return cls(matrix.indptr.astype(np.int64), indices, matrix.data)
+
     def where(self, kept: np.ndarray) -> FeatureRows:
+        """Return the same rows with only the marked entries."""
         if kept.all():
             return self
         starts = np.append(0, np.cumsum(kept))[self.starts]
@@ -48,6 +55,7 @@ class FeatureRows(NamedTuple):
 
 
 def side_by_side(parts: Sequence[FeatureRows], widths: Iterable[int]) -> FeatureRows:
+    """Join the features of the same rows, as SciPy's `hstack` would."""
     if len(parts) == 1:
         return parts[0]
     starts = sum((part.starts for part in parts[1:]), parts[0].starts)
@@ -57,52 +65,54 @@ def side_by_side(parts: Sequence[FeatureRows], widths: Iterable[int]) -> Feature
         lengths = part.starts[1:] - part.starts[:-1]
         places = (free - part.starts[:-1]).repeat(lengths) + np.arange(len(part.values))
         indices[places], values[places] = part.indices + first, part.values
-        free, first = free + lengths, first + width
+        free = free + lengths
+        first += width
     return FeatureRows(starts, indices, values)
 
 
-class Featurizer(Protocol[Input]):
-    """A fitted map from rows to `width` features."""
+class Tally(NamedTuple):
+    """What fitting a kind must know of some rows."""
 
-    dense: ClassVar[bool]  # every row has every feature, and none means anything alone
-
-    @property
-    def width(self) -> int: ...
-
-    def transform(self, rows: Input, /) -> FeatureRows: ...
+    counts: Any  # workers count, and the coordinator adds their counts with +
+    nonzeros: int  # at most how many entries the rows' features have
 
 
-class Tally(Protocol):
-    """What a fit must know of some rows. Workers make tallies, and the coordinator adds them."""
-
-    @property
-    def nonzeros(self) -> int:
-        """At most how many entries the rows' features have."""
-
-    def __add__(self, other: Self, /) -> Self: ...
-
-
-class FeatureBlock(Featurizer["Records"], Protocol):
-    """A featurizer of what files hold. Each kind has a line in `union.KINDS`."""
+class FeatureKind(ABC):
+    """A fitted map from one kind of input to `width` features. Each has a line in `union.KINDS`."""
 
     source: ClassVar[str]  # the column of `Records` that it reads
-    columns_option: ClassVar[str]  # the setting that names the table's columns behind that
+    columns_option: ClassVar[str] = ""  # the setting that names the table's columns behind that
+    dense: ClassVar[bool] = False  # every row has every feature, and none means anything alone
+
+    width: int
 
     @classmethod
     def tally(cls, records: Records, settings: IngestSettings) -> Tally | None:
-        """Return None if the records hold nothing for this kind."""
+        """Count what `fit` needs. Return None if the records hold nothing to fit this kind on."""
+        return None
 
     @classmethod
-    def fit(cls, tally: Any, settings: IngestSettings) -> Self: ...
+    def fit(cls, counts: Any, settings: IngestSettings) -> Self:
+        """Fit the kind on the sum of all tallies' counts."""
+        raise NotImplementedError
 
+    @abstractmethod
+    def transform(self, records: Records) -> FeatureRows:
+        """Featurise rows that were read from files."""
+
+    @abstractmethod
     def encode(self, columns: Sequence[Cells]) -> FeatureRows:
         """Return what `transform` gives for the same rows, from a caller's columns."""
 
-    def name(self, index: int) -> str: ...
+    def name(self, index: int) -> str:
+        """Name a feature. Those of a dense kind share one name."""
+        return f"({self.source})"
 
-    def stored(self) -> tuple[About, dict[str, bytes]]:
+    @abstractmethod
+    def stored(self) -> tuple[Entry, Files]:
         """Return its part of the stored JSON, and its own files."""
 
     @classmethod
-    def load(cls, about: About, members: Mapping[str, bytes]) -> Self:
+    @abstractmethod
+    def load(cls, entry: Entry, files: Files) -> Self:
         """Undo `stored`. Damage raises KeyError, TypeError or ValueError."""

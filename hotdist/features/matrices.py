@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from hotdist.errors import InputError
-from hotdist.features.featurizer import FeatureRows
 
 if TYPE_CHECKING:
     import scipy.sparse as sp
@@ -18,9 +17,10 @@ def is_sparse(matrix: object) -> bool:
 
 
 def check_indices(rows: sp.csr_array) -> None:
-    """SciPy's own check passes any matrix whose last row ends at or before 0."""
+    """Raise ValueError unless a kernel can follow the rows' indices."""
     rows.check_format(full_check=True)
-    if np.any(rows.indptr[1:] < rows.indptr[:-1]):  # a difference could overflow
+    # SciPy passes any matrix whose last row ends at or before 0. A difference could overflow.
+    if np.any(rows.indptr[1:] < rows.indptr[:-1]):
         raise ValueError("indptr must not decrease")
 
 
@@ -49,8 +49,3 @@ def as_csr(matrix: object, width: int) -> sp.csr_array:
     if rows.shape[1] > width:
         return rows[:, :width]
     return sp.csr_array((rows.data, rows.indices, rows.indptr), shape=(rows.shape[0], width))
-
-
-def rows_of(matrix: sp.csr_array) -> FeatureRows:
-    indices = matrix.indices.astype(np.int32, copy=False)
-    return FeatureRows(matrix.indptr.astype(np.int64), indices, matrix.data)

@@ -39,11 +39,12 @@ class Moments:
         return cls(len(numbers), count, mean, spread, *ends, *_sampled(numbers, draws))
 
     @property
-    def nonzeros(self) -> int:
-        return self.rows * len(self.count)
+    def empty_cells(self) -> int:
+        return int((self.rows - self.count).sum())
 
     def __add__(self, other: Moments) -> Moments:
-        count, step = self.count + other.count, other.mean - self.mean
+        count = self.count + other.count
+        step = other.mean - self.mean
         share = other.count / np.maximum(count, 1)
         spread = self.spread + other.spread + step**2 * self.count * share
         ends = np.fmin(self.least, other.least), np.fmax(self.most, other.most)

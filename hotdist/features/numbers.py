@@ -2,20 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+import logging
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, ClassVar, Self
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
 from hotdist.errors import InputError
 from hotdist.features.cells import as_text
-from hotdist.features.featurizer import About, Cells, FeatureRows
+from hotdist.features.featurizer import Cells, Entry, FeatureKind, FeatureRows, Files, Tally
 from hotdist.features.moments import Moments
+from hotdist.wording import counted
 
 if TYPE_CHECKING:
     from hotdist.io.records import Records
     from hotdist.settings.ingest import IngestSettings
+
+logger = logging.getLogger(__name__)
 
 _LARGEST = np.finfo(np.float32).max
 # The limits lie this share of a column's range beyond it. So a wild cell stays apart from all the
@@ -23,39 +27,43 @@ _LARGEST = np.finfo(np.float32).max
 _LEEWAY = 0.25
 
 
-@dataclass(frozen=True, eq=False)
-class Numbers:
+@dataclass(eq=False)
+class Numbers(FeatureKind):
     """A feature is (cell − centre) × factor, for the cell within its limits. An empty one is 0."""
 
-    source: ClassVar[str] = "numbers"
-    columns_option: ClassVar[str] = "number_columns"
-    dense: ClassVar[bool] = False
+    source = "numbers"
+    columns_option = "number_columns"
 
     columns: list[str]
     centre: np.ndarray
     factor: np.ndarray
     limits: np.ndarray | None = None  # the least of each column, and then the most
 
-    @classmethod
-    def tally(cls, records: Records, settings: IngestSettings) -> Moments | None:
-        if not settings.number_columns:
-            return None
-        return Moments.of(_matrix(records, len(settings.number_columns)))
+    def __post_init__(self) -> None:
+        self.width = len(self.columns)
 
     @classmethod
-    def fit(cls, tally: Moments, settings: IngestSettings) -> Self:
-        columns, width = settings.number_columns, len(tally.mean)
+    def tally(cls, records: Records, settings: IngestSettings) -> Tally | None:
+        if not settings.number_columns:
+            return None
+        numbers = _matrix(records, len(settings.number_columns))
+        return Tally(Moments.of(numbers), numbers.size)
+
+    @classmethod
+    def fit(cls, counts: Moments, settings: IngestSettings) -> Self:
+        columns, width = settings.number_columns, len(counts.mean)
         if not settings.scale_numbers:
             return cls(columns, np.zeros(width), np.ones(width))
-        mean, deviation, least, most = tally.without_wild_cells()
+        mean, deviation, least, most = counts.without_wild_cells()
         varies = deviation > 1e-12 * np.abs(mean)  # beyond the rounding of a constant
         factor = np.divide(1, deviation * np.sqrt(varies.sum()), np.zeros(width), where=varies)
         leeway = _LEEWAY * (most - least)
-        return cls(columns, mean, factor, np.stack([least - leeway, most + leeway]))
-
-    @property
-    def width(self) -> int:
-        return len(self.columns)
+        limits = np.stack([least - leeway, most + leeway])
+        clipped = np.flatnonzero((counts.least < limits[0]) | (counts.most > limits[1]))
+        if len(clipped):
+            message = "Cells far from all the others are clipped in %s, such as %r."
+            logger.info(message, counted(len(clipped), "number column"), columns[clipped[0]])
+        return cls(columns, mean, factor, limits)
 
     def name(self, index: int) -> str:
         return self.columns[index]
@@ -66,7 +74,8 @@ class Numbers:
     def encode(self, columns: Sequence[Cells]) -> FeatureRows:
         pairs = zip(self.columns, columns, strict=True)
         numbers = np.array([_floats(name, cells) for name, cells in pairs]).T
-        for row, column in np.argwhere(np.isinf(numbers))[:1]:
+        if np.isinf(numbers).any():
+            row, column = np.argwhere(np.isinf(numbers))[0]
             raise InputError(f"The row at index {row} has infinity in {self.columns[column]!r}.")
         return self._scaled(numbers)
 
@@ -77,17 +86,17 @@ class Numbers:
         rows = FeatureRows.dense(scaled)
         return rows.where(rows.values != 0)
 
-    def stored(self) -> tuple[About, dict[str, bytes]]:
-        members = {"scaling.f64": np.stack([self.centre, self.factor]).astype("<f8").tobytes()}
+    def stored(self) -> tuple[Entry, Files]:
+        files = {"scaling.f64": np.stack([self.centre, self.factor]).astype("<f8").tobytes()}
         if self.limits is not None:
-            members["limits.f64"] = self.limits.astype("<f8").tobytes()
-        return {"columns": self.columns}, members
+            files["limits.f64"] = self.limits.astype("<f8").tobytes()
+        return {"columns": self.columns}, files
 
     @classmethod
-    def load(cls, about: About, members: Mapping[str, bytes]) -> Self:
-        columns = [str(name) for name in about["columns"]]
-        centre, factor = _pair(members["scaling.f64"], len(columns))
-        limits = _pair(members["limits.f64"], len(columns)) if "limits.f64" in members else None
+    def load(cls, entry: Entry, files: Files) -> Self:
+        columns = [str(name) for name in entry["columns"]]
+        centre, factor = _pair(files["scaling.f64"], len(columns))
+        limits = _pair(files["limits.f64"], len(columns)) if "limits.f64" in files else None
         return cls(columns, centre, factor, limits)
 
 

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import ClassVar, Self
+from typing import Self
 
 import numpy as np
 
 import hotdist.lazy_sparse as sp
 from hotdist.errors import InputError
-from hotdist.features.featurizer import FeatureRows, Featurizer
+from hotdist.features.featurizer import FeatureRows
 from hotdist.features.matrices import check_indices
 
 KINDS = ("rbf", "poly")
@@ -39,13 +39,11 @@ class Kernel:
 
 
 @dataclass(frozen=True, eq=False)
-class NystroemMap(Featurizer["sp.csr_array"]):
+class NystroemMap:
     """x ↦ k(x, landmarks) · R⁻¹, where RᵀR is the landmarks' kernel matrix.
 
     Inner products of mapped rows equal the kernel wherever one of the two rows is a landmark.
     """
-
-    dense: ClassVar[bool] = True
 
     kernel: Kernel
     landmarks: sp.csr_array
@@ -68,7 +66,7 @@ class NystroemMap(Featurizer["sp.csr_array"]):
         return self.landmarks.shape[0]
 
     def transform(self, rows: sp.csr_array) -> FeatureRows:
-        """It holds several float64 arrays of rows × landmarks, so give it few rows at a time."""
+        """Map rows. Give few at a time, since it holds float64 arrays of rows × landmarks."""
         from scipy.linalg import blas
 
         rows = rows.copy()

@@ -19,7 +19,7 @@ _POOLING_KEYS = {
 
 @dataclass(frozen=True)
 class Recipe:
-    """Models and datasets store theirs, so that it never changes under them."""
+    """How texts are embedded. Models and datasets store it, so that it never changes for them."""
 
     max_tokens: int
     pooling: tuple[str, ...]  # none if the graph pools by itself
@@ -35,32 +35,21 @@ class Recipe:
     @classmethod
     def read(cls, folder: Path, is_pooled: bool, pooling: str | None, prompt: str | None) -> Self:
         """Return a folder's recipe, with the user's `pooling` and `prompt` in place of its own."""
-        transformer = _json(folder / "sentence_bert_config.json")
+        transformer = read_json(folder / "sentence_bert_config.json")
         if prompt is None:
-            model = _json(folder / "config_sentence_transformers.json")
+            model = read_json(folder / "config_sentence_transformers.json")
             prompt = model.get("prompts", {}).get(model.get("default_prompt_name")) or ""
         graph_pools = is_pooled and not pooling
         settings = {} if graph_pools else _pooling_settings(folder)
         stated = (pooling,) if pooling else _poolings_in(settings)
         return cls(
-            transformer.get("max_seq_length") or _model_limit(folder) or _truncation(folder) or 512,
+            transformer.get("max_seq_length") or model_limit(folder) or truncation(folder) or 512,
             () if graph_pools else stated or ("mean",),
             pooling_is_assumed=not (graph_pools or stated),
             prompt=prompt,
             pools_prompt=not prompt or bool(settings.get("include_prompt", True)),
             lower_case=bool(transformer.get("do_lower_case")),
         )
-
-    @classmethod
-    def of_older_files(cls, folder: Path, is_pooled: bool) -> Self:
-        """Return the recipe of a model or dataset that stores none, as hotdist 0.1 wrote them."""
-        stated = _json(folder / "sentence_bert_config.json").get("max_seq_length")
-        max_tokens = stated or _truncation(folder) or _model_limit(folder) or 512
-        return cls(max_tokens, cls.read(folder, is_pooled, None, "").pooling)
-
-    @classmethod
-    def load(cls, stored: Mapping[str, Any]) -> Self:
-        return cls(**{**stored, "pooling": tuple(stored["pooling"])})
 
     def facts(self) -> list[object]:
         """Return what a checksum covers. It is the same as for older files that embed alike."""
@@ -78,30 +67,33 @@ class Recipe:
         return f"{text}."
 
 
-def _json(path: Path) -> Any:
+def read_json(path: Path) -> Any:
     return json.loads(path.read_bytes()) if path.is_file() else {}
 
 
-def _model_limit(folder: Path) -> int:
-    tokenizer, model = _json(folder / "tokenizer_config.json"), _json(folder / "config.json")
+def model_limit(folder: Path) -> int:
+    tokenizer, model = (
+        read_json(folder / "tokenizer_config.json"),
+        read_json(folder / "config.json"),
+    )
     limits = tokenizer.get("model_max_length"), model.get("max_position_embeddings")
     # With no limit, a tokenizer states a huge one, and a model -1.
     return int(min((limit for limit in limits if limit and 0 < limit < 1e6), default=0))
 
 
-def _truncation(folder: Path) -> int:
+def truncation(folder: Path) -> int:
     """Return the length in tokenizer.json, which is whatever its last user happened to ask for."""
-    return (_json(folder / "tokenizer.json").get("truncation") or {}).get("max_length", 0)
+    return (read_json(folder / "tokenizer.json").get("truncation") or {}).get("max_length", 0)
 
 
 def _pooling_settings(folder: Path) -> dict[str, Any]:
     path = "1_Pooling"
-    for module in _json(folder / "modules.json"):
+    for module in read_json(folder / "modules.json"):
         kind = module["type"].rpartition(".")[2]
         if kind not in ("Transformer", "Pooling", "Normalize"):
             raise ValueError(f"its ONNX graph leaves out its {kind} layer")
         path = module["path"] if kind == "Pooling" else path
-    return _json(folder / path / "config.json")
+    return read_json(folder / path / "config.json")
 
 
 def _poolings_in(settings: Mapping[str, Any]) -> tuple[str, ...]:

@@ -7,6 +7,7 @@ distinct token, in Arrow and SciPy, without the GIL.
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from itertools import pairwise
 
 import numpy as np
 import pyarrow as pa
@@ -14,11 +15,9 @@ import pyarrow.compute as pc
 import scipy.sparse as sp
 
 from hotdist.errors import InputError
-from hotdist.features.featurizer import About, FeatureRows
-from hotdist.features.matrices import rows_of
-from hotdist.features.tfidf import term_kinds
+from hotdist.features.featurizer import FeatureRows
+from hotdist.features.tokens import TermOptions
 from hotdist.io.records import sparse_rows, unpack
-from hotdist.settings.text import TextSettings
 
 FEW_ROWS = 1000  # below this, a word seen once is too precious to drop
 MAX_DISTINCT_TERMS = 100_000_000
@@ -33,49 +32,52 @@ Counts = tuple[sp.csr_array, pa.Array]  # rows × terms, and the terms
 class TermFrequencies:
     """In how many rows each term occurs, as tables that are merged now and then."""
 
-    rows: int = 0
+    options: TermOptions
+    rows: int
     nonzeros: int = 0
-    tables: dict[str, list[pa.Table]] = field(default_factory=dict)
+    tables: dict[str, list[pa.Table]] = field(default_factory=dict)  # by analyzer
 
     @classmethod
-    def of(cls, texts: pa.Array, options: About) -> "TermFrequencies":
-        total = cls(len(texts))
+    def of(cls, texts: pa.Array, options: TermOptions) -> "TermFrequencies":
+        total = cls(options, len(texts))
         for part in _in_slices(texts):
-            for kind, (counts, terms) in _count_terms(part, options).items():
+            for name, (counts, terms) in _count_terms(part, options).items():
                 total.nonzeros += counts.nnz
                 rows = np.bincount(counts.indices, minlength=len(terms))
-                total.tables.setdefault(kind, []).append(pa.table({"term": terms, "rows": rows}))
+                total.tables.setdefault(name, []).append(pa.table({"term": terms, "rows": rows}))
         return total
 
     def __add__(self, other: "TermFrequencies") -> "TermFrequencies":
-        total = TermFrequencies(self.rows + other.rows, self.nonzeros + other.nonzeros)
-        for kind, more in other.tables.items():
-            tables = self.tables[kind] + more
+        total = TermFrequencies(
+            self.options, self.rows + other.rows, self.nonzeros + other.nonzeros
+        )
+        for name, more in other.tables.items():
+            tables = self.tables[name] + more
             # Merging only once the rest outweighs the merged table keeps the total work linear.
             is_due = sum(map(len, tables[1:])) > max(len(tables[0]), 1_000_000)
-            total.tables[kind] = [_merged(tables)] if is_due else tables
+            total.tables[name] = [_merged(tables)] if is_due else tables
         return total
 
-    def keeping(self, texts: pa.Array, settings: TextSettings) -> "TermFrequencies":
+    def keeping(self, texts: pa.Array) -> "TermFrequencies":
         """Add texts whose terms count as common enough, however rare they are."""
-        more, least = self.of(texts, settings.term_options()), self._least_rows(settings)
-        for kind, tables in more.tables.items():
+        more = self.of(texts, self.options)
+        more.rows = 0
+        for name, tables in more.tables.items():
             table = _merged(tables)
-            rows = np.maximum(table["rows"].to_numpy(), least)
-            more.tables[kind] = [pa.table({"term": table["term"], "rows": rows})]
-        total = self + more
-        total.rows = self.rows
-        return total
+            rows = np.maximum(table["rows"].to_numpy(), self._least_rows)
+            more.tables[name] = [pa.table({"term": table["term"], "rows": rows})]
+        return self + more
 
-    def _least_rows(self, settings: TextSettings) -> int:
-        return settings.min_documents or (2 if self.rows >= FEW_ROWS else 1)
+    @property
+    def _least_rows(self) -> int:
+        return self.options.min_documents or (2 if self.rows >= FEW_ROWS else 1)
 
-    def commonest(self, settings: TextSettings) -> tuple[dict[str, pa.Array], np.ndarray]:
+    def commonest(self) -> tuple[dict[str, pa.Array], np.ndarray]:
         """Return the terms to keep, sorted, and in how many rows each occurs."""
-        least = self._least_rows(settings)
+        least = self._least_rows
         tables = {
-            kind: _merged(parts).filter(pc.field("rows") >= least).sort_by("term")
-            for kind, parts in self.tables.items()
+            name: _merged(parts).filter(pc.field("rows") >= least).sort_by("term")
+            for name, parts in self.tables.items()
         }
         rows = np.concatenate([table["rows"].to_numpy() for table in tables.values()])
         if not len(rows):
@@ -84,10 +86,10 @@ class TermFrequencies:
                 "--text-column, lower --min-documents, or try --text-features chars."
             )
         kept = np.zeros(len(rows), bool)
-        kept[np.argsort(-rows, kind="stable")[: settings.max_features]] = True
+        kept[np.argsort(-rows, kind="stable")[: self.options.max_features]] = True
         masks = np.split(kept, np.cumsum([len(table) for table in tables.values()])[:-1])
         pairs = zip(tables.items(), masks, strict=True)
-        terms = {kind: table["term"].combine_chunks().filter(mask) for (kind, table), mask in pairs}
+        terms = {name: table["term"].combine_chunks().filter(mask) for (name, table), mask in pairs}
         return terms, np.minimum(rows[kept], self.rows)
 
 
@@ -102,39 +104,39 @@ def _merged(tables: list[pa.Table]) -> pa.Table:
 
 
 def count_known(
-    texts: pa.Array, options: About, vocabulary: Mapping[str, pa.Array]
+    texts: pa.Array, options: TermOptions, vocabulary: Mapping[str, pa.Array]
 ) -> dict[str, FeatureRows]:
-    """Count the vocabulary's terms of each kind, by their places in it."""
-    parts: dict[str, list[sp.csr_array]] = {kind: [] for kind in vocabulary}
+    """Count the vocabulary's terms of each analyzer, by their places in it."""
+    parts: dict[str, list[sp.csr_array]] = {name: [] for name in vocabulary}
     for part in _in_slices(texts):
-        for kind, (counts, seen) in _count_terms(part, options).items():
+        for name, (counts, seen) in _count_terms(part, options).items():
             # The texts' terms are hashed, not the vocabulary, so that a small batch is quick.
-            places = pc.index_in(vocabulary[kind], seen).fill_null(-1).to_numpy()
+            places = pc.index_in(vocabulary[name], seen).fill_null(-1).to_numpy()
             known = np.flatnonzero(places >= 0).astype(np.int32)
             # Going through columns puts every row in order, in linear time.
             chosen = counts.tocsc()[:, places[known]].tocsr()
             rows = sparse_rows(chosen.indptr, known[chosen.indices], chosen.data, len(places))
-            parts[kind].append(rows)
-    return {kind: rows_of(sp.vstack(rows, format="csr")) for kind, rows in parts.items()}
+            parts[name].append(rows)
+    return {name: FeatureRows.of_csr(sp.vstack(rows, format="csr")) for name, rows in parts.items()}
 
 
 def _in_slices(texts: pa.Array) -> Iterator[pa.Array]:
     """Cut texts into runs whose n-grams fit in memory."""
     starts = unpack(texts, np.uint8)[0]
-    cuts = np.flatnonzero(np.diff(starts[:-1] // _SLICE_BYTES)) + 1
-    for start, stop in zip([0, *cuts], [*cuts, len(texts)], strict=True):
+    edges = np.flatnonzero(np.diff(starts[:-1] // _SLICE_BYTES)) + 1
+    for start, stop in pairwise([0, *edges, len(texts)]):
         yield texts[start:stop]
 
 
-def _count_terms(texts: pa.Array, options: About) -> dict[str, Counts]:
+def _count_terms(texts: pa.Array, options: TermOptions) -> dict[str, Counts]:
     lists = pc.utf8_split_whitespace(pc.utf8_lower(pc.utf8_normalize(texts, "NFC")))
     rows, tokens = _flatten(lists, shortest=1)
     codes, distinct = _encode(tokens)
-    counts, kinds = {}, term_kinds(options["text_features"])
-    if "words" in kinds:
-        counts["words"] = _word_ngrams(rows, codes, distinct, len(texts), options["word_ngrams"])
-    if "chars" in kinds:
-        by_token, terms = _char_ngrams(distinct, options["char_ngrams"])
+    counts = {}
+    if "words" in options.analyzers:
+        counts["words"] = _word_ngrams(rows, codes, distinct, len(texts), options.word_ngrams)
+    if "chars" in options.analyzers:
+        by_token, terms = _char_ngrams(distinct, options.char_ngrams)
         counts["chars"] = _count(rows, codes, len(texts), len(distinct)) @ by_token, terms
     return counts
 
@@ -160,12 +162,13 @@ def _count(rows: np.ndarray, codes: np.ndarray, n_rows: int, width: int) -> sp.c
 def _word_ngrams(
     rows: np.ndarray, tokens: np.ndarray, distinct: pa.Array, n_rows: int, longest: int
 ) -> Counts:
+    """Count word n-grams, given each token's row and its place among the `distinct` tokens."""
     owners, strings = _flatten(pc.split_pattern_regex(distinct, _BETWEEN_WORDS), shortest=2)
     codes, words = _encode(strings)
     starts = np.searchsorted(owners, np.arange(len(distinct) + 1))
     in_order = pa.LargeListArray.from_arrays(starts, codes).take(tokens)
     rows, sequence = rows[pc.list_parent_indices(in_order)], in_order.flatten().to_numpy()
-    blocks, terms = [_count(rows, sequence, n_rows, len(words))], [words]
+    by_length, terms = [_count(rows, sequence, n_rows, len(words))], [words]
     first, grams = np.arange(len(sequence)), sequence
     for extra in range(1, longest):  # an n-gram is a shorter one and the word after it
         goes_on = np.append(rows, -1)[first + extra] == rows[first]
@@ -174,8 +177,8 @@ def _word_ngrams(
         grams, distinct_pairs = _encode(pa.array(pairs))
         heads, tails = np.divmod(distinct_pairs.to_numpy(), max(len(words), 1))
         terms.append(pc.binary_join_element_wise(terms[-1].take(heads), words.take(tails), _SPACE))
-        blocks.append(_count(rows[first], grams, n_rows, len(terms[-1])))
-    return sp.hstack(blocks, format="csr"), pa.concat_arrays(terms)
+        by_length.append(_count(rows[first], grams, n_rows, len(terms[-1])))
+    return sp.hstack(by_length, format="csr"), pa.concat_arrays(terms)
 
 
 def _char_ngrams(tokens: pa.Array, longest: int) -> Counts:

@@ -4,16 +4,25 @@ from __future__ import annotations
 
 import sys
 from collections import Counter
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, ClassVar, Self
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
 from hotdist.features import tokens
 from hotdist.features.cells import joined_texts
-from hotdist.features.featurizer import About, Cells, FeatureRows, side_by_side
+from hotdist.features.featurizer import (
+    Cells,
+    Entry,
+    FeatureKind,
+    FeatureRows,
+    Files,
+    Tally,
+    side_by_side,
+)
+from hotdist.features.tokens import TermOptions
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -22,68 +31,64 @@ if TYPE_CHECKING:
     from hotdist.io.records import Records
     from hotdist.settings.text import TextSettings
 
-_NGRAMS = {
-    "words": ("word_ngrams", tokens.word_ngrams),
-    "chars": ("char_ngrams", tokens.char_ngrams),
-}
+_NGRAMS = {"words": tokens.word_ngrams, "chars": tokens.char_ngrams}
 _FIRST = np.zeros(1, np.intp)
 _MANY_CHARACTERS = 20_000  # from here on, Arrow's speed repays its fixed cost
 
 
-def term_kinds(text_features: str) -> list[str]:
-    return ["words", "chars"] if text_features == "both" else [text_features]
-
-
-@dataclass(frozen=True, eq=False)
-class Tfidf:
+@dataclass(eq=False)
+class Tfidf(FeatureKind):
     """Rows have unit length, and words and characters weigh the same in them."""
 
-    source: ClassVar[str] = "text"
-    columns_option: ClassVar[str] = "text_columns"
-    dense: ClassVar[bool] = False
+    source = "text"
+    columns_option = "text_columns"
 
-    options: About  # the fields of `TextSettings`
-    terms: dict[str, bytes]  # for "words", then "chars": sorted terms, each ended by a newline
+    options: TermOptions
+    terms: dict[str, bytes]  # by analyzer: sorted terms, each ended by a newline
     idf: np.ndarray  # float32, for all the terms in that order
+
+    def __post_init__(self) -> None:
+        self.width = len(self.idf)
 
     def __reduce__(self) -> tuple[object, ...]:
         return Tfidf, (self.options, self.terms, self.idf)  # without the lookup tables
 
     @classmethod
-    def tally(cls, records: Records, settings: TextSettings) -> TermFrequencies | None:
+    def tally(cls, records: Records, settings: TextSettings) -> Tally | None:
         from hotdist.features.terms import TermFrequencies
 
         if records["text"].null_count == len(records):
             return None
-        return TermFrequencies.of(records["text"].fill_null(""), settings.term_options())
+        options = TermOptions(**settings.term_options())
+        counts = TermFrequencies.of(records["text"].fill_null(""), options)
+        return Tally(counts, counts.nonzeros)
 
     @classmethod
-    def fit(cls, tally: TermFrequencies, settings: TextSettings) -> Self:
-        return cls.of_terms(*tally.commonest(settings), tally.rows, settings)
+    def fit(cls, counts: TermFrequencies, settings: TextSettings) -> Self:
+        return cls.of_terms(counts, *counts.commonest())
 
     @classmethod
     def of_terms(
-        cls, terms: dict[str, pa.Array], rows: np.ndarray, all_rows: int, settings: TextSettings
+        cls, counts: TermFrequencies, terms: dict[str, pa.Array], rows: np.ndarray
     ) -> Self:
-        idf = np.log((1 + all_rows) / (1 + rows)) + 1
-        lines = {kind: "\n".join([*kept.to_pylist(), ""]).encode() for kind, kept in terms.items()}
-        return cls(settings.term_options(), lines, idf.astype(np.float32))
-
-    @property
-    def width(self) -> int:
-        return len(self.idf)
+        """Make a vocabulary of some of the counted terms, given in how many rows each occurs."""
+        idf = np.log((1 + counts.rows) / (1 + rows)) + 1
+        lines = {name: "\n".join([*kept.to_pylist(), ""]).encode() for name, kept in terms.items()}
+        return cls(counts.options, lines, idf.astype(np.float32))
 
     @cached_property
     def _lists(self) -> dict[str, list[str]]:
-        return {kind: lines.decode().split("\n")[:-1] for kind, lines in self.terms.items()}
+        return {name: lines.decode().split("\n")[:-1] for name, lines in self.terms.items()}
 
     @cached_property
-    def _ids(self) -> dict[str, dict[str, int]]:
-        ids, first = {}, 0
-        for kind, terms in self._lists.items():
-            ids[kind] = dict(zip(terms, range(first, first + len(terms)), strict=True))
+    def _lookups(self) -> Sequence[tuple[Callable[[str, int], list[str]], int, dict[str, int]]]:
+        """For each analyzer: what finds a text's n-grams, their greatest length, and their ids."""
+        lookups, first = [], 0
+        for name, terms in self._lists.items():
+            ids = dict(zip(terms, range(first, first + len(terms)), strict=True))
+            lookups.append((_NGRAMS[name], self.options.analyzers[name], ids))
             first += len(terms)
-        return ids
+        return lookups
 
     @cached_property
     def _arrays(self) -> dict[str, pa.Array]:
@@ -91,10 +96,10 @@ class Tfidf:
         import pyarrow.compute as pc
 
         lines = pc.split_pattern(pa.array(self.terms.values(), pa.large_string()), "\n")
-        return {kind: terms.values[:-1] for kind, terms in zip(self.terms, lines, strict=True)}
+        return {name: terms.values[:-1] for name, terms in zip(self.terms, lines, strict=True)}
 
     def name(self, index: int) -> str:
-        """Character n-grams are put in brackets, which show their spaces."""
+        """Return the term. A character n-gram is put in brackets, which show its spaces."""
         words = self._lists.get("words", [])
         if index < len(words):
             return words[index]
@@ -107,14 +112,14 @@ class Tfidf:
         from hotdist.features.terms import count_known
 
         parts, first = [], 0
-        for kind, counts in count_known(texts, self.options, self._arrays).items():
+        for name, counts in count_known(texts, self.options, self._arrays).items():
             values = (np.log(counts.values) + 1) * self.idf[first:][counts.indices]
             lengths = np.diff(counts.starts)
             filled = lengths > 0
             squares = np.add.reduceat(values * values, counts.starts[:-1][filled])
             values /= np.repeat(np.sqrt(squares * len(self.terms)), lengths[filled])
             parts.append(counts._replace(values=values))
-            first += len(self._arrays[kind])
+            first += len(self._arrays[name])
         return side_by_side(parts, map(len, self._arrays.values()))
 
     def encode(self, columns: Sequence[Cells]) -> FeatureRows:
@@ -133,11 +138,10 @@ class Tfidf:
         return FeatureRows(starts, *map(np.concatenate, zip(*rows, strict=True)))
 
     def _encode_text(self, text: str) -> tuple[np.ndarray, np.ndarray]:
-        """Do the float32 operations of `_transform` in the same order, to give the same bits."""
+        """Return one text's features, by `_transform`'s float32 operations and so its bits."""
         text, parts = tokens.lowered(text), []
-        for kind, ids in self._ids.items():
-            option, ngrams = _NGRAMS[kind]
-            found = [i for i in map(ids.get, ngrams(text, self.options[option])) if i is not None]
+        for ngrams, longest, ids in self._lookups:
+            found = [i for i in map(ids.get, ngrams(text, longest)) if i is not None]
             distinct = sorted(set(found))
             indices = np.array(distinct, np.int32)
             values = self.idf.take(indices)
@@ -152,18 +156,18 @@ class Tfidf:
         (words, word_values), (chars, char_values) = parts
         return np.concatenate([words, chars]), np.concatenate([word_values, char_values])
 
-    def stored(self) -> tuple[About, dict[str, bytes]]:
-        lines = {f"{kind}.txt": terms for kind, terms in self.terms.items()}
-        return self.options, {"idf.f32": self.idf.astype("<f4").tobytes(), **lines}
+    def stored(self) -> tuple[Entry, Files]:
+        lines = {f"{name}.txt": terms for name, terms in self.terms.items()}
+        return asdict(self.options), {"idf.f32": self.idf.astype("<f4").tobytes(), **lines}
 
     @classmethod
-    def load(cls, about: About, members: Mapping[str, bytes]) -> Self:
-        terms = {kind: members[f"{kind}.txt"] for kind in term_kinds(about["text_features"])}
-        idf = np.frombuffer(members["idf.f32"], "<f4")
+    def load(cls, entry: Entry, files: Files) -> Self:
+        options = TermOptions(**entry)
+        terms = {name: files[f"{name}.txt"] for name in options.analyzers}
+        idf = np.frombuffer(files["idf.f32"], "<f4")
         count = sum(lines.decode().count("\n") for lines in terms.values())
         if len(idf) != count or not np.all((idf >= 1) & (idf < 100)):
             raise ValueError("the weights do not match the terms")
-        lengths = [about[_NGRAMS[kind][0]] for kind in terms]
-        if not all(type(length) is int and 1 <= length <= 8 for length in lengths):
+        if not all(type(n) is int and 1 <= n <= 8 for n in options.analyzers.values()):
             raise ValueError("the length of its n-grams is out of range")
-        return cls(about, terms, idf)
+        return cls(options, terms, idf)

@@ -2,10 +2,33 @@
 
 import re
 import unicodedata
+from dataclasses import dataclass
 
 _ASCII_WORD = re.compile(r"\w\w+", re.ASCII)
 # Arrow lowers one character at a time. Python differs from that on these two alone.
 _LOWERED_ALONE = {0x130: "i", 0x3A3: "σ"}
+
+
+@dataclass(frozen=True)
+class TermOptions:
+    """The `TextSettings` that a vocabulary was made with, as they are stored.
+
+    A new option needs a default here: the value under which stored models answer as before.
+    """
+
+    text_features: str
+    word_ngrams: int
+    char_ngrams: int
+    min_documents: int | None
+    max_features: int
+
+    @property
+    def analyzers(self) -> dict[str, int]:
+        """Those in use of "words" and "chars", each with the length of its longest n-gram."""
+        both = {"words": self.word_ngrams, "chars": self.char_ngrams}
+        if self.text_features == "both":
+            return both
+        return {self.text_features: both[self.text_features]}
 
 
 class _Separators(dict[int, int]):

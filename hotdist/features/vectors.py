@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import json
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
-from typing import TYPE_CHECKING, ClassVar, Self
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
 from hotdist.errors import InputError
 from hotdist.features.cells import is_missing
-from hotdist.features.featurizer import About, Cells, FeatureRows
+from hotdist.features.featurizer import Cells, Entry, FeatureKind, FeatureRows, Files, Tally
 
 if TYPE_CHECKING:
     from hotdist.io.records import Records
@@ -25,36 +25,32 @@ _WILD_OCTAVES, _BULK = 4, 0.9
 
 @dataclass(frozen=True, eq=False)
 class Lengths:
-    rows: int
-    filled: int
-    widths: frozenset[int]
-    counts: np.ndarray  # of the vectors that are not zero, by the octave that ends their length
-    squares: np.ndarray
+    """How long some vectors are, by the octave that ends their length. Zeros are in no octave."""
 
-    @property
-    def nonzeros(self) -> int:
-        return self.rows * max(self.widths, default=0)
+    filled: int  # how many cells hold a vector
+    widths: frozenset[int]
+    vectors: np.ndarray  # how many each octave has
+    squares: np.ndarray  # and the sum of their squared lengths
 
     def __add__(self, other: Lengths) -> Lengths:
-        counts = self.rows + other.rows, self.filled + other.filled
-        by_octave = self.counts + other.counts, self.squares + other.squares
-        return Lengths(*counts, self.widths | other.widths, *by_octave)
+        by_octave = self.vectors + other.vectors, self.squares + other.squares
+        return Lengths(self.filled + other.filled, self.widths | other.widths, *by_octave)
 
 
-@dataclass(frozen=True)
-class Vectors:
+@dataclass
+class Vectors(FeatureKind):
     """All rows are scaled by one factor, to a mean squared length of 1. An empty cell is zeros."""
 
-    source: ClassVar[str] = "vector"
-    columns_option: ClassVar[str] = "vector_columns"
-    dense: ClassVar[bool] = True
+    source = "vector"
+    columns_option = "vector_columns"
+    dense = True
 
     width: int
     factor: float
     longest: float | None = None  # before scaling; a longer vector is shortened to this
 
     @classmethod
-    def tally(cls, records: Records, settings: IngestSettings) -> Lengths | None:
+    def tally(cls, records: Records, settings: IngestSettings) -> Tally | None:
         from hotdist.io.records import unpack
 
         if not settings.vector_columns:
@@ -65,25 +61,26 @@ class Vectors:
         squares = squares[squares > 0]
         octaves = np.searchsorted(_OCTAVES, np.sqrt(squares))
         by_octave = (np.bincount(octaves, each, len(_OCTAVES)) for each in (None, squares))
-        return Lengths(len(records), len(widths), frozenset(widths.tolist()), *by_octave)
+        lengths = Lengths(len(widths), frozenset(widths.tolist()), *by_octave)
+        return Tally(lengths, len(records) * max(lengths.widths, default=0))
 
     @classmethod
-    def fit(cls, tally: Lengths, settings: IngestSettings) -> Self:
-        if len(tally.widths) != 1:
-            lengths = " and ".join(map(str, sorted(tally.widths))) or "no"
+    def fit(cls, counts: Lengths, settings: IngestSettings) -> Self:
+        if len(counts.widths) != 1:
+            lengths = " and ".join(map(str, sorted(counts.widths))) or "no"
             raise InputError(
                 f"The vectors in {', '.join(map(repr, settings.vector_columns))} have {lengths} "
                 "numbers. Give every file vectors of one length, or leave out --vector-column."
             )
-        if not (settings.scale_numbers and tally.counts.any()):
-            return cls(max(tally.widths), 1.0)
-        wild = np.searchsorted(tally.counts.cumsum(), _BULK * tally.counts.sum()) + _WILD_OCTAVES
-        factor = math.sqrt((tally.filled - tally.counts[wild:].sum()) / tally.squares[:wild].sum())
-        longest = 2 * _OCTAVES[np.flatnonzero(tally.counts[:wild])[-1]]
-        return cls(max(tally.widths), factor, float(longest))
-
-    def name(self, index: int) -> str:
-        return "(vector)"
+        if not (settings.scale_numbers and counts.vectors.any()):
+            return cls(max(counts.widths), 1.0)
+        wild = (
+            np.searchsorted(counts.vectors.cumsum(), _BULK * counts.vectors.sum()) + _WILD_OCTAVES
+        )
+        ordinary = counts.filled - counts.vectors[wild:].sum()
+        factor = math.sqrt(ordinary / counts.squares[:wild].sum())
+        longest = 2 * _OCTAVES[np.flatnonzero(counts.vectors[:wild])[-1]]
+        return cls(max(counts.widths), factor, float(longest))
 
     def transform(self, records: Records) -> FeatureRows:
         from hotdist.io.records import unpack
@@ -102,8 +99,8 @@ class Vectors:
         return self._scaled(np.array([len(row) for row in rows], int), values)
 
     def _scaled(self, lengths: np.ndarray, values: np.ndarray) -> FeatureRows:
-        for length in lengths[(lengths > 0) & (lengths != self.width)][:1]:
-            raise InputError(f"A vector has {length} numbers, where {self.width} are expected.")
+        if len(wrong := lengths[(lengths > 0) & (lengths != self.width)]):
+            raise InputError(f"A vector has {wrong[0]} numbers, where {self.width} are expected.")
         matrix = np.zeros((len(lengths), self.width), np.float32)
         vectors = values.reshape(-1, self.width).astype(np.float64)
         with np.errstate(over="ignore", invalid="ignore"):
@@ -114,14 +111,14 @@ class Vectors:
             raise InputError("A vector holds NaN, infinity or a value past float32.")
         return FeatureRows.dense(matrix)
 
-    def stored(self) -> tuple[About, dict[str, bytes]]:
+    def stored(self) -> tuple[Entry, Files]:
         return {name: x for name, x in asdict(self).items() if x is not None}, {}
 
     @classmethod
-    def load(cls, about: About, members: Mapping[str, bytes]) -> Self:
-        if not all(0 < each < math.inf for each in (about["factor"], about.get("longest", 1))):
+    def load(cls, entry: Entry, files: Files) -> Self:
+        if not all(0 < each < math.inf for each in (entry["factor"], entry.get("longest", 1))):
             raise ValueError("the vectors' factor is out of range")
-        return cls(about["width"], about["factor"], about.get("longest"))
+        return cls(entry["width"], entry["factor"], entry.get("longest"))
 
 
 def _floats(cell: object) -> np.ndarray:

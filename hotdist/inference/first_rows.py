@@ -1,61 +1,55 @@
 """The first few rows of files or datasets, in source order, for `hotdist explain`."""
 
+from collections.abc import Iterable
 from contextlib import closing
-from typing import Any, NamedTuple
+from typing import Any
 
+import numpy as np
 import scipy.sparse as sp
 
 from hotdist.dataset.batches import BatchPiece, plan_batches, read_batches
 from hotdist.errors import InputError
 from hotdist.execution import Runner
-from hotdist.execution.dask import session
+from hotdist.execution.dask import open_runner
 from hotdist.features.union import FeatureUnion
 from hotdist.inference.sources import Sources, addresses, with_own_split
 from hotdist.model.model import Model
 from hotdist.taxonomy import Taxonomy
 
-
-class _Row(NamedTuple):
-    position: int
-    id: str
-    features: sp.csr_array
+Row = tuple[int, str, sp.csr_array]  # its position, id and features
 
 
 def first_rows(
     model: Model, sources: Sources, count: int, cluster: Runner | None, overrides: dict[str, Any]
 ) -> tuple[list[str], sp.csr_array]:
     """Return the ids and the features of up to `count` rows."""
-    featurizer, taxonomy = model.featurizer, model.taxonomy
-    overrides = with_own_split(model, overrides)
-    rows: list[_Row] = []
-    with session(cluster) as runner:
-        pieces = plan_batches(
-            addresses(sources), featurizer, taxonomy, labelled=False, runner=runner, **overrides
-        )
-        in_order = all(piece.in_order for piece in pieces)
-        results: Any = runner.map(_first_of_piece, pieces, featurizer, taxonomy, count)
-        with closing(results):
-            for more in results:
-                rows = _earliest(rows + more, count)
-                if in_order and len(rows) == count:
-                    break
+    known, overrides = (model.featurizer, model.taxonomy), with_own_split(model, overrides)
+    with open_runner(cluster) as runner:
+        urls = addresses(sources)
+        pieces = plan_batches(urls, *known, labelled=False, runner=runner, **overrides)
+        with closing(runner.map(_first_of_piece, pieces, *known, count)) as results:
+            rows = _earliest(results, count, pieces[0].in_order)
     if not rows:
         raise InputError("There are no rows to explain.")
-    return [row.id for row in rows], sp.vstack([row.features for row in rows], format="csr")
+    _, ids, features = zip(*rows, strict=True)
+    return list(ids), sp.vstack(features, format="csr")
 
 
 def _first_of_piece(
     piece: BatchPiece, featurizer: FeatureUnion, taxonomy: Taxonomy, count: int
-) -> list[_Row]:
-    rows: list[_Row] = []
-    for batch in read_batches(piece, featurizer, taxonomy):
-        first = batch.positions.argsort()[:count].tolist()
-        more = [_Row(batch.positions[i], batch.ids[i], batch.features[[i]]) for i in first]
-        rows = _earliest(rows + more, count)
-        if piece.in_order and len(rows) == count:
+) -> list[Row]:
+    runs = (
+        [(x.positions[i], x.ids[i], x.features[[i]]) for i in np.argsort(x.positions)[:count]]
+        for x in read_batches(piece, featurizer, taxonomy)
+    )
+    return _earliest(runs, count, piece.in_order)
+
+
+def _earliest(runs: Iterable[list[Row]], count: int, in_order: bool) -> list[Row]:
+    """Return the first rows among runs of them. Runs that come in order need not all be read."""
+    rows: list[Row] = []
+    for more in runs:
+        rows = sorted(rows + more, key=lambda row: row[0])[:count]
+        if in_order and len(rows) == count:
             break
     return rows
-
-
-def _earliest(rows: list[_Row], count: int) -> list[_Row]:
-    return sorted(rows, key=lambda row: row.position)[:count]

@@ -12,7 +12,7 @@ import pyarrow as pa
 from hotdist import storage
 from hotdist.dataset.batches import BatchPiece, plan_batches, read_batches
 from hotdist.execution import Runner
-from hotdist.execution.dask import session
+from hotdist.execution.dask import open_runner
 from hotdist.inference import sources as inputs
 from hotdist.inference.ordering import in_source_order
 from hotdist.inference.writers import ROWS_AT_ONCE, format_of, write_tables
@@ -21,6 +21,7 @@ from hotdist.model.answers import needs_probabilities
 from hotdist.model.columns import NAMED, NO_KNOWN_FEATURE, Column, answer_columns
 from hotdist.model.model import Model, for_answering
 from hotdist.settings.prediction import PredictSettings
+from hotdist.wording import counted
 
 logger = logging.getLogger(__name__)
 
@@ -52,7 +53,7 @@ def predict(
     counts = Counter(rows=0)
     dropped: Counter[str] = Counter()
 
-    def counted(results: Iterable[tuple[pa.Table, Counter[str]]]) -> Iterator[pa.Table]:
+    def counting(results: Iterable[tuple[pa.Table, Counter[str]]]) -> Iterator[pa.Table]:
         for table, left_out in results:
             dropped.update(left_out)
             counts["rows"] += len(table)
@@ -63,19 +64,14 @@ def predict(
                 counts["abstained"] += table["probability"].null_count
             yield table
 
-    with session(cluster) as runner:
+    with open_runner(cluster) as runner:
+        known = model.featurizer, model.taxonomy
         pieces = plan_batches(
-            urls,
-            model.featurizer,
-            model.taxonomy,
-            labelled=False,
-            runner=runner,
-            carried=carried,
-            **overrides,
+            urls, *known, labelled=False, runner=runner, carried=carried, **overrides
         )
         results = runner.map(_predict_piece, pieces, model, settings)
         with closing(results):
-            tables = counted(results)
+            tables = counting(results)
             if not all(piece.in_order for piece in pieces):
                 tables = in_source_order(tables)
             spelled = (
@@ -90,7 +86,7 @@ def predict(
         logger.info(
             "The model knows no feature of %s, so those answers are guesses. The column %s marks "
             "them.",
-            f"{guesses:,} row" + "s" * (guesses != 1),
+            counted(guesses, "row"),
             NO_KNOWN_FEATURE,
         )
     return {**counts, "dropped": dict(dropped), "out": storage.redact(out)}
@@ -117,7 +113,7 @@ def _no_rows(model: Model, settings: PredictSettings) -> pa.Table:
 def _table(
     positions: np.ndarray, ids: list[str], columns: dict[str, Column], carried: pa.Array | None
 ) -> pa.Table:
-    """Nodes travel and are sorted as int32 numbers, and are spelled out as they are written."""
+    """Make a worker's table, where nodes are int32 numbers, which are small to send and sort."""
     arrays = {"position": pa.array(positions, pa.int64()), "id": pa.array(ids, pa.string())}
     for key, (values, starts) in columns.items():
         flat = pa.array(values, from_pandas=True)  # which makes NaN a null

@@ -12,6 +12,8 @@ from hotdist.errors import InputError
 from hotdist.model.model import Model
 from hotdist.settings.base import Settings
 from hotdist.settings.ingest import BatchSettings
+from hotdist.upgrade.dataset import outdated_split
+from hotdist.wording import counted
 
 logger = logging.getLogger(__name__)
 
@@ -25,6 +27,7 @@ def split_options(options: Mapping[str, Any], own: type[Own]) -> tuple[Own, dict
 
 
 def addresses(sources: Sources | Sequence[Any]) -> list[str]:
+    """Return the location of each source. A model in memory has none."""
     listed: Sequence[Any] = sources if isinstance(sources, list | tuple) else [sources]
     stored = (source for source in listed if not isinstance(source, Model))
     return [os.fspath(getattr(source, "url", source)) for source in stored]
@@ -32,7 +35,7 @@ def addresses(sources: Sources | Sequence[Any]) -> list[str]:
 
 def with_own_files(model: Model, given: Mapping[str, Any]) -> dict[str, Any]:
     """Add the files that the model names to a job's options, so that no output replaces them."""
-    encoder = getattr(model.featurizer.blocks.get("embedding"), "encoder", None)
+    encoder = model.featurizer.embedding.encoder if model.featurizer.embedding else None
     return {"encoder": encoder, "label_file": model.featurizer.settings.label_file, **given}
 
 
@@ -41,11 +44,7 @@ def with_own_split(model: Model, reading: Mapping[str, Any]) -> dict[str, Any]:
     if "side" not in reading and not reading.get("test_fraction"):
         return dict(reading)
     if "split" not in model.training and reading.get("checks", True):
-        raise InputError(
-            "This model was trained before hotdist 0.2.0, which splits rows in another way, so "
-            "most of the test side would be rows that it has seen. Train it again, or pass "
-            "--no-checks if it was not trained on these files."
-        )
+        raise outdated_split()
     reading = {**model.training.get("split", {}), **reading}
     if reading.get("side") == "test" and not reading.get("test_fraction"):
         raise InputError("--side test needs a --test-fraction, since the model was given none.")
@@ -54,7 +53,7 @@ def with_own_split(model: Model, reading: Mapping[str, Any]) -> dict[str, Any]:
 
 def log_dropped(dropped: Counter[str]) -> None:
     for reason, count in dropped.most_common():
-        logger.info("Left out %s: %s", f"{count:,} row" + "s" * (count != 1), reason)
+        logger.info("Left out %s: %s", counted(count, "row"), reason)
 
 
 def warn_if_uncalibrated(model: Model) -> None:

@@ -50,7 +50,7 @@ def test_a_column_that_gives_the_label_away_is_left_out(desk, value):
     rows = desk.read("rows.csv", products(lambda *row: {"other_text": value(*row)}))
     assert rows.dataset.featurizer.settings.text_columns == ["text"]
     assert all(text.endswith(" ww") for text in rows["text"])
-    assert "left out for giving the label away: other_text" in describe_dataset(rows.summary)
+    assert "left out for giving the label away: other_text" in describe_dataset(rows.dataset)
 
 
 def test_a_leak_shows_where_each_file_holds_one_class(desk):

@@ -14,6 +14,7 @@ import pytest
 from hotdist import Dataset
 from hotdist.errors import InputError
 from tests.desk import Ingested
+from tests.io.test_label_cases import titled
 
 FIXTURE = Path(__file__).parents[1] / "fixtures" / "dataset-v1"
 SOURCE = """id,text,size,label,sample_weight
@@ -43,7 +44,7 @@ def test_version_2_still_opens():
     dataset = Dataset.open(FIXTURE.with_name("dataset-v2"))
     tree, rows = dataset.taxonomy, dataset.read_shard(0)
     assert tree.names == ["", "1", "2", "1/3", "1/4"]
-    assert (tree.title_path(4), tree.links.tolist()) == ("Home > Lanterns", [[4, 2]])
+    assert (titled(tree, 4), tree.links.tolist()) == ("Home > Lanterns", [[4, 2]])
     assert dataset.read_origins(0)[1] == ["a", "d", "c", "b"]
     sets = [np.flatnonzero(row).tolist() for row in rows.label_sets.toarray()]
     assert sets == [[1, 3], [], [1, 2, 3], [1, 2, 4]]

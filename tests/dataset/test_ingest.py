@@ -7,8 +7,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from hotdist import Dataset, ingest
-from hotdist.dataset.ingestion import parsing, shuffle
-from hotdist.dataset.ingestion.job import _Ingest
+from hotdist.dataset.ingestion import chunks, job, shuffle
 from hotdist.errors import HotdistError, InputError
 from hotdist.execution import InlineRunner
 
@@ -59,14 +58,14 @@ def test_no_task_holds_more_rows_as_the_corpus_grows(desk, small_chunks, monkeyp
     held = []
 
     def counting(*arguments):
-        runs = parsing.read_slices(*arguments)
+        runs = chunks.read_slices(*arguments)
         held.append(sum(map(len, runs)))
         return runs
 
     monkeypatch.setattr(shuffle, "read_slices", counting)
     rows = desk.read("rows.libsvm", sorted_by_label(0, 3000), shards=None)
     assert len(rows.dataset.shards) == 30
-    assert max(held) <= 100 + 2 * parsing.LEAST_SLICE_ROWS
+    assert max(held) <= 100 + 2 * chunks.LEAST_SLICE_ROWS
 
 
 def test_worker_processes_write_the_very_same_dataset(desk, two_workers):
@@ -138,7 +137,7 @@ def test_a_failed_ingest_leaves_the_earlier_dataset_as_it_was(desk, monkeypatch,
     elif failure == "full disk":
         monkeypatch.setattr(os, "fsync", fill_up_after_one_shard)
     else:
-        monkeypatch.setattr(_Ingest, "_manifest", Mock(side_effect=KeyboardInterrupt))
+        monkeypatch.setattr(job, "encode_features", Mock(side_effect=KeyboardInterrupt))
     with pytest.raises((HotdistError, KeyboardInterrupt)):
         ingest(source, out, cluster=InlineRunner(), overwrite=True)
     assert files_in(out) == before

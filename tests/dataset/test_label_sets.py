@@ -48,14 +48,18 @@ def test_a_row_known_to_have_no_label_is_a_negative(desk):
     assert "needs --multi-path keep" in desk.refusal("rows.csv", ROWS, keep_unlabelled=True)
 
 
+def with_ancestors(paths):
+    closed = {(depth, path[: depth + 1]) for path in paths for depth in range(len(path))}
+    return ["/".join(path) for _, path in sorted(closed)]
+
+
 def test_batches_of_files_and_of_datasets_have_the_same_sets(desk):
     rows = desk.read("rows.csv", ROWS, TREE, keep_unlabelled=True, **KEEP)
     for source in (desk.folder / "rows.csv", rows.dataset):
         (batch,) = rows.batches(source)
-        sets = named(batch.label_sets, rows.dataset.taxonomy)
+        sets = map(with_ancestors, batch.label_paths)
         assert dict(zip(batch.ids, sets, strict=True)) == SETS | {"r3": []}
     (batch,) = rows.batches(desk.write("new.csv", "text,label\naa,A/new|z\n"))
-    assert named(batch.label_sets, rows.dataset.taxonomy) == [["A", "B", "B/z"]]
     assert batch.label_paths == [[("A", "new"), ("B", "z")]]
 
 

@@ -12,7 +12,7 @@ from hotdist import Model, evaluate, train
 from hotdist.errors import InputError
 from hotdist.execution import InlineRunner
 from hotdist.features.encoder import Encoder
-from hotdist.features.union import FeatureUnion
+from hotdist.upgrade.featurizer import read_featurizer
 from tests.features.encoders import word_vectors, write_encoder
 
 LABELS = {"cat": "animal/cat", "dog": "animal/dog", "saw": "tool/saw", "axe": "tool/axe"}
@@ -68,7 +68,7 @@ def test_every_kind_stands_side_by_side(desk, encoder, name):
         "jsonl": lambda: MIXED.to_json(path, orient="records", lines=True),
     }[path.suffix[1:]]()
     rows = desk.ingest(path, encoder=encoder, block_weights={"categories": 2}, **ROLES)
-    featurizer = FeatureUnion.from_members(rows.dataset.featurizer.to_members())
+    featurizer = read_featurizer(rows.dataset.featurizer.to_members())
     features = features_of(rows)
     assert featurizer.feature_names(range(4, 12)) == [
         *("price", "brand=acme", "brand=bolt", "size=1", "size=2"),

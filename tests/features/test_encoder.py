@@ -1,7 +1,6 @@
 """An encoder is applied as Sentence Transformers would apply it, and then always in that way."""
 
 import hashlib
-import json
 import os
 import shutil
 import subprocess
@@ -13,6 +12,8 @@ import pytest
 from hotdist import Model
 from hotdist.errors import InputError
 from hotdist.features.embedding import Embedding
+from hotdist.features.union import FeatureUnion
+from hotdist.upgrade.featurizer import read_featurizer
 from tests.features.encoders import POOLING, SENTENCE, WORDS, word_vectors, write_encoder
 
 LEFT_OVER = {"max_length": 1, "strategy": "LongestFirst", "stride": 0}
@@ -40,7 +41,7 @@ def assert_embeds(embedding, text, expected):
 
 
 def stored_and_loaded(embedding):
-    return Embedding.load(json.loads(json.dumps(embedding.stored()[0])), {})
+    return read_featurizer(FeatureUnion({"embedding": embedding}).to_members()).embedding
 
 
 @pytest.mark.parametrize(
@@ -88,7 +89,7 @@ def test_the_limit_is_the_models_but_older_files_keep_that_of_the_tokenizer(tmp_
     for name in ("tokenizer.json", "onnx/model.onnx"):
         checksum.update(hashlib.sha256((folder / name).read_bytes()).digest())
     about = {"encoder": str(folder), "revision": None, "checksum": checksum.hexdigest(), "width": 6}
-    older = Embedding.load(about, {})
+    older = stored_and_loaded(Embedding(**about, recipe=None))
     assert_embeds(older, "DOG saw axe", mean("[UNK]"))
     assert_embeds(stored_and_loaded(older), "dog saw axe", mean("dog"))
 
@@ -105,7 +106,7 @@ def test_an_assumed_pooling_is_shown_and_can_be_set(cli, tmp_path):
     assert "mean pooling. That is assumed" in cli(*words).err
     chosen = cli(*words, "--encoder-pooling", "cls", "--encoder-prompt", "dog ")
     assert "after the prompt 'dog ', with cls pooling.\n" in chosen.err
-    assert_embeds(Model.load(tmp_path / "model").featurizer.blocks["embedding"], "saw", mean("dog"))
+    assert_embeds(Model.load(tmp_path / "model").featurizer.embedding, "saw", mean("dog"))
 
 
 @pytest.mark.parametrize("absent", [None, "tokenizer.json", "onnx/model.onnx", SENTENCE])
@@ -123,7 +124,9 @@ def test_files_that_the_hubs_cache_lacks_are_fetched(tmp_path, monkeypatch, abse
     monkeypatch.setattr("huggingface_hub.snapshot_download", download)
     if absent:
         (snapshot / absent).unlink()
-    assert_embeds(Embedding("a/b", commit, checksum, 6, None), "dog", mean("dog"))
+    assert_embeds(
+        stored_and_loaded(Embedding("a/b", commit, checksum, 6, None)), "dog", mean("dog")
+    )
     assert set(fetched) == ({("a/b", commit)} if absent else set())
 
 

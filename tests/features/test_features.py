@@ -13,8 +13,8 @@ from hotdist.dataset.views import with_text_features
 from hotdist.errors import InputError
 from hotdist.execution import InlineRunner
 from hotdist.features.numbers import Numbers
-from hotdist.features.union import FeatureUnion
 from hotdist.settings.text import TextSettings
+from hotdist.upgrade.featurizer import read_featurizer
 from tests.desk import parquet
 
 TEXTS = [
@@ -40,7 +40,7 @@ def test_tf_idf_is_that_of_scikit_learn(desk, small_chunks, ours, theirs):
     rows = desk.read("rows.csv", TABLE, shards=3, **ours)
     oracle = TfidfVectorizer(sublinear_tf=True, **theirs)
     expected = oracle.fit_transform(TEXTS).toarray()
-    featurizer = FeatureUnion.from_members(rows.dataset.featurizer.to_members())
+    featurizer = read_featurizer(rows.dataset.featurizer.to_members())
     names = [name.strip("[]") for name in featurizer.feature_names(range(featurizer.n_features))]
     assert names == oracle.get_feature_names_out().tolist()
     np.testing.assert_allclose(rows.matrix, expected, atol=1e-6)

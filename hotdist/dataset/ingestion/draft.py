@@ -1,5 +1,8 @@
-"""A dataset being written. No rename is needed: its shards go in a folder of their own, and the
-manifest, which names that folder, comes last."""
+"""A dataset being written.
+
+No rename is needed: its shards go in a folder of their own, and the manifest, which names that
+folder, comes last.
+"""
 
 import re
 import uuid
@@ -37,12 +40,14 @@ class Draft:
     def parsed_folder(self) -> str:
         return storage.join(self.folder, PARSED)
 
-    def writing(self, name: str, durable: bool = True) -> AbstractContextManager[BinaryIO]:
+    def writing(self, name: str, parsed: bool) -> AbstractContextManager[BinaryIO]:
+        """Open a file of the dataset, or a parsed one, which need not outlast a power cut."""
         self._require_mark()
-        return storage.writing(storage.join(self.folder, name), durable)
+        folder = self.parsed_folder if parsed else self.folder
+        return storage.writing(storage.join(folder, name), durable=not parsed)
 
-    def store(self, name: str, content: bytes | memoryview) -> StoredFile:
-        with self.writing(name) as file:
+    def store(self, name: str, content: bytes | memoryview, parsed: bool = False) -> StoredFile:
+        with self.writing(name, parsed) as file:
             file.write(content)
         return StoredFile(name=name, size=len(content), sha256=checksum(content))
 

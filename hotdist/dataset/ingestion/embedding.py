@@ -7,29 +7,33 @@ their rows, which takes a thousandth of the time.
 import hashlib
 import logging
 import tempfile
-import time
 from collections.abc import Iterator, Sequence
-from itertools import pairwise
 
 import numpy as np
-import pyarrow as pa
 
 from hotdist.dataset.dataset import Dataset
-from hotdist.dataset.ingestion.draft import PARSED, Draft
+from hotdist.dataset.ingestion.chunks import Chunk, Slice, in_slices, read_slices, store_chunk
+from hotdist.dataset.ingestion.draft import Draft
 from hotdist.dataset.ingestion.labelling import LabelTable
-from hotdist.dataset.ingestion.parsing import Chunk, read_slices
-from hotdist.dataset.ingestion.progress import SECONDS_BETWEEN_REPORTS
+from hotdist.dataset.ingestion.progress import with_progress
 from hotdist.errors import InputError
 from hotdist.execution import Runner
 from hotdist.features.embedding import Embedding
-from hotdist.io.records import Records, pack_matrix, unpack, with_column
+from hotdist.io.records import pack_matrix, unpack, with_column
+from hotdist.settings.text import FeatureSettings
 
 logger = logging.getLogger(__name__)
 
 _DIGEST_BYTES = 16
-_BAR_WIDTH = 20
 
-_Slice = tuple[tuple[str, int, int], np.ndarray]  # a file's byte range, and the rows to embed in it
+
+def open_embedding(settings: FeatureSettings) -> Embedding:
+    """Open --encoder, before any file is parsed, and say how it will be applied."""
+    name = str(settings.encoder)
+    embedding = Embedding.named(name, settings.encoder_pooling, settings.encoder_prompt)
+    assert embedding.recipe
+    logger.info("%s", embedding.recipe.describe())
+    return embedding
 
 
 def embed_chunks(
@@ -52,14 +56,15 @@ def embed_chunks(
             found = distinct[places] == known
             vectors[places[found]], missing[places[found]] = stored[found], False
         rows = np.sort(first_rows[missing])
-        results = runner.map(_embed_slice, list(_slices_with(rows, chunks)), embedding, draft)
-        for done, fresh in _with_bar(results, len(rows)):
+        jobs = list(_by_slice(rows, chunks))
+        results = runner.map(_embed_slice, jobs, embedding, draft)
+        done = 0
+        for fresh in with_progress(results, len(rows), "Embedded %d of %d texts", len):
             vectors[owners[rows[done : done + len(fresh)]]] = fresh
-        bounds = pairwise(np.cumsum([0, *(sum(chunk.slice_rows) for chunk in chunks)]))
-        copies = [
-            _store_with(chunk, vectors, owners[start:stop], draft)
-            for chunk, (start, stop) in zip(chunks, bounds, strict=True)
-        ]
+            done += len(fresh)
+        ends = np.cumsum([sum(chunk.slice_rows) for chunk in chunks])
+        pairs = zip(chunks, np.split(owners, ends[:-1]), strict=True)
+        copies = [_store_with(chunk, vectors, own, draft) for chunk, own in pairs]
     return copies, {"texts_embedded": len(rows), "embeddings_reused": wanted - len(rows)}
 
 
@@ -69,8 +74,8 @@ def _digests(texts: Sequence[str | None]) -> np.ndarray:
 
 
 def _digest_chunk(chunk: Chunk, labels: LabelTable, draft: Draft) -> np.ndarray:
-    """A row that is dropped counts as empty, which costs nothing to embed."""
-    records = pa.concat_batches(read_slices(draft, [(chunk.name, 0, chunk.size)]))
+    """Hash each row's text. A row that is dropped counts as empty, which costs nothing."""
+    records = chunk.records(draft)
     pairs = zip(records["text"].to_pylist(), labels.look_up(records)[1], strict=True)
     return _digests([text if copies else "" for text, copies in pairs])
 
@@ -78,8 +83,9 @@ def _digest_chunk(chunk: Chunk, labels: LabelTable, draft: Draft) -> np.ndarray:
 def _stored_in(
     earlier: Dataset | None, embedding: Embedding, runner: Runner
 ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Yield the digests and embeddings of each shard of a dataset that has the same encoder."""
     try:
-        if earlier and earlier.featurizer.has_embedding(embedding):
+        if earlier and earlier.featurizer.embeds_as(embedding):
             yield from runner.map(_read_stored, range(len(earlier.shards)), earlier)
     except InputError as error:
         logger.warning("Some texts are embedded again, since %s", error)
@@ -91,42 +97,28 @@ def _read_stored(shard: int, earlier: Dataset) -> tuple[np.ndarray, np.ndarray]:
     return _digests(records["text"].to_pylist()), vectors
 
 
-def _slices_with(rows: np.ndarray, chunks: Sequence[Chunk]) -> Iterator[_Slice]:
+def _by_slice(rows: np.ndarray, chunks: Sequence[Chunk]) -> Iterator[tuple[Slice, np.ndarray]]:
+    """Yield each slice that holds any of these rows of all the chunks, and their places in it."""
     first = 0
     for chunk in chunks:
-        for count, span in zip(chunk.slice_rows, pairwise(chunk.slice_starts), strict=True):
-            own = rows[slice(*np.searchsorted(rows, [first, first + count]))]
-            if len(own):
-                yield (chunk.name, *span), own - first
+        for part, count in zip(chunk.slices, chunk.slice_rows, strict=True):
+            start, stop = np.searchsorted(rows, [first, first + count])
+            if stop > start:
+                yield part, rows[start:stop] - first
             first += count
 
 
-def _embed_slice(part: _Slice, embedding: Embedding, draft: Draft) -> np.ndarray:
-    span, rows = part
-    return embedding.embed(read_slices(draft, [span])[0]["text"].take(rows).to_pylist())
-
-
-def _with_bar(results: Iterator[np.ndarray], total: int) -> Iterator[tuple[int, np.ndarray]]:
-    """Yield each result with the number of texts before it."""
-    done, started = 0, time.monotonic()
-    reported = started
-    for vectors in results:
-        yield done, vectors
-        done, now = done + len(vectors), time.monotonic()
-        if now - reported > SECONDS_BETWEEN_REPORTS or done == total:
-            bar = ("#" * (_BAR_WIDTH * done // total)).ljust(_BAR_WIDTH, "-")
-            left = f", about {(now - started) * (total - done) / done:,.0f} s left" * (done < total)
-            logger.info("%s", f"Embedding [{bar}] {done:,} of {total:,} texts{left}")
-            reported = now
+def _embed_slice(job: tuple[Slice, np.ndarray], embedding: Embedding, draft: Draft) -> np.ndarray:
+    part, rows = job
+    return embedding.embed(read_slices(draft, [part])[0]["text"].take(rows).to_pylist())
 
 
 def _store_with(chunk: Chunk, vectors: np.ndarray, owners: np.ndarray, draft: Draft) -> Chunk:
-    slices: list[Records] = read_slices(draft, [(chunk.name, 0, chunk.size)])
-    name, starts = f"{chunk.name}.embedded", [0]
-    with draft.writing(f"{PARSED}/{name}", durable=False) as file:
-        for part, own in zip(
-            slices, np.split(owners, np.cumsum(chunk.slice_rows)[:-1]), strict=True
-        ):
-            content = with_column(part, "embedding", pack_matrix(vectors[own])).serialize()
-            starts.append(starts[-1] + file.write(content))
-    return chunk.model_copy(update={"name": name, "size": starts[-1], "slice_starts": starts})
+    """Copy a chunk, with `vectors[owners]` as its rows' embeddings."""
+    by_slice = np.split(owners, np.cumsum(chunk.slice_rows)[:-1])
+    slices = (
+        with_column(records, "embedding", pack_matrix(vectors[own]))
+        for records, own in zip(in_slices(chunk.records(draft)), by_slice, strict=True)
+    )
+    copy = store_chunk(slices, f"{chunk.name}.embedded", draft)
+    return copy.model_copy(update={"first_row": chunk.first_row})

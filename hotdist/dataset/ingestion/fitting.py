@@ -1,33 +1,26 @@
 """The second pass: count the rows that are kept, and fit the features on them."""
 
-import logging
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 from itertools import pairwise
+from typing import Any, NamedTuple
 
 import numpy as np
-import pyarrow as pa
 
+from hotdist.dataset.ingestion.chunks import Chunk
 from hotdist.dataset.ingestion.draft import Draft
 from hotdist.dataset.ingestion.labelling import LabelTable
-from hotdist.dataset.ingestion.parsing import Chunk, read_slices
 from hotdist.execution import Runner
-from hotdist.features.featurizer import FeatureBlock, Tally
-from hotdist.features.moments import Moments
-from hotdist.features.numbers import Numbers
+from hotdist.features.featurizer import FeatureKind
 from hotdist.features.union import KINDS
 from hotdist.io.records import unpack
 from hotdist.settings.ingest import IngestSettings
 
-logger = logging.getLogger(__name__)
 
-
-@dataclass
-class Fitted:
+class Fitted(NamedTuple):
     slice_rows: list[list[int]]  # for each chunk, after rows are dropped or split
     nonzeros: int  # an upper estimate
-    blocks: dict[str, FeatureBlock] = field(default_factory=dict)  # none for sparse vectors
-    empty_cells: int = 0
+    kinds: dict[str, FeatureKind]  # but for sparse vectors and embeddings, which need no fitting
+    empty_cells: int = 0  # in the number columns
 
 
 def fit_features(
@@ -38,45 +31,34 @@ def fit_features(
     draft: Draft,
     runner: Runner,
 ) -> Fitted:
-    """`settings` name the columns that were inferred too."""
-    if inputs == ["indices"] and labels.is_one_to_one:  # all is known without a second look
-        return Fitted([chunk.slice_rows for chunk in chunks], sum(c.nonzeros for c in chunks))
-    fitted = Fitted([], 0)
-    totals: dict[str, Tally] = {}
-    for slice_rows, nonzeros, tallies in runner.map(_tally, chunks, labels, settings, draft):
-        fitted.slice_rows.append(slice_rows)
-        fitted.nonzeros += nonzeros
-        for kind, tally in tallies.items():
-            totals[kind] = totals[kind] + tally if kind in totals else tally
-    fitted.blocks = {k: KINDS[k].fit(totals[k], settings) for k in KINDS if k in totals}
-    if isinstance(moments := totals.get("numbers"), Moments):
-        fitted.empty_cells = int((moments.rows - moments.count).sum())
-        _tell_of_wild_cells(fitted.blocks["numbers"], moments)
-    return fitted
-
-
-def _tell_of_wild_cells(block: FeatureBlock, moments: Moments) -> None:
-    if isinstance(block, Numbers) and block.limits is not None:
-        wild = np.flatnonzero((moments.least < block.limits[0]) | (moments.most > block.limits[1]))
-        if len(wild):
-            logger.info(
-                "Cells far from all the others are clipped in %s number column(s), such as %r.",
-                f"{len(wild):,}",
-                block.name(wild[0]),
-            )
+    """Fit each kind on the sum of the chunks' tallies. `settings` name the inferred columns too."""
+    if inputs == ["indices"] and np.all(labels.copies == 1):  # all is known without a second look
+        return Fitted([x.slice_rows for x in chunks], sum(x.nonzeros for x in chunks), {})
+    slice_rows, nonzeros = [], 0
+    totals: dict[str, Any] = {}
+    for rows, entries, counts in runner.map(_tally, chunks, labels, settings, draft):
+        slice_rows.append(rows)
+        nonzeros += entries
+        for name, more in counts.items():
+            totals[name] = totals[name] + more if name in totals else more
+    kinds = {name: KINDS[name].fit(totals[name], settings) for name in KINDS if name in totals}
+    empty_cells = totals["numbers"].empty_cells if "numbers" in totals else 0
+    return Fitted(slice_rows, nonzeros, kinds, empty_cells)
 
 
 def _tally(
     chunk: Chunk, labels: LabelTable, settings: IngestSettings, draft: Draft
-) -> tuple[list[int], int, dict[str, Tally]]:
-    records = pa.concat_batches(read_slices(draft, [(chunk.name, 0, chunk.size)]))
+) -> tuple[list[int], int, dict[str, Any]]:
+    """Return the rows that each slice will give, their non-zeros, and each kind's counts."""
+    records = chunk.records(draft)
     copies = labels.look_up(records)[1]
     slices = pairwise(np.cumsum([0, *chunk.slice_rows]))
     slice_rows = [int(copies[start:stop].sum()) for start, stop in slices]
     nonzeros = int(copies @ np.diff(unpack(records["indices"], np.int32)[0]))
     kept = records if copies.all() else records.filter(copies > 0)
-    found = {name: kind.tally(kept, settings) for name, kind in KINDS.items() if len(kept)}
-    tallies = {name: tally for name, tally in found.items() if tally is not None}
-    for tally in tallies.values():
-        nonzeros += tally.nonzeros * sum(slice_rows) // len(kept)
-    return slice_rows, nonzeros, tallies
+    counts = {}
+    for name, kind in KINDS.items():
+        if len(kept) and (tally := kind.tally(kept, settings)):
+            counts[name] = tally.counts
+            nonzeros += tally.nonzeros * sum(slice_rows) // len(kept)
+    return slice_rows, nonzeros, counts

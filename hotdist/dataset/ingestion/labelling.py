@@ -40,6 +40,7 @@ from hotdist.io.taxonomy_files.outline import NamedTree
 from hotdist.io.taxonomy_files.prefixes import by_prefixes
 from hotdist.settings.ingest import IngestSettings
 from hotdist.taxonomy import NodePath, Taxonomy, plain_number
+from hotdist.wording import listed
 
 logger = logging.getLogger(__name__)
 
@@ -98,10 +99,6 @@ class LabelTable:
         places = pc.index_in(records["label"], self.cells).to_numpy()
         return places, self.copies[places]
 
-    @property
-    def is_one_to_one(self) -> bool:
-        return bool(np.all(self.copies == 1))
-
 
 @dataclass
 class Labelling:
@@ -114,26 +111,31 @@ class Labelling:
 
 
 def resolve_labels(
-    seen: SeenLabels, settings: IngestSettings, given: NamedTree | None, to_new: LabelMap | None
+    seen: SeenLabels, settings: IngestSettings, given: NamedTree | None, label_map: LabelMap | None
 ) -> Labelling:
+    """Build the tree, and decide the nodes of every label cell or why its rows are dropped."""
     inferred = {} if given else _infer_forms(seen, settings)
     guessed_paths = inferred.get("label_lists") == "path" and not settings.label_lists
     stated_paths = bool(settings.label_separator) or settings.label_lists == "path"
     settings = settings.model_copy(update=inferred)
     root_name = given.root_name if given else ""
-    tree, labels = _read_labels(seen, settings, given, to_new)
+    tree, labels = _read_labels(seen, settings, given, label_map)
     counts = _count_mapped(seen, labels, settings)
     policy = LabelPolicy(settings, tree, root_name)
     taxonomy, multi_label = policy.kept_tree(), settings.multi_path == "keep"
     dropped: Counter[str] = Counter()
-    nodes, copies = [], []
+    nodes: list[list[int]] = []
+    copies = []
     for cell, kept in seen.each(lambda cell: policy.keep(labels[cell])).items():
         if isinstance(kept, str):
             if kept == NO_LABEL and not dropped[kept]:
                 _warn_of_unlabelled(*seen.first_seen[cell], multi_label)
             dropped[kept] += seen.rows[cell]
-        nodes.append([] if isinstance(kept, str) else [taxonomy.index[path] for path in kept])
-        copies.append(0 if isinstance(kept, str) else 1 if multi_label else len(kept))
+            nodes.append([])
+            copies.append(0)
+        else:
+            nodes.append([taxonomy.index[path] for path in kept])
+            copies.append(1 if multi_label else len(kept))
     cells = pa.array(list(labels), pa.large_string())
     table = LabelTable(cells, node_sets(nodes, len(taxonomy)), np.array(copies, int), multi_label)
     rows = np.fromiter(seen.rows.values(), int)
@@ -162,7 +164,7 @@ def resolve_labels(
 
 
 def _infer_forms(seen: SeenLabels, settings: IngestSettings) -> dict[str, str | None]:
-    """Without a taxonomy, only the labels together can show how they are written."""
+    """Infer how labels are written, which without a taxonomy only all of them together show."""
     cells = seen.each(lambda cell: unwrap(cell, settings.label_delimiter)).values()
     filled = [cell for cell in cells if cell.strip() not in settings.missing]
     separator = settings.label_separator or infer_separator(filled)
@@ -177,13 +179,13 @@ def _infer_forms(seen: SeenLabels, settings: IngestSettings) -> dict[str, str | 
 
 
 def _read_labels(
-    seen: SeenLabels, settings: IngestSettings, given: NamedTree | None, to_new: LabelMap | None
+    seen: SeenLabels, settings: IngestSettings, given: NamedTree | None, label_map: LabelMap | None
 ) -> tuple[Taxonomy, dict[str, Labels]]:
     """Return the whole tree, as given or as the labels make it, and what each cell means in it."""
     if given:
         tree = given.taxonomy
     else:
-        labels = seen.each(LabelReader.of(settings, None, "", to_new).read)
+        labels = seen.each(LabelReader.of(settings, None, "", label_map).read)
         paths = {path for some in labels.values() for path in some.paths}
         repeats = _repeated_numbers(paths, seen)
         tree = Taxonomy(paths - repeats)
@@ -193,7 +195,7 @@ def _read_labels(
         tree = by_prefixes(tree, settings.code_prefixes)
     if given and settings.checks:
         check_given_tree(tree)
-    reader = LabelReader.of(settings, tree, given.root_name if given else "", to_new)
+    reader = LabelReader.of(settings, tree, given.root_name if given else "", label_map)
     labels = seen.each(reader.read)
     _require_known(seen, labels, reader)
     return tree, labels
@@ -219,8 +221,7 @@ def _require_known(seen: SeenLabels, labels: Mapping[str, Labels], reader: Label
     problem = reader.why_unknown(labels[first].unknown[0])
     if labels[first].mapped:
         problem += " The label map gives that label."
-    listed = [f"{shown(path)} ({rows:,})" for path, rows in unknown.most_common(UNKNOWN_LISTED)]
-    more = f" and {len(unknown) - len(listed):,} more" * (len(unknown) > len(listed))
+    commonest = [f"{shown(path)} ({rows:,})" for path, rows in unknown.most_common(UNKNOWN_LISTED)]
     remedy = "Add them to the taxonomy, or rename them with --label-map."
     spelt = single_labels(seen.rows)
     if advice := delimiter_advice(spelt, reader.separator or infer_separator(spelt)):
@@ -230,7 +231,7 @@ def _require_known(seen: SeenLabels, labels: Mapping[str, Labels], reader: Label
     raise seen.fault(
         first,
         f"{problem} The unknown labels, with their rows, are {len(unknown):,} in all: "
-        f"{', '.join(listed)}{more}. {remedy}",
+        f"{listed(commonest, UNKNOWN_LISTED, len(unknown))}. {remedy}",
     )
 
 

@@ -1,12 +1,10 @@
 """The first pass: parse each piece, shuffle its rows, and store them in slices."""
 
-import hashlib
 import logging
 from collections import Counter
-from dataclasses import dataclass
-from typing import Self, TypeVar
+from contextlib import suppress
+from typing import NamedTuple, Self
 
-import fsspec
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -14,10 +12,11 @@ from pydantic import TypeAdapter
 
 from hotdist import __version__, storage
 from hotdist.dataset.dataset import Dataset
+from hotdist.dataset.ingestion.chunks import Chunk, in_slices, store_chunk
 from hotdist.dataset.ingestion.draft import PARSED, Draft
-from hotdist.dataset.manifest import VERSION, Stored, StoredFile, checksum, json_checksum
+from hotdist.dataset.manifest import VERSION, Stored, StoredFile, json_checksum
 from hotdist.dataset.repeated_ids import NOTES_SCHEMA, Edits, note_ids
-from hotdist.errors import InputError, StorageError
+from hotdist.errors import InputError
 from hotdist.features.union import sources_in
 from hotdist.io.keys import on_side
 from hotdist.io.labels import OTHER_SIDE, UNWANTED
@@ -30,31 +29,20 @@ from hotdist.settings.ingest import IngestSettings, SplitSettings
 
 logger = logging.getLogger(__name__)
 
-SLICES_PER_CHUNK = 32  # more would mix the shards better, for more fetches
-LEAST_SLICE_ROWS = 16
-
-File = TypeVar("File", bound=StoredFile)
-
-
-class Chunk(StoredFile):
-    """Shuffled records, as Arrow record batches (slices) that can be fetched one at a time."""
-
-    slice_rows: list[int]
-    slice_starts: list[int]  # in bytes, and then the end
-    nonzeros: int
+LabelCounts = dict[str, tuple[int, int]]  # each label cell's rows, and its first line
 
 
 class Parsed(Stored):
     """What one piece held."""
 
-    identity: str | None  # of the files and of how they were read; None if changes would not show
+    identity: str | None  # see `identify`
     rows: int
     dropped: dict[str, int]  # whatever their labels
     inputs: list[str]
     has_text: bool
     zero_line: int | None  # the first that uses feature id 0
     highest_index: int
-    labels: dict[str, tuple[int, int]]  # each raw label's rows and first line
+    labels: LabelCounts
     chunks: list[Chunk]
     id_notes: StoredFile | None  # of the rows on both sides of the split
     reused: bool = False
@@ -63,16 +51,14 @@ class Parsed(Stored):
 PARSED_INDEX = TypeAdapter(list[Parsed])
 
 
-@dataclass(frozen=True)
-class ParseJob:
+class ParseJob(NamedTuple):
     number: int
     piece: Piece
     identity: str | None
     earlier: Parsed | None
 
 
-@dataclass(frozen=True)
-class Earlier:
+class Earlier(NamedTuple):
     """The parsed files of a dataset that is being reused."""
 
     folder: str
@@ -98,6 +84,7 @@ class Earlier:
 
 
 def identify(piece: Piece, settings: IngestSettings, label_stamps: object) -> str | None:
+    """Hash all that decides how a piece is parsed. Return None if a change would not show."""
     if not all(file.stamp for file in piece.files):
         return None
     fields = {*FileSettings.model_fields, "label_lists"} - {"include"}
@@ -109,12 +96,14 @@ def identify(piece: Piece, settings: IngestSettings, label_stamps: object) -> st
 
 
 def parse_piece(job: ParseJob, settings: IngestSettings, draft: Draft, earlier: str) -> Parsed:
-    if job.earlier and (copied := _copy(job, job.earlier, draft, earlier)):
-        return copied
+    """Store a piece's rows in chunks, or copy those in the `earlier` folder of parsed files."""
+    if job.earlier:
+        with suppress(InputError):  # its files are gone or damaged
+            return _copy(job, job.earlier, draft, earlier)
     rows, dropped = 0, Counter[str]()
     zero_line, highest, has_text = None, -1, False
     inputs: list[str] = []
-    labels: dict[str, tuple[int, int]] = {}
+    labels: LabelCounts = {}
     chunks: list[Chunk] = []
     notes = []
     for read in read_piece(job.piece):
@@ -139,7 +128,8 @@ def parse_piece(job: ParseJob, settings: IngestSettings, draft: Draft, earlier: 
             shuffle = np.random.default_rng([records["key"][0].as_py(), len(records)])
             records = records.take(shuffle.permutation(kept))
             _count_labels(records, labels)
-            chunks.append(_store(records, _chunk_name(job, len(chunks)), draft, settings))
+            name = _chunk_name(job, len(chunks))
+            chunks.append(store_chunk(in_slices(records), name, draft, settings.keep_parsed))
     return Parsed(
         identity=job.identity,
         rows=rows,
@@ -150,28 +140,21 @@ def parse_piece(job: ParseJob, settings: IngestSettings, draft: Draft, earlier: 
         highest_index=highest,
         labels=labels,
         chunks=chunks,
-        id_notes=_store_notes(notes, _notes_name(job), draft) if notes else None,
+        id_notes=_store_notes(job, _serialized(notes), draft) if notes else None,
     )
 
 
-def revise_piece(
-    job: tuple[Parsed, Edits | None], settings: IngestSettings, draft: Draft
-) -> Parsed:
+def revise_piece(job: tuple[Parsed, Edits | None], draft: Draft) -> Parsed:
     """Apply a piece's edits and count its labels again. Its files stay, for reuse."""
     parsed, edits = job
     dropped = Counter(parsed.dropped)
-    labels: dict[str, tuple[int, int]] = {}
-    chunks = []
+    labels: LabelCounts = {}
+    chunks = [] if edits else parsed.chunks
     for chunk in parsed.chunks:
-        read = pa.concat_batches(read_slices(draft, [(chunk.name, 0, chunk.size)]))
-        records = edits.apply(read) if edits else read
+        records = edits.apply(chunk.records(draft), dropped) if edits else chunk.records(draft)
         _count_labels(records, labels)
-        if not edits:
-            chunks.append(chunk)
-            continue
-        dropped[edits.reason] += len(read) - len(records)
-        if len(records):
-            chunks.append(_store(records, f"{chunk.name}.revised", draft, settings))
+        if edits and len(records):
+            chunks.append(store_chunk(in_slices(records), f"{chunk.name}.revised", draft))
     return parsed.model_copy(update={"dropped": +dropped, "labels": labels, "chunks": chunks})
 
 
@@ -179,18 +162,15 @@ def _chunk_name(job: ParseJob, place: int) -> str:
     return f"{job.number:06d}-{place:06d}.slices"
 
 
-def _notes_name(job: ParseJob) -> str:
-    return f"{job.number:06d}.ids"
+def _store_notes(job: ParseJob, content: bytes | memoryview, draft: Draft) -> StoredFile:
+    return draft.store(f"{job.number:06d}.ids", content, parsed=True)
 
 
-def _store_notes(notes: list[pa.RecordBatch], name: str, draft: Draft) -> StoredFile:
+def _serialized(notes: list[pa.RecordBatch]) -> memoryview:
     sink = pa.BufferOutputStream()
     with pa.ipc.new_stream(sink, NOTES_SCHEMA) as writer:
         writer.write_table(pa.Table.from_batches(notes))
-    content = memoryview(sink.getvalue())
-    with draft.writing(f"{PARSED}/{name}", durable=False) as file:
-        file.write(content)
-    return StoredFile(name=name, size=len(content), sha256=checksum(content))
+    return memoryview(sink.getvalue())
 
 
 def read_notes(parsed: Parsed, draft: Draft) -> pa.Table:
@@ -199,7 +179,7 @@ def read_notes(parsed: Parsed, draft: Draft) -> pa.Table:
     return pa.ipc.open_stream(parsed.id_notes.read(draft.parsed_folder)).read_all()
 
 
-def _count_labels(records: Records, labels: dict[str, tuple[int, int]]) -> None:
+def _count_labels(records: Records, labels: LabelCounts) -> None:
     encoded = pc.dictionary_encode(records["label"])
     codes = encoded.indices.to_numpy()
     first = np.full(len(encoded.dictionary), np.iinfo(np.int64).max)
@@ -210,60 +190,13 @@ def _count_labels(records: Records, labels: dict[str, tuple[int, int]]) -> None:
         labels[name] = before + count, line
 
 
-def _store(records: Records, name: str, draft: Draft, settings: IngestSettings) -> Chunk:
-    length = max(LEAST_SLICE_ROWS, -(-len(records) // SLICES_PER_CHUNK))
-    slices = [records[start : start + length] for start in range(0, len(records), length)]
-    starts, digest = [0], hashlib.sha256()
-    with draft.writing(f"{PARSED}/{name}", durable=False) as file:
-        for content in (part.serialize() for part in slices):
-            starts.append(starts[-1] + file.write(content))
-            if settings.keep_parsed:
-                digest.update(content)
-    return Chunk(
-        name=name,
-        size=starts[-1],
-        sha256=digest.hexdigest() if settings.keep_parsed else "",
-        slice_rows=list(map(len, slices)),
-        slice_starts=starts,
-        nonzeros=len(unpack(records["indices"], np.int32)[1]),
-    )
-
-
-def _copy(job: ParseJob, parsed: Parsed, draft: Draft, folder: str) -> Parsed | None:
-    """Take over an earlier parse, unless its files are gone or damaged."""
-
-    def copy(stored: File, name: str) -> File:
-        content = stored.read(folder)
-        with draft.writing(f"{PARSED}/{name}", durable=False) as file:
+def _copy(job: ParseJob, parsed: Parsed, draft: Draft, folder: str) -> Parsed:
+    """Take over an earlier parse, under the names of this piece."""
+    chunks = []
+    for place, chunk in enumerate(parsed.chunks):
+        content, name = chunk.read(folder), _chunk_name(job, place)
+        with draft.writing(name, parsed=True) as file:
             file.write(content)
-        return stored.model_copy(update={"name": name})
-
-    try:
-        chunks = [copy(chunk, _chunk_name(job, place)) for place, chunk in enumerate(parsed.chunks)]
-        notes = parsed.id_notes and copy(parsed.id_notes, _notes_name(job))
-    except InputError:
-        return None
+        chunks.append(chunk.model_copy(update={"name": name}))
+    notes = _store_notes(job, parsed.id_notes.read(folder), draft) if parsed.id_notes else None
     return parsed.model_copy(update={"chunks": chunks, "id_notes": notes, "reused": True})
-
-
-def read_slices(draft: Draft, spans: list[tuple[str, int, int]]) -> list[Records]:
-    """Fetch the slices in these byte ranges of chunks, all at once where the store allows."""
-    names, starts, stops = map(list, zip(*spans, strict=True))
-
-    def fetch(filesystem: fsspec.AbstractFileSystem, path: str) -> list[bytes]:
-        blocks = filesystem.cat_ranges([f"{path}/{name}" for name in names], starts, stops)
-        for block in blocks:
-            if isinstance(block, Exception):
-                raise block
-        return blocks
-
-    blocks = storage.attempt("read", draft.parsed_folder, fetch)
-    try:
-        return [
-            pa.ipc.read_record_batch(message, RECORD_SCHEMA)
-            for block in blocks
-            for message in pa.ipc.MessageReader.open_stream(block)
-        ]
-    except (OSError, pa.ArrowException) as error:
-        folder = storage.redact(draft.parsed_folder)
-        raise StorageError(f"A file in {folder} came back damaged ({error}). Try again.") from None

@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections.abc import Generator, Iterable
+from collections.abc import Callable, Generator, Iterable
 from typing import TypeVar
 
 logger = logging.getLogger(__name__)
@@ -12,10 +12,16 @@ SECONDS_BETWEEN_REPORTS = 5.0
 Item = TypeVar("Item")
 
 
-def with_progress(items: Iterable[Item], total: int, message: str) -> Generator[Item, None, None]:
-    reported = time.monotonic()
-    for done, item in enumerate(items, start=1):
-        if time.monotonic() - reported > SECONDS_BETWEEN_REPORTS:
-            logger.info(message, done, total)
-            reported = time.monotonic()
+def with_progress(
+    items: Iterable[Item], total: int, message: str, size: Callable[[Item], int] = lambda item: 1
+) -> Generator[Item, None, None]:
+    """Yield the items, and now and then log `message` with the sum of their sizes and `total`."""
+    done = 0
+    started = reported = time.monotonic()
+    for item in items:
+        done += size(item)
+        if (now := time.monotonic()) - reported > SECONDS_BETWEEN_REPORTS:
+            left = (now - started) * (total - done) / done
+            logger.info("%s, about %.0f s left", message % (done, total), left)
+            reported = now
         yield item

@@ -6,19 +6,22 @@ fetched about once, and the number of fetches grows no faster than the data.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from itertools import pairwise
+from operator import add
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
+from hotdist.dataset.ingestion.chunks import Chunk, Slice, read_slices
 from hotdist.dataset.ingestion.draft import Draft
 from hotdist.dataset.ingestion.labelling import LabelTable
-from hotdist.dataset.ingestion.parsing import Chunk, read_slices
+from hotdist.dataset.ingestion.progress import with_progress
 from hotdist.dataset.manifest import Shard
 from hotdist.dataset.rows import UNKNOWN_LABEL, Rows
 from hotdist.dataset.shards import encode_shard
 from hotdist.errors import InputError
+from hotdist.execution import Runner
 from hotdist.features.union import FeatureUnion
 from hotdist.io.records import with_column
 from hotdist.taxonomy import ROOT, Taxonomy
@@ -30,57 +33,25 @@ LEAST_SHARDS = 4
 MAX_SHARD_NONZEROS = 250_000_000
 
 
-@dataclass(frozen=True)
-class PlacedChunk:
-    chunk: Chunk
-    first_row: int  # of its piece, among all the sources' rows
-    index_base: int
-
-
-@dataclass(frozen=True)
-class ShardJob:
+class ShardJob(NamedTuple):
     number: int
-    spans: list[tuple[str, int, int]]  # the file and byte range of each slice
-    first_rows: list[int]
-    index_bases: list[int]
+    slices: list[Slice]
     skip: int  # rows of the first slice that belong to earlier shards
     rows: int
 
 
-@dataclass
-class Written:
-    shard: Shard
-    labels: np.ndarray  # the nodes at which rows end
-    label_rows: np.ndarray
+class Written(NamedTuple):
+    """Some shards, and the counts of their rows."""
+
+    shards: list[Shard]
+    label_counts: np.ndarray  # these three are by node, as in `Manifest`
     label_weights: np.ndarray
-    nodes: np.ndarray  # those in the rows' sets of labels, if they have such
-    node_rows: np.ndarray
-    features: np.ndarray
-    feature_rows: np.ndarray
+    node_counts: np.ndarray
     empty_rows: int
-    unlabelled_weight: float
-
-
-class Totals:
-    def __init__(self, n_nodes: int, n_features: int) -> None:
-        self.label_counts, self.node_counts = np.zeros((2, n_nodes), np.int64)
-        self.label_weights = np.zeros(n_nodes)
-        self.feature_counts = np.zeros(n_features, np.int64)
-        self.shards: list[Shard] = []
-        self.empty_rows = 0
-
-    def add(self, written: Written) -> None:
-        self.shards.append(written.shard)
-        self.label_counts[written.labels] += written.label_rows
-        self.label_weights[written.labels] += written.label_weights
-        self.label_weights[ROOT] += written.unlabelled_weight
-        self.node_counts[ROOT] += written.shard.rows
-        self.node_counts[written.nodes] += written.node_rows
-        self.feature_counts[written.features] += written.feature_rows
-        self.empty_rows += written.empty_rows
 
 
 def count_shards(wanted: int | None, rows: int, nonzeros: int, size: int) -> int:
+    """Return the number of shards: that which is `wanted`, or one that suits the data's size."""
     if wanted and nonzeros > wanted * MAX_SHARD_NONZEROS:
         raise InputError(
             f"--shards {wanted} would put over {MAX_SHARD_NONZEROS:,} non-zeros in a shard. "
@@ -91,38 +62,52 @@ def count_shards(wanted: int | None, rows: int, nonzeros: int, size: int) -> int
     return min(wanted or 2 * int(np.ceil(needed / 2)), rows)
 
 
-def plan_shards(
-    chunks: Sequence[PlacedChunk], slice_rows: Sequence[Sequence[int]], count: int
-) -> list[ShardJob]:
+def plan_shards(chunks: Sequence[Chunk], slice_rows: list[list[int]], count: int) -> list[ShardJob]:
+    """Interleave the chunks' slices, and cut that sequence into `count` runs of equal rows."""
     offsets = np.random.default_rng(0).random(len(chunks))
-    slices = sorted(
-        ((part + offsets[place]) / len(kept), place, part)
-        for place, kept in enumerate(slice_rows)
-        for part in range(len(kept))
-        if kept[part]
-    )
-    starts = np.cumsum([0] + [slice_rows[place][part] for _, place, part in slices])
+    turns = []
+    for chunk, kept, offset in zip(chunks, slice_rows, offsets, strict=True):
+        for number, (part, rows) in enumerate(zip(chunk.slices, kept, strict=True)):
+            if rows:
+                turns.append(((number + offset) / len(kept), part, rows))
+    _, slices, sizes = zip(*sorted(turns), strict=True)
+    starts = np.cumsum([0, *sizes])
     jobs = []
     for number, (low, high) in enumerate(pairwise(starts[-1] * np.arange(count + 1) // count)):
-        first, last = np.searchsorted(starts, low, "right") - 1, np.searchsorted(starts, high)
-        own = [(chunks[place], part) for _, place, part in slices[first:last]]
-        spans = [
-            (c.chunk.name, c.chunk.slice_starts[r], c.chunk.slice_starts[r + 1]) for c, r in own
-        ]
-        first_rows, bases = [c.first_row for c, _ in own], [c.index_base for c, _ in own]
+        first, stop = np.searchsorted(starts, low, "right") - 1, np.searchsorted(starts, high)
         skip = int(low - starts[first])
-        jobs.append(ShardJob(number, spans, first_rows, bases, skip, int(high - low)))
+        jobs.append(ShardJob(number, list(slices[first:stop]), skip, int(high - low)))
     return jobs
 
 
-def write_shard(
+def write_shards(
+    jobs: list[ShardJob],
+    labels: LabelTable,
+    taxonomy: Taxonomy,
+    featurizer: FeatureUnion,
+    draft: Draft,
+    runner: Runner,
+) -> tuple[Written, np.ndarray]:
+    """Return the sum of what the jobs wrote, and how many rows use each feature."""
+    total, feature_counts = None, np.zeros(featurizer.n_features, np.int64)
+    results = runner.map(_write_shard, jobs, labels, taxonomy, featurizer, draft)
+    results = with_progress(results, len(jobs), "Wrote %d of %d shards")
+    for written, features, feature_rows in filter(None, results):
+        total = Written(*map(add, total, written)) if total else written
+        feature_counts[features] += feature_rows
+    assert total
+    return total, feature_counts
+
+
+def _write_shard(
     job: ShardJob, labels: LabelTable, taxonomy: Taxonomy, featurizer: FeatureUnion, draft: Draft
-) -> Written | None:
-    slices = read_slices(draft, job.spans)
+) -> tuple[Written, np.ndarray, np.ndarray] | None:
+    """Shuffle, featurise and store a job's rows, if any. Also return their `_feature_rows`."""
+    slices = read_slices(draft, job.slices)
     lengths = list(map(len, slices))
     records = pa.concat_batches(slices)
     del slices
-    numbers = records["row"].to_numpy() + np.repeat(job.first_rows, lengths)
+    numbers = records["row"].to_numpy() + np.repeat([x.first_row for x in job.slices], lengths)
     records = with_column(records, "row", pa.array(numbers))
     entries, copies = labels.look_up(records)
     # The copies of a split row stay together, in the shard that the first of them falls in.
@@ -136,7 +121,8 @@ def write_shard(
     order, copy = order[shuffle], copy[shuffle]
     records = records.take(order)
     weights = (records["weight"].fill_null(1).to_numpy() / copies[order]).astype(np.float32)
-    features = featurizer.transform(records, np.repeat(job.index_bases, lengths)[order])
+    index_bases = np.repeat([x.index_base for x in job.slices], lengths)
+    features = featurizer.transform(records, index_bases[order])
     if labels.multi_label:
         sets = taxonomy.close(labels.nodes[entries[order]])
         owners, ends = taxonomy.deepest(sets).nonzero()
@@ -148,20 +134,19 @@ def write_shard(
     rows = Rows(features, nodes, weights, records["key"].to_numpy(), sets)
     content = encode_shard(rows, records, taxonomy, featurizer.n_dense)
     stored = draft.store(f"part-{job.number:05d}.parquet", content)
-    present, codes = np.unique(ends, return_inverse=True)
-    return Written(
-        Shard(**dict(stored), rows=len(rows), nonzeros=features.nnz),
-        present,
-        np.bincount(codes),
-        np.bincount(codes, weights[owners]),
-        *np.unique(ends[:0] if sets is None else sets.indices, return_counts=True),
-        *_feature_rows(features.indices, featurizer.n_features),
-        empty_rows=int(np.sum(np.diff(features.indptr) == 0)),
-        unlabelled_weight=float(weights[nodes == UNKNOWN_LABEL].sum(dtype=float)),
-    )
+    label_weights = np.bincount(ends, weights[owners], len(taxonomy)).astype(float)
+    label_weights[ROOT] = weights[nodes == UNKNOWN_LABEL].sum(dtype=float)
+    node_counts = np.bincount(ends[:0] if sets is None else sets.indices, minlength=len(taxonomy))
+    node_counts[ROOT] = len(rows)
+    shard = Shard(**dict(stored), rows=len(rows), nonzeros=features.nnz)
+    label_counts = np.bincount(ends, minlength=len(taxonomy))
+    empty_rows = int(np.sum(np.diff(features.indptr) == 0))
+    written = Written([shard], label_counts, label_weights, node_counts, empty_rows)
+    return written, *_feature_rows(features.indices, featurizer.n_features)
 
 
 def _feature_rows(indices: np.ndarray, width: int) -> tuple[np.ndarray, np.ndarray]:
+    """Count each feature in use. Sorting takes over twice as long, but suits a huge width."""
     if width > 4 * len(indices):
         return np.unique(indices, return_counts=True)
     counts = np.zeros(width, np.int64)

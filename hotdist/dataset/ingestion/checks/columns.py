@@ -10,11 +10,12 @@ from enum import Enum, auto
 
 from hotdist.dataset.ingestion.checks import MANY
 from hotdist.errors import InputError
+from hotdist.io.conventions import fold
 from hotdist.io.label_text import infer_separator
 from hotdist.io.planning import Plan
 from hotdist.io.readers import read_cells
 from hotdist.io.records import NEXT_LEVEL
-from hotdist.io.tables.cells import Cells, fold
+from hotdist.io.tables.cells import Cells
 from hotdist.io.tables.names import ID, is_above, listing
 from hotdist.io.tables.where import holds_verdicts, refuse_rejected_rows, wanted_values
 from hotdist.settings.ingest import ReadSettings
