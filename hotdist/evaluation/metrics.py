@@ -17,7 +17,10 @@ Table = list[dict[str, Any]]
 LOSSES = ("error", "tree_distance")  # of every other metric, more is better
 
 
-class Metrics(TypedDict, total=False):
+Metrics = Any  # becomes the class below, once the estimator copies it before adding keys
+
+
+class TypedMetrics(TypedDict, total=False):
     """What `evaluate` returns. docs/evaluation.md and docs/label-sets.md define the keys."""
 
     rows: int
