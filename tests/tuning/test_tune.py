@@ -1,6 +1,9 @@
 """The tuner, on generated rows whose best choice is known."""
 
+import json
+import shutil
 import time
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -178,6 +181,18 @@ def test_a_stopped_search_goes_on(noise, tuned_on_noise, tmp_path, monkeypatch):
     assert scores(tune(noise, out, resume=True, **options)) == scores(tuned_on_noise)
     assert len(done) == len(set(done)) > 6
     assert list(tmp_path.iterdir()) == [out]
+
+
+def test_a_stored_search_of_version_1_goes_on(tmp_path):
+    stored = Path(__file__).parents[1] / "fixtures/search-v1"
+    shutil.copytree(stored, tmp_path / "model.checkpoints")
+    data, options = random_sample(0, rows=60, nodes=4).data(), {"cluster": InlineRunner(1)}
+    # With no time for a trial, every score is from the journal.
+    model = tune(data, tmp_path / "model", resume=True, budget_seconds=1e-6, **options)
+    results = json.loads((stored / "search.json").read_text())["results"]
+    expected = {key.partition(";")[0]: result[0] for key, result in results.items()}
+    found = {name: score for name, score in scores(model).items() if score is not None}
+    assert found == pytest.approx(expected)
 
 
 def test_a_row_with_several_tags_is_scored_as_evaluate_scores_it(tmp_path):
