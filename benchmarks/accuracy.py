@@ -141,8 +141,8 @@ def measure(name: str, corpus: Corpus, args: argparse.Namespace, scratch: Path) 
     options = corpus.reading | corpus.peers_features
     usual = ingest(args.folder / corpus.train, scratch / "usual", **options).featurizer
     featurizers = {"usual": usual, "same": model.featurizer, "hiclass": usual}
-    if embedding := sides[0].featurizer.blocks.get("embedding"):
-        featurizers["embedding"] = replace(usual, blocks={"embedding": embedding}, weights={})
+    if embedding := sides[0].featurizer.embedding:
+        featurizers["embedding"] = replace(usual, kinds={"embedding": embedding}, weights={})
     errors = dict.fromkeys(args.peers, "-")
     for peer in errors.keys() & featurizers.keys():
         rows = [rows_as(featurizers[peer], side) for side in sides]

@@ -103,9 +103,9 @@ def cross_validate(
 def _with_richer_text(dataset: Dataset, runner: Runner) -> TrainingData:
     """Add characters and the nodes' names to short texts, unless the user chose the features."""
     given, defaults = dataset.manifest.settings, TextSettings.parse({}).model_dump()
-    terms = sum(x.nonzeros for x in dataset.shards) / dataset.n_rows - dataset.featurizer.n_dense
+    terms = dataset.nonzeros / dataset.n_rows - dataset.featurizer.n_dense
     if (
-        "text" not in dataset.featurizer.blocks
+        "text" not in dataset.featurizer.kinds
         or any(given.get(name, value) != value for name, value in defaults.items())
         or terms > _SHORT_TEXT_TERMS
         or dataset.n_rows > _MOST_ROWS_FOR_CHARACTERS

@@ -93,7 +93,7 @@ class _Scorer:
     name: str
 
     def __call__(self, estimator: Any, X: Any, y: Any, sample_weight: Any = None) -> float:
-        scores = score_estimator(estimator, X, y, sample_weight)
+        scores: dict[str, Any] = dict(score_estimator(estimator, X, y, sample_weight))
         scores |= {"accuracy": 1 - scores["error"], "neg_tree_distance": -scores["tree_distance"]}
         scores["micro_f1"] = scores["hierarchical_f1"]  # one name for paths, another for sets
         return float(scores[self.name])

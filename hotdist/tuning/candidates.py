@@ -14,7 +14,7 @@ class Space:
     """The features that a candidate is fitted on."""
 
     text: TextSettings | None = None  # None for rows that have no words
-    block_weights: tuple[tuple[str, float], ...] = ()  # empty unless there are several kinds
+    kind_weights: tuple[tuple[str, float], ...] = ()  # of features, if there are several kinds
     node_names: bool = False
     kernel: str = "linear"
     gamma: float | None = None
@@ -23,7 +23,7 @@ class Space:
     @property
     def name(self) -> str:
         parts = [_text_name(self.text)] if self.text else []
-        parts += [f"{kind} × {weight:g}" for kind, weight in self.block_weights if kind != "text"]
+        parts += [f"{kind} × {weight:g}" for kind, weight in self.kind_weights if kind != "text"]
         if self.kernel != "linear":
             parts.append(f"{self.kernel} gamma={self.gamma:g} landmarks={self.landmarks}")
         if self.node_names:

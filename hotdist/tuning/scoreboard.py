@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from itertools import takewhile
 from typing import Any, NotRequired, TypedDict
 
-from hotdist.evaluation.metrics import loss_of
+from hotdist.evaluation.metrics import as_loss
 from hotdist.execution import Pool
 from hotdist.solvers.loss import HeldOut
 from hotdist.tuning.budget import Budget
@@ -133,13 +133,13 @@ class Scoreboard:
             entry["score"] = _mean_score(results)
             entry["settings"] = candidate.settings
             entry["features"] = space.text.model_dump() if space.text else None
-            entry["block_weights"] = dict(space.block_weights) or None
+            entry["block_weights"] = dict(space.kind_weights) or None
             entry["train_defaults"] = candidate == self.baseline
             entry["sample"] = shards / len(self.budget.data.shards)
         return entry
 
     def _loss_of(self, results: list[Result]) -> float:
-        return loss_of({self.metric: _mean_score(results)}, self.metric)
+        return as_loss(self.metric, _mean_score(results))
 
     def _key(self, candidate: Candidate, fold: HeldOut, shards: int) -> str:
         return f"{candidate.name}; fold {self.folds.index(fold)}; {shards} shards"

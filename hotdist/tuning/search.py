@@ -124,10 +124,10 @@ class Search:
         """Yield each setting that may change by one step, with its new value."""
         space = candidate.space
         yield "C", on_grid(candidate["C"], 1)
-        for kind, weight in space.block_weights[1:]:  # the first stays, since C scales them all
+        for kind, weight in space.kind_weights[1:]:  # the first stays, since C scales them all
             for factor in (1.4, 1 / 1.4):
-                weights = dict(space.block_weights) | {kind: float(f"{weight * factor:.2g}")}
-                yield "block_weights", tuple(weights.items())
+                weights = dict(space.kind_weights) | {kind: float(f"{weight * factor:.2g}")}
+                yield "kind_weights", tuple(weights.items())
         if space.gamma:
             yield from (("gamma", float(f"{space.gamma * factor:.3g}")) for factor in (2, 0.5))
         yield "C", on_grid(candidate["C"], -1)

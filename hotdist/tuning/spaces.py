@@ -1,9 +1,9 @@
 """A dataset's rows in a feature space."""
 
 import threading
-from collections.abc import Sequence
 from dataclasses import replace
-from functools import cached_property, lru_cache, partial
+from functools import lru_cache, partial
+from typing import Any
 
 import numpy as np
 
@@ -18,14 +18,15 @@ from hotdist.training.shards import TrainingData
 from hotdist.tuning.candidates import Space
 
 VOCABULARIES_KEPT = 3  # on a worker, with their rows: the ingested one, the leader's, and one more
+_Kept = dict[int, Cached[Rows]]  # featurised rows, by shard
 
 
 def as_ingested(data: TrainingData) -> Space:
     """Return the space of the stored features."""
-    blocks, weights = data.featurizer.blocks, data.featurizer.weights
-    has_words = isinstance(data, Dataset) and "text" in blocks
-    text = TextSettings.parse(blocks["text"].stored()[0]) if has_words else None
-    return Space(text, tuple((kind, weights.get(kind, 1.0)) for kind in blocks if len(blocks) > 1))
+    kinds, weights = data.featurizer.kinds, data.featurizer.weights
+    has_words = isinstance(data, Dataset) and "text" in kinds
+    text = TextSettings.parse(kinds["text"].stored()[0]) if has_words else None
+    return Space(text, tuple((kind, weights.get(kind, 1.0)) for kind in kinds if len(kinds) > 1))
 
 
 def has_node_names(data: TrainingData) -> bool:
@@ -35,7 +36,7 @@ def has_node_names(data: TrainingData) -> bool:
 def rows_in(space: Space, data: TrainingData, runner: Runner) -> TrainingData:
     """Return all the rows, which are featurised as they are read."""
     view = _with_terms(data, _terms_of(space, data), len(data.shards), runner)
-    return _Selection(view, space, len(data.shards), None)
+    return _RowsInSpace(view, space, len(data.shards))
 
 
 def _terms_of(space: Space, data: TrainingData) -> TextSettings | None:
@@ -67,55 +68,41 @@ class ResidentSpaces:
     def rows_in(self, space: Space, shards: int) -> TrainingData:
         """Return the rows of the first `shards` shards."""
         with self._lock:
-            view, resident = self._entry(_terms_of(space, self.data), shards)
-        return _Selection(view.get(), space, shards, resident)
+            view, kept = self._entry(_terms_of(space, self.data), shards)
+        return _RowsInSpace(view.get(), space, shards, kept)
 
-    def _new_entry(
-        self, text: TextSettings | None, shards: int
-    ) -> tuple[Cached[TrainingData], dict[int, Cached[Rows]]]:
+    def _new_entry(self, text: TextSettings | None, shards: int) -> tuple[Cached[Any], _Kept]:
         return Cached(partial(_with_terms, self.data, text, shards, InlineRunner(1))), {}
 
 
-class _Selection:
-    """A view's first shards, with the node names and block weights of a space."""
+class _RowsInSpace:
+    """A dataset's first shards, with the node names and the kinds' weights of a space."""
 
-    def __init__(
-        self,
-        view: TrainingData,
-        space: Space,
-        shards: int,
-        resident: dict[int, Cached[Rows]] | None,
-    ) -> None:
-        self.dataset, self._space, self._count, self._resident = view, space, shards, resident
-        self._data = data = WithNodeNames(view) if space.node_names else view  # type: ignore[arg-type]
-        self._numbers = [*range(shards), *range(len(view.shards), len(data.shards))]
-        self.shards: Sequence = [data.shards[number] for number in self._numbers]
-        self.taxonomy, self.inner_labels = data.taxonomy, data.inner_labels
-        self.multi_label, self.node_counts = data.multi_label, data.node_counts
-        self.label_counts, self.label_weights = data.label_counts, data.label_weights
-        self.feature_counts, self.featurizer = data.feature_counts, data.featurizer
-        self.fingerprint = data.fingerprint
-        if space.block_weights not in ((), as_ingested(view).block_weights):
-            self.featurizer = data.featurizer.weighted(dict(space.block_weights))
-            self.fingerprint = json_checksum([data.fingerprint, space.block_weights])[:32]
+    def __init__(self, dataset: Any, space: Space, shards: int, kept: _Kept | None = None) -> None:
+        self.dataset, self._space, self._count, self._kept = dataset, space, shards, kept
+        self._data = data = WithNodeNames(dataset) if space.node_names else dataset
+        self._numbers = [*range(shards), *range(len(dataset.shards), len(data.shards))]
+        self.shards = [data.shards[number] for number in self._numbers]
+        self._factors = None  # for each feature
+        if space.kind_weights not in ((), as_ingested(dataset).kind_weights):
+            old = data.featurizer
+            self.featurizer = new = old.weighted(dict(space.kind_weights))
+            self.fingerprint = json_checksum([data.fingerprint, space.kind_weights])[:32]
+            ratios = [new.weights[kind] / old.weights.get(kind, 1) for kind in new.kinds]
+            widths = [kind.width for kind in new.kinds.values()]
+            self._factors = np.array(ratios, np.float32).repeat(widths)
+
+    def __getattr__(self, name: str) -> Any:
+        """Take the rest of `TrainingData` from the rows behind."""
+        return getattr(self._data, name)
 
     def __reduce__(self) -> tuple[object, ...]:
-        return _Selection, (self.dataset, self._space, self._count, None)
-
-    @cached_property
-    def _factors(self) -> np.ndarray | None:
-        new, old = self.featurizer, self._data.featurizer
-        if new.weights == old.weights:
-            return None
-        ratios = [new.weights[kind] / old.weights.get(kind, 1) for kind in new.blocks]
-        return np.repeat(
-            np.array(ratios, np.float32), [block.width for block in new.blocks.values()]
-        )
+        return _RowsInSpace, (self.dataset, self._space, self._count)
 
     def read_shard(self, shard: int) -> Rows:
         number = self._numbers[shard]
         read = Cached(partial(self._data.read_shard, number))
-        rows = (read if self._resident is None else self._resident.setdefault(number, read)).get()
+        rows: Rows = (read if self._kept is None else self._kept.setdefault(number, read)).get()
         if self._factors is None:
             return rows
         x = rows.features

@@ -8,7 +8,8 @@ import numpy as np
 
 from hotdist.dataset.rows import Rows
 from hotdist.errors import InputError
-from hotdist.evaluation.held_out import score_held_out
+from hotdist.evaluation.held_out import score_held_out_paths, score_held_out_sets
+from hotdist.evaluation.metrics import value_of
 from hotdist.execution import InlineRunner
 from hotdist.settings.training import FitSettings, TrainSettings, TuneSettings
 from hotdist.solvers.loss import HeldOut
@@ -75,13 +76,12 @@ def _score(
     scorer = fitted.scorer if share is None else with_ancestor_share(fitted, share).scorer
     if not data.multi_label:
         partial = data.inner_labels == "partial"
-        return float(score_held_out(scorer, data.taxonomy, rows, partial)[settings.metric])
+        return value_of(score_held_out_paths(scorer, data.taxonomy, rows, partial), settings.metric)
     # The rule that makes the sets is fitted on each half of the rows, and scored on the other.
     sides = np.unique(rows.keys, return_inverse=True)[1] % 2  # copies stay together
     halves = [rows.take(np.flatnonzero(sides == side)) for side in (0, 1)]
     scores = []
     for fitting, scoring in (halves, halves[::-1]):
-        rule = calibrate_sets(scorer, fitting, data, fitted.plan)
-        metrics = score_held_out(scorer, data.taxonomy, scoring, set_rule=rule)
-        scores.append(metrics[settings.metric])
-    return float(sum(scores) / 2)
+        head = calibrate_sets(scorer, fitting, data, fitted.plan)
+        scores.append(value_of(score_held_out_sets(scorer, head, scoring), settings.metric))
+    return sum(scores) / 2
