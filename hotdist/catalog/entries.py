@@ -67,9 +67,12 @@ class Entry:
 
     def fetch(self, stand_ins: Mapping[str, str] | None = None, refresh: bool = False) -> Corpus:
         stand_ins = stand_ins or {}
-        for key in stand_ins.keys() - self.files.keys():
-            known = ", ".join(self.files) or "none"
-            raise InputError(f"The entry '{self.name}' has no file '{key}'. Its files: {known}.")
+        for key in stand_ins:
+            if key not in self.files:
+                known = ", ".join(self.files) or "none"
+                raise InputError(
+                    f"The entry '{self.name}' has no file '{key}'. Its files: {known}."
+                )
         for key, source in stand_ins.items():
             self.files[key].accept_stand_in(source)
         for key, file in self.files.items():
@@ -143,9 +146,9 @@ class Catalog:
         own = chosen.catalog or os.environ.get("HOTDIST_CATALOG")
         if own and not storage.exists(own):
             raise InputError(f"The catalog folder {storage.redact(own)} does not exist.")
-        self.urls = documents_in(shipped_folder("data_catalog")) | (
-            documents_in(own) if own else {}
-        )
+        self.urls = documents_in(shipped_folder("data_catalog"))
+        if own:
+            self.urls |= documents_in(own)
         home = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "hotdist")
         self.cache = storage.absolute(chosen.cache or os.environ.get("HOTDIST_CACHE") or home)
         self.mirror = chosen.mirror or os.environ.get("HOTDIST_MIRROR")
@@ -157,7 +160,7 @@ class Catalog:
             key: CachedFile(
                 file.url,
                 file.name or Path(storage.redact(file.url)).name,
-                file.sha256 and file.sha256.lower(),
+                file.sha256.lower() if file.sha256 else None,
                 self.cache,
             )
             for key, file in settings.files.items()

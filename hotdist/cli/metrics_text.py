@@ -1,19 +1,22 @@
 """What `hotdist evaluate` prints."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING
 
 from hotdist.cli.tables import aligned, percent
+
+if TYPE_CHECKING:
+    from hotdist.evaluation.metrics import Metrics
 
 _MISTAKES, _NODES = 5, 20  # how many are printed
 _LONGEST_NAME = 44
 
 
-def describe_metrics(metrics: Mapping[str, Any]) -> str:
+def describe_metrics(metrics: "Metrics") -> str:
     return "\n\n".join(_of_sets(metrics) if "micro_f1" in metrics else _of_paths(metrics))
 
 
-def _of_paths(metrics: Mapping[str, Any]) -> list[str]:
+def _of_paths(metrics: "Metrics") -> list[str]:
     lines = [
         ["rows", _rows(metrics)],
         ["error", percent(metrics["error"])],
@@ -40,11 +43,13 @@ def _of_paths(metrics: Mapping[str, Any]) -> list[str]:
         ]
         for each in metrics["mistakes"][:_MISTAKES]
     ]
-    tables = [aligned(lines, "<<"), aligned(backoff, ">>>>>")]
-    return tables + [aligned([["rows", "of", "were sent to"], *mistakes], "><<")] * bool(mistakes)
+    tables = [aligned(lines), aligned(backoff, ">>>>>")]
+    if mistakes:
+        tables.append(aligned([["rows", "of", "were sent to"], *mistakes], "><<"))
+    return tables
 
 
-def _of_sets(metrics: Mapping[str, Any]) -> list[str]:
+def _of_sets(metrics: "Metrics") -> list[str]:
     lines = [
         ["rows", _rows(metrics)],
         ["micro P, R, F1", _figures(metrics, "micro_", "precision", "recall", "f1")],
@@ -60,23 +65,23 @@ def _of_sets(metrics: Mapping[str, Any]) -> list[str]:
         for node in commonest[:_NODES]
     ]
     more = len(commonest) - _NODES
-    rest = f"\n{more:,} more with --json, or in `hotdist report`." * (more > 0)
-    return [aligned(lines, "<<"), aligned(nodes, "<>>>>") + rest]
+    rest = f"\n{more:,} more with --json, or in `hotdist report`." if more > 0 else ""
+    return [aligned(lines), aligned(nodes, "<>>>>") + rest]
 
 
-def _rows(metrics: Mapping[str, Any]) -> str:
+def _rows(metrics: "Metrics") -> str:
     rows, share = f"{metrics['rows']:,}", metrics["trained_share"]
     if not share:
         return rows
     return f"{rows}, of which {percent(share)} were trained on; new rows will score worse"
 
 
-def _figures(metrics: Mapping[str, Any], prefix: str, *names: str) -> str:
+def _figures(metrics: Mapping[str, object], prefix: str, *names: str) -> str:
     return ", ".join(f"{metrics[prefix + name]:.4f}" for name in names)
 
 
 def _named(path: str, name: str | None) -> str:
-    """A long path keeps its end, and a long name its start."""
+    """Show a node in little room: a long path keeps its end, and a long name its start."""
     room = _LONGEST_NAME // 2 if name else _LONGEST_NAME
     path = path if len(path) <= room else "…" + path[1 - room :]
     if not name:

@@ -17,13 +17,15 @@ FORMATS |= {"error": ".2%", "gap": ".2%", "seconds": ",.1f"}
 
 def columns(rows: Iterable[Sequence[Any]], alignments: str = "") -> str:
     table = [[cell_text(cell) for cell in row] for row in rows]
-    return aligned(table, alignments or "<" * len(table[0])) if table else ""
+    return aligned(table, alignments) if table else ""
 
 
 def cell_text(value: Any) -> str:
     if isinstance(value, float):
         return f"{value:.7g}"
-    return "-" if value is None else f"{value:,}" if type(value) is int else str(value)
+    if type(value) is int:
+        return f"{value:,}"
+    return "-" if value is None else str(value)
 
 
 def figure(name: str, figures: Mapping[str, Any]) -> str:

@@ -17,7 +17,7 @@ def bounds_chart(history: Sequence[Mapping[str, float]]) -> str:
     rounds, upper, lower = np.array(
         [(step["round"], step["upper"], step["lower"]) for step in history], np.float64
     ).T
-    figure, (bounds, gaps) = _two_panels()
+    figure, (bounds, gaps) = _two_plots()
     marker = "." if len(rounds) <= 60 else None
     bounds.plot(rounds, upper, color=ORANGE, marker=marker, label="upper: the best model so far")
     bounds.plot(rounds, lower, color=BLUE, marker=marker, label="lower: no model is better")
@@ -38,9 +38,9 @@ def bounds_chart(history: Sequence[Mapping[str, float]]) -> str:
 def calibration_chart(
     bins: np.ndarray, steps: Sequence[Mapping[str, Any]], keys: Sequence[str]
 ) -> str:
-    """`keys` name the shares that each step has at its confidence."""
+    """Draw how often probabilities come true, and the shares `keys` at each step's confidence."""
     weight, claimed, right = bins[:, bins[0] > 0]
-    figure, (reliability, backing) = _two_panels()
+    figure, (reliability, backing) = _two_plots()
     reliability.plot([0, 1], [0, 1], color=GREY, linewidth=1, linestyle="--", label="ideal")
     sizes = 8 + 220 * np.sqrt(weight / weight.sum())
     reliability.scatter(claimed / weight, right / weight, sizes, color=BLUE, alpha=0.8)
@@ -57,14 +57,14 @@ def calibration_chart(
     return _as_address(figure)
 
 
-def _two_panels() -> tuple[Figure, Sequence[Axes]]:
+def _two_plots() -> tuple[Figure, Sequence[Axes]]:
     figure = Figure(figsize=(11, 3), layout="constrained")
-    panels = [figure.add_subplot(1, 2, place) for place in (1, 2)]
-    for axes in panels:
+    plots = [figure.add_subplot(1, 2, place) for place in (1, 2)]
+    for axes in plots:
         axes.spines[["top", "right"]].set_visible(False)
         axes.grid(color="#eceff2")
         axes.set_axisbelow(True)
-    return figure, panels
+    return figure, plots
 
 
 def _as_address(figure: Figure) -> str:

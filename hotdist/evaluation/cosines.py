@@ -1,7 +1,7 @@
 """The angles between nodes' weights and their ancestors', which orthogonal transfer widens."""
 
 import math
-from dataclasses import dataclass, field
+from collections import defaultdict
 
 import numpy as np
 
@@ -9,19 +9,16 @@ from hotdist.model.scorer import Scorer
 from hotdist.objective.tree import TOP
 
 # Weights are made dense to be compared, so a model of many features shows fewer nodes.
-_FEWEST_NODES, _MOST_NODES, _MOST_WEIGHTS = 50, 2500, 30_000_000
+_FEWEST_NODES, _MOST_NODES = 50, 2500
+_MOST_WEIGHTS = 30_000_000
 _FEATURES_AT_ONCE = 256
 
 
-@dataclass
-class Angles:
-    node: int
-    # With each ancestor, from the top down. NaN where either has no weights.
-    cosines: list[tuple[int, float]] = field(default_factory=list)
+def ancestor_cosines(scorer: Scorer, trained: np.ndarray) -> dict[int, list[tuple[int, float]]]:
+    """Return, for the nodes with most `trained` rows, each ancestor from the top and its cosine.
 
-
-def ancestor_cosines(scorer: Scorer, trained: np.ndarray) -> list[Angles]:
-    """Compare the nodes with most training rows, `trained`, with their ancestors."""
+    A cosine is NaN where either node has no weights.
+    """
     tree, width = scorer.tree, scorer.input_map.width
     nodes, columns = np.unique(tree.nodes, return_index=True)
     most = int(np.clip(_MOST_WEIGHTS // width, _FEWEST_NODES, _MOST_NODES))
@@ -42,8 +39,8 @@ def ancestor_cosines(scorer: Scorer, trained: np.ndarray) -> list[Angles]:
         products += np.einsum("ij,ij->i", part[above], part[below])
     with np.errstate(invalid="ignore", divide="ignore"):
         cosines = products / np.sqrt(squares[above] * squares[below])
-    found: dict[int, Angles] = {}
+    found = defaultdict(list)
     shown = tree.nodes[columns].tolist()
     for ancestor, place, cosine in zip(above, below, cosines.tolist(), strict=True):
-        found.setdefault(place, Angles(shown[place])).cosines.append((shown[ancestor], cosine))
-    return [each for each in found.values() if any(math.isfinite(x) for _, x in each.cosines)]
+        found[shown[place]].append((shown[ancestor], cosine))
+    return {node: row for node, row in found.items() if any(math.isfinite(x) for _, x in row)}

@@ -21,6 +21,7 @@ from hotdist.io.outputs import require_free
 from hotdist.model.calibrating import fit_calibration
 from hotdist.model.model import Model, for_answering
 from hotdist.model.set_fitting import ScoredRows, fit_set_rule
+from hotdist.settings.ingest import BatchSettings
 from hotdist.settings.prediction import CalibrateSettings
 from hotdist.taxonomy import ROOT
 
@@ -46,7 +47,7 @@ def calibrate(
     **options: object,
 ) -> Model:
     """Return a copy of the model, calibrated on labelled rows that it was not trained on."""
-    settings, reading = inputs.split_options(options, CalibrateSettings)
+    settings, reading = CalibrateSettings.parse_apart(options, BatchSettings)
     urls = inputs.addresses(sources)
     model = model if isinstance(model, Model) else Model.load(model)
     if out is not None:

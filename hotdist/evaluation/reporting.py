@@ -20,6 +20,7 @@ from hotdist.inference import sources as inputs
 from hotdist.io.outputs import require_free
 from hotdist.model.description import describe_method, describe_outcome
 from hotdist.model.model import Model, for_answering
+from hotdist.settings.ingest import BatchSettings
 from hotdist.settings.prediction import ReportSettings
 from hotdist.taxonomy import ROOT
 
@@ -37,7 +38,7 @@ def report(
 ) -> dict[str, object]:
     """Write the page, and return what `evaluate` would. With no sources it shows no errors."""
     urls = inputs.addresses(sources or [])
-    settings, reading = inputs.split_options(options, ReportSettings)
+    settings, reading = ReportSettings.parse_apart(options, BatchSettings)
     title = "" if isinstance(model, Model) else _last_name(model)
     read, model = inputs.addresses([model, *urls]), for_answering(model)
     require_free(out, overwrite, read, inputs.with_own_files(model, reading))
@@ -58,11 +59,11 @@ def report(
 def _model_facts(model: Model) -> dict[str, object]:
     taxonomy, training, rule = model.taxonomy, model.training, model.set_rule
     trained = rule.counts if rule else taxonomy.subtree_sums(np.array(training["label_counts"]))
-    angles = ancestor_cosines(model.scorer, trained)
-    angles.sort(key=lambda each: taxonomy.paths[each.node])
-    pairs = [(each.node, *pair) for each in angles for pair in each.cosines]
-    pairs = sorted((x for x in pairs if math.isfinite(x[2])), key=lambda pair: -abs(pair[2]))
-    branches = groupby(angles, lambda each: each.cosines[0][0])
+    cosines = ancestor_cosines(model.scorer, trained)
+    nodes = sorted(cosines, key=lambda node: taxonomy.paths[node])
+    branches = groupby(nodes, lambda node: cosines[node][0][0])
+    pairs = [(node, *pair) for node in nodes for pair in cosines[node] if math.isfinite(pair[1])]
+    pairs.sort(key=lambda pair: -abs(pair[2]))
     tree = {name: column for name, column in taxonomy.to_json().items() if name != "notes"}
     is_single = "members" not in training and len(training["history"]) > 0
     return {
@@ -71,9 +72,10 @@ def _model_facts(model: Model) -> dict[str, object]:
         "training": training,
         "method": describe_method(training),
         "outcome": describe_outcome(training),
-        "bounds_chart": is_single and bounds_chart(training["history"]),
+        "bounds_chart": bounds_chart(training["history"]) if is_single else None,
         "tree": tree | {"trained": _compact(trained), "sets": bool(rule)},
         "sums": None,
+        "cosines": cosines,
         "branches": [(top, list(members)) for top, members in branches],
         "mean_cosine": np.mean([abs(pair[2]) for pair in pairs]) if pairs else None,
         "most_aligned": pairs[:_MOST_ALIGNED],

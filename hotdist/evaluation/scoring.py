@@ -17,6 +17,7 @@ from hotdist.execution.dask import open_runner
 from hotdist.inference import sources as inputs
 from hotdist.model.answers import check_search
 from hotdist.model.model import Model, for_answering
+from hotdist.settings.ingest import BatchSettings
 from hotdist.settings.prediction import SearchSettings
 from hotdist.wording import listed
 
@@ -31,7 +32,7 @@ def evaluate(
     **options: object,
 ) -> Metrics:
     """Return the metrics that docs/evaluation.md defines."""
-    settings, reading = inputs.split_options(options, SearchSettings)
+    settings, reading = SearchSettings.parse_apart(options, BatchSettings)
     return tally_sources(for_answering(model), sources, cluster, settings, reading).metrics()
 
 

@@ -9,9 +9,9 @@ import numpy as np
 from hotdist import storage
 from hotdist.catalog.cache import state_of
 from hotdist.evaluation.tally import Tally
+from hotdist.io.conventions import fold
 from hotdist.io.label_map import LabelMap
 from hotdist.io.labels import OTHER_SIDE
-from hotdist.io.tables.cells import fold
 from hotdist.model.model import Model, for_answering
 from hotdist.pipeline.kept_rows import KeptRows
 from hotdist.pipeline.promotion import Promotion

@@ -46,11 +46,12 @@ def load_pipeline(
     document = Document.read(_locate(os.fspath(pipeline)))
 
     def anchor(text: str, key: str) -> str:
-        from_environment = text.startswith("${") and not text.startswith(("${date}", "${date:"))
-        relative = key in PipelineSettings.LOCATIONS and not from_environment
-        if key == "ingest.encoder" and not from_environment:  # a folder, or a name on the hub
-            relative = os.path.isdir(document.beside(text))
-        return document.beside(text) if relative else text
+        if text.startswith("${") and not text.startswith(("${date}", "${date:")):
+            return text  # a path from the environment is relative to the working directory
+        # An encoder is a folder, or else a name on the hub.
+        is_encoder_folder = key == "ingest.encoder" and os.path.isdir(document.beside(text))
+        is_location = key in PipelineSettings.LOCATIONS or is_encoder_folder
+        return document.beside(text) if is_location else text
 
     def fill(text: str, key: str) -> str:
         filled = substitute(text, partial(_look_up, document, key, day))

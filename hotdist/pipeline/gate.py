@@ -22,6 +22,7 @@ from hotdist.pipeline.verdict import Basis, PairedFigures, Reference, Verdict
 
 logger = logging.getLogger(__name__)
 
+_NO_NEW_ROWS = "it was trained on every test row, so data.test must name other rows"
 # By the field of the verdict: whom the candidate is compared with, and on which rows.
 _PAIRED_TESTS = {
     "test_rows": ("the current model", "test rows"),
@@ -31,7 +32,7 @@ _PAIRED_TESTS = {
 
 
 class Gate:
-    """Judges one candidate. Each method named `_check_…` yields its reasons to refuse."""
+    """Judges one candidate. Each method named `_check_…` gives its reasons to refuse."""
 
     def __init__(self, stages: Stages, model: Stage, scores: Stage, head: Promotion | None) -> None:
         self.settings = stages.settings.gate
@@ -50,7 +51,7 @@ class Gate:
             label_map=stages.inputs.label_map,
         )
         self.verdict = Verdict(basis=self.basis)
-        self.against_reference: Difference | None = None
+        self.against_reference: Difference | None = None  # once that test has been made
 
     def baseline(self) -> Metrics:
         """Score the current model on those of this run's test rows that it was not trained on."""
@@ -67,13 +68,11 @@ class Gate:
         new_rows = self.test_rows.where(~is_seen)
         tally = new_rows.tally(self.candidate, self.search)
         new_rows = replace(new_rows, answered=tally.outcomes)
-        if not new_rows:
-            verdict.reasons += [
-                "it was trained on every test row, so data.test must name other rows"
-            ]
-        else:
+        if new_rows:
             verdict.reasons += self._check_limits(tally.metrics(), is_seen.mean())
             verdict.reasons += self._check_constant_answer(new_rows)
+        else:
+            verdict.reasons.append(_NO_NEW_ROWS)
         if current is None:
             return verdict
 
@@ -93,9 +92,8 @@ class Gate:
     def _objections(self, current: CurrentModel, new_rows: KeptRows) -> list[str]:
         """Run the checks against earlier models, which --accept-change can overrule."""
         objections: list[str] = []
-        if (
-            current.promoted.run < self.ledger.record.id
-        ):  # a later run had more data, and this one gives way
+        # A run that started later had more data, and this one gives way to it anyhow.
+        if current.promoted.run < self.ledger.record.id:
             objections += self._check_row_counts(current)
             objections += self._check_classes(current)
         if current.mismatch:
@@ -167,9 +165,10 @@ class Gate:
             )
 
     def _check_on_test_rows(self, current: CurrentModel, new_rows: KeptRows) -> Iterator[str]:
+        """Compare on this run's test rows, as far as they are new to both models."""
         rows = new_rows.where(~self.seen.by_current(new_rows))
         others = current.tally(rows).outcomes
-        return self._paired_test("test_rows", rows.answered, replace(rows, answered=others))
+        yield from self._paired_test("test_rows", rows.answered, replace(rows, answered=others))
 
     def _check_drift(self, current: CurrentModel) -> Iterator[str]:
         """Compare the current model's loss now with that at its promotion, new classes aside."""
@@ -199,7 +198,8 @@ class Gate:
     def _check_against_reference(self, current: CurrentModel) -> Iterator[str]:
         """Catch a slide in steps that are each too small to see."""
         if rows := current.reference_rows:
-            yield from self._paired_test("reference_rows", self._answers(rows), rows, True)
+            own = self._answers(rows)
+            yield from self._paired_test("reference_rows", own, rows, is_reference=True)
 
     def _paired_test(
         self, name: str, own: list[Outcome], rows: KeptRows, is_reference: bool = False

@@ -30,7 +30,7 @@ class Input:
 
     @property
     def options_in_keys(self) -> dict[str, Any]:
-        """Checks can stop a stage, but they change no score."""
+        """The options without `checks`, which can stop a stage but change no score."""
         return {name: value for name, value in self.options.items() if name != "checks"}
 
     def look(self) -> bool:
@@ -61,17 +61,6 @@ class Inputs:
         """Tell whether a model that was trained through the map `applied` has old labels."""
         return self.label_map not in (None, applied)
 
-    def sections(self) -> dict[str, dict[str, Any]]:
-        """Return `data`, `split` and `ingest` as they hold with the catalog's part filled in."""
-        options = self.train.options
-        split = {key: options[key] for key in SplitSettings.model_fields if key in options}
-        return {
-            "data": {"sources": self.train.sources}
-            | ({} if split else {"test": self.test.sources}),
-            "split": split,
-            "ingest": {key: value for key, value in options.items() if key not in split},
-        }
-
 
 def gather_inputs(settings: PipelineSettings, catalog: Catalog, dry_run: bool) -> Inputs:
     """Look at every file now, so that a missing one is reported before any work starts."""
@@ -93,7 +82,8 @@ def gather_inputs(settings: PipelineSettings, catalog: Catalog, dry_run: bool) -
         test.look()
         if data.test:
             _refuse_shared_files(train, test)
-        label_map = train.options.get("label_map") and checksum(train.options["label_map"])
+        if map_url := train.options.get("label_map"):
+            label_map = checksum(map_url)
     if settings.predict and settings.predict.out and unlabelled:
         _refuse_feedback(settings.predict.out, [train, test, unlabelled])
     return Inputs(train, test, unlabelled, to_fetch, corpus.stand_ins, label_map, published)
@@ -133,6 +123,7 @@ def _refuse_feedback(out: str, inputs: list[Input]) -> None:
 
 
 def _labelled(settings: PipelineSettings, corpus: Corpus) -> tuple[Input, Input]:
+    """Return the training and the test rows. The pipeline's own keys win over the corpus's."""
     own_split = settings.split.model_dump(exclude_unset=True)
     if settings.data.test and own_split.get("test_fraction"):
         raise InputError("Give either 'data.test' or 'split.test_fraction'.")

@@ -14,7 +14,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from hotdist import storage
-from hotdist.dataset.batches import BatchPiece, SourceRows, plan_batches, read_source_rows
+from hotdist.dataset.batches import Batch, BatchPiece, plan_batches, read_batches
 from hotdist.evaluation.metrics import Outcome
 from hotdist.evaluation.scoring import new_tally
 from hotdist.evaluation.tally import Tally
@@ -52,10 +52,10 @@ def _sample(
     piece: BatchPiece, featurizer: FeatureUnion, taxonomy: Taxonomy, share: float
 ) -> list[pa.Table]:
     tables = []
-    for rows in read_source_rows(piece, featurizer, taxonomy):
-        bases = np.full(len(rows.records), rows.index_base)
-        whole = KeptRows(rows.records, rows.label_paths or [], bases, "")
-        tables.append(whole.where(whole.keys / 2.0**64 <= share).to_table())
+    for batch in read_batches(piece, featurizer, taxonomy):
+        bases = np.full(len(batch.records), batch.index_base)
+        rows = KeptRows(batch.records, batch.label_paths or [], bases, "")
+        tables.append(rows.where(rows.keys / 2.0**64 <= share).to_table())
     return tables
 
 
@@ -66,7 +66,7 @@ def _write(table: pa.Table, encoder: str, url: str) -> None:
 
 
 def _encoder(model: Model) -> str:
-    return getattr(model.featurizer.blocks.get("embedding"), "checksum", "")
+    return model.featurizer.embedding.checksum if model.featurizer.embedding else ""
 
 
 @dataclass(frozen=True)
@@ -141,8 +141,7 @@ class KeptRows:
         if self.encoder != _encoder(model):  # the model makes its own embeddings
             records = with_column(records, "embedding", pa.nulls(len(self), pa.large_binary()))
         if self.labels:
-            rows = SourceRows(records, self.index_base, self.labels)
-            tally.count(rows.featurized(model.featurizer))
+            tally.count(Batch(records, model.featurizer, self.labels, self.index_base))
         return tally
 
 

@@ -32,7 +32,9 @@ class Ledger:
     """Keeps one run's record. In a dry run it does no work and writes nothing."""
 
     def __init__(self, store: RunStore, record: RunRecord, dry_run: bool) -> None:
-        self.store, self.record, self.dry_run = store, record, dry_run
+        self.store = store
+        self.record = record
+        self.dry_run = dry_run
         others = (run for run in store.records(skip_damaged=True) if run.id != record.id)
         self._earlier: Iterator[RunRecord] = islice(others, LOOK_BACK)
         self._damaged: set[str] = set()
@@ -70,6 +72,7 @@ class Ledger:
         self.record.stages = {name: stage for name, stage in stages if stage.output != output}
 
     def finished(self, key: str, with_output: bool = False) -> Stage | None:
+        """Return the stage that an earlier run finished with this key, if it can be reused."""
         for record in self.earlier():
             for stage in record.stages.values():
                 if stage.key != key or stage.result is None:
@@ -81,6 +84,7 @@ class Ledger:
         return None
 
     def _take(self, lender: RunRecord, stage: Stage) -> bool:
+        """Borrow a stage's output, and tell whether it is intact."""
         if stage.output is None:
             return True
         if not self.borrow(lender, stage.output):
@@ -103,7 +107,7 @@ class Ledger:
         rows: Input | None = None,
     ) -> Stage:
         """Return the stage for these inputs. If it is new, `work(url)` makes its output there."""
-        key = digest(*inputs, rows and rows.stamp)
+        key = digest(*inputs, rows.stamp if rows else None)
         begun = self.record.stages.get(name)
         if begun and begun.key == key and (begun.result is not None or self.dry_run):
             return begun
@@ -111,7 +115,7 @@ class Ledger:
             self.record.stages[name] = stage
             self.announce(name, "reused", f"reused from run {stage.run}")
             return stage
-        path = output and f"runs/{self.record.id}/{output}"
+        path = f"runs/{self.record.id}/{output}" if output else None
         stage = self.record.stages[name] = Stage(key=key, run=self.record.id, output=path)
         if self.dry_run:
             return stage

@@ -51,8 +51,9 @@ def prune(store: RunStore, keep: int, dry_run: bool = False) -> Pruned:
     recorded = {output for record in records for output in record.uses}
     # The order matters. A run records a use and then checks that the record it learnt from is
     # still there; here records go first and uses are read after. So one side sees the other.
-    for run in [] if dry_run else runs:
-        storage.remove(store.record_url(run))
+    if not dry_run:
+        for run in runs:
+            storage.remove(store.record_url(run))
     outputs = list(_unused_outputs(store, runs, recorded))
     if not dry_run:
         _remove(store, outputs)
@@ -65,9 +66,9 @@ def _may_live(record: RunRecord) -> bool:
 
 def _protected(store: RunStore) -> list[promotion.Promotion]:
     head = promotion.current(store)
-    if head is None or head.previous is None:
-        return [head] if head else []
-    return [head, promotion.decision(store, head.previous)]
+    if head and head.previous is not None:
+        return [head, promotion.decision(store, head.previous)]
+    return [head] if head else []
 
 
 def _unused_outputs(store: RunStore, doomed: list[str], recorded: set[str]) -> Iterator[str]:

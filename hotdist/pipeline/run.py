@@ -19,6 +19,7 @@ from hotdist.pipeline.ledger import Ledger
 from hotdist.pipeline.pruning import prune
 from hotdist.pipeline.records import Delivery, RunRecord, Stage, new_id
 from hotdist.pipeline.stages import Stages
+from hotdist.settings.ingest import SplitSettings
 from hotdist.settings.pipeline import PipelineSettings, SetMetricName
 from hotdist.upgrade.runs import OutdatedSplit
 
@@ -86,26 +87,31 @@ def run_pipeline(
 
 
 def _fit_gate(settings: PipelineSettings, label_sets: bool) -> PipelineSettings:
+    """Give label sets their default metric, and refuse their metrics for a model of paths."""
     gate = settings.gate
+    limits = {key.removeprefix("min_") for key in gate.model_dump(exclude_none=True)}
+    of_sets = {*limits, gate.compare_by}.intersection(get_args(SetMetricName))
+    if of_sets and not label_sets:
+        raise InputError(
+            f"The gate asks for {min(of_sets)}, which only a model of label sets has. Choose "
+            "another metric, or set ingest.multi_path to keep."
+        )
     if label_sets and "compare_by" not in gate.model_fields_set:
         gate = gate.model_copy(update={"compare_by": "micro_f1"})
-    limits = {key.removeprefix("min_") for key in gate.model_dump(exclude_none=True)}
-    for metric in [] if label_sets else {*limits, gate.compare_by} & {*get_args(SetMetricName)}:
-        raise InputError(
-            f"The gate asks for {metric}, which only a model of label sets has. Choose another "
-            "metric, or set ingest.multi_path to keep."
-        )
     return settings.model_copy(update={"gate": gate})
 
 
 def _in_effect(settings: PipelineSettings, inputs: Inputs) -> dict[str, Any]:
     """Return what was written, with the catalog's part and the gate's defaults filled in."""
+    ingest = dict(inputs.train.options)
+    split = {key: ingest.pop(key) for key in SplitSettings.model_fields if key in ingest}
+    data = {"sources": inputs.train.sources}
+    if not split:
+        data["test"] = inputs.test.sources
     written = settings.model_dump(mode="json", exclude_unset=True)
-    filled = {
-        name: written.get(name, {}) | keys for name, keys in inputs.sections().items() if keys
-    }
-    rest = {name: value for name, value in written.items() if name not in filled}
-    return filled | rest | {"gate": settings.gate.model_dump(exclude_none=True)}
+    sections = {"data": data, "split": split, "ingest": ingest}
+    filled = {name: written.pop(name, {}) | keys for name, keys in sections.items() if keys}
+    return filled | written | {"gate": settings.gate.model_dump(exclude_none=True)}
 
 
 def _run_stages(stages: Stages) -> None:

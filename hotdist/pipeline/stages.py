@@ -250,7 +250,7 @@ def for_record(result: Mapping[str, object]) -> Result:
 
 
 def _for_key(settings: Settings) -> dict[str, Any]:
-    """Leave defaults out, so that a release with a new option does not retrain every model."""
+    """Return the settings that are not at their defaults, so that a new option retrains nothing."""
     return settings.model_dump(exclude=NOT_IN_KEYS | set(SIDE_FILES), exclude_defaults=True)
 
 

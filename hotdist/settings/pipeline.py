@@ -20,8 +20,8 @@ class IngestSection(IngestSettings):
     @model_validator(mode="before")
     @classmethod
     def _split_is_apart(cls, values: dict[str, object]) -> dict[str, object]:
-        for key in SplitSettings.model_fields.keys() & values:
-            raise ValueError(f"'{key}' belongs under 'split'")
+        if misplaced := SplitSettings.model_fields.keys() & values:
+            raise ValueError(f"'{min(misplaced)}' belongs under 'split'")
         return values
 
 

@@ -7,8 +7,6 @@ kept no test rows, but those may also be lost, and the pipeline does without the
 from collections.abc import Callable, Mapping
 from typing import Any
 
-_FIRST_DATASET_SPLIT_BY_CONTENT = 3
-
 
 class OutdatedSplit(Exception):
     """The dataset was split by ids, so today's test side holds rows that it was trained on."""
@@ -16,7 +14,9 @@ class OutdatedSplit(Exception):
 
 def require_todays_split(dataset_summary: Mapping[str, Any]) -> None:
     """Raise `OutdatedSplit` if an earlier release split this dataset's rows."""
-    if dataset_summary.get("version", 0) < _FIRST_DATASET_SPLIT_BY_CONTENT:
+    from hotdist.upgrade.dataset import has_content_keys  # listing runs needs no Arrow
+
+    if not has_content_keys(dataset_summary.get("version", 0)):
         raise OutdatedSplit
 
 
