@@ -204,12 +204,13 @@ def plan_batches(
     elif conditions:
         raise InputError(f"{pieces[0].file} is not a table, so it has no column for --where.")
     # A row's number needs the sizes of the pieces before it, and its fate may need all the ids.
+    edits: dict[int, Edits] = {}
     if labelled and settles_ids(plan.settings):
         sizes, notes = zip(*runner.map(_survey_ids, pieces), strict=True)
         reader = LabelReader.of(settings, tree, featurizer.root_name, label_map)
         edits = settle_ids(pieces, notes, reader)
     else:
-        sizes, edits = tuple(runner.map(_count_rows, pieces[:-1]) if pieces[1:] else ()), {}
+        sizes = tuple(runner.map(_count_rows, pieces[:-1])) if len(pieces) > 1 else ()
     firsts = np.cumsum([0, *sizes]).tolist()
     files = [FileRows(piece, settings.index_base) for piece in pieces]
     return [

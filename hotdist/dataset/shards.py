@@ -74,6 +74,7 @@ def encode_shard(rows: Rows, records: Records, taxonomy: Taxonomy, n_dense: int)
 
 
 def _unpacked(records: Records, name: str, dtype: type) -> pa.Array:
+    """Turn a column of packed numbers into lists, which any Parquet reader can open."""
     if not has(records, name):
         return pa.nulls(len(records))
     starts, values = unpack(records[name], dtype)

@@ -81,7 +81,7 @@ class Network:
 
 
 class Encoder:
-    """Thread-safe. `checksum` covers all that decides an embedding."""
+    """Embeds texts, from any thread. `checksum` covers all that decides an embedding."""
 
     def __init__(self, network: Network, recipe: Recipe) -> None:
         from tokenizers import Tokenizer, Truncation, normalizers
@@ -145,18 +145,13 @@ def locate(name: str, revision: str | None = None) -> Path:
     """Return the encoder's folder. A model on the hub is fetched to the hub's own cache."""
     _require_packages()
     if is_hub_name(name):
-        return _fetch(name, revision) if revision else _fetch_newest(name)
+        return _fetch(name, revision)
     if not os.path.isdir(folder := os.path.expanduser(name)):
         raise InputError(
             f"The encoder {name} is not a folder on this machine, nor a name on the Hugging Face "
             "hub such as Xenova/all-MiniLM-L6-v2."
         )
     return Path(folder).absolute()
-
-
-@lru_cache(maxsize=4)
-def _fetch_newest(name: str) -> Path:
-    return _fetch(name, None)
 
 
 def _fetch(name: str, revision: str | None) -> Path:

@@ -67,7 +67,7 @@ def test_sorting_through_many_runs_keeps_every_row_once(monkeypatch):
     runs = np.split(np.random.default_rng(0).permutation(5000), [0, 1, 900, 3000])
     merged = list(ordering.in_source_order(pa.table({"position": run}) for run in runs))
     assert pa.concat_tables(merged)["position"].to_pylist() == list(range(5000))
-    assert max(map(len, merged)) < 128 + len(runs) * ordering.SAMPLE_EVERY
+    assert max(map(len, merged)) <= 128
 
 
 @pytest.mark.parametrize("suffix", ["csv", "tsv"])

@@ -104,6 +104,7 @@ class LabelTable:
 class Labelling:
     taxonomy: Taxonomy
     whole_tree: Taxonomy
+    root_name: str
     inferred: dict[str, str | None]  # settings that a model must remember
     table: LabelTable
     dropped: Counter[str]
@@ -160,7 +161,7 @@ def resolve_labels(
         counts["rows_with_no_label"] = int(rows[np.diff(table.nodes.indptr) < table.copies].sum())
         if guessed_paths:  # other rows' sets need not be paths by chance
             del inferred["label_lists"]
-    return Labelling(taxonomy, tree, inferred, table, dropped, counts)
+    return Labelling(taxonomy, tree, root_name, inferred, table, dropped, counts)
 
 
 def _infer_forms(seen: SeenLabels, settings: IngestSettings) -> dict[str, str | None]:

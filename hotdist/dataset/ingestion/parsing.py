@@ -62,7 +62,7 @@ class Earlier(NamedTuple):
     """The parsed files of a dataset that is being reused."""
 
     folder: str
-    by_identity: dict[str | None, Parsed]
+    parsed: dict[str | None, Parsed]  # by identity
     dataset: Dataset | None = None  # it may have embeddings to give
 
     @classmethod
@@ -84,8 +84,8 @@ class Earlier(NamedTuple):
 
 
 def identify(piece: Piece, settings: IngestSettings, label_stamps: object) -> str | None:
-    """Hash all that decides how a piece is parsed. Return None if a change would not show."""
-    if not all(file.stamp for file in piece.files):
+    """Hash all that decides how a piece is parsed. Return None if it cannot be reused."""
+    if not (settings.keep_parsed and all(file.stamp for file in piece.files)):
         return None
     fields = {*FileSettings.model_fields, "label_lists"} - {"include"}
     how = piece.settings.model_dump(include=fields)

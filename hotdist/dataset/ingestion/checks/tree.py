@@ -25,7 +25,7 @@ _AS_SETS = (
 _ORDINARY_WORDS = ("none", "nil", "blank", "missing")  # these also name real classes
 _LIKE_CODES = re.compile(r"(?i)na|[-–—?.]+")  # and so do these, among other codes
 _PLAIN_MARKS = str.maketrans("‘’ʼ`“”‐‑‒–—−", "''''\"\"------")
-_TWINS_LISTED = 10
+_PAIRS_LISTED = 10
 
 
 def check_given_tree(tree: Taxonomy) -> None:
@@ -131,18 +131,18 @@ def check_alike(tree: Taxonomy, used: np.ndarray) -> None:
     names, numbers = [], []
     for node in used.tolist():
         plain = _plain_name(tree.parts[node])
-        twin = first.setdefault((int(tree.parents[node]), plain), node)
-        if twin != node and plain.lstrip("-").isdigit():
-            numbers.append((twin, node))
-        elif twin != node and len(plain) > 2:  # `a` and `A` may be two codes
-            names.append((twin, node))
+        earlier = first.setdefault((int(tree.parents[node]), plain), node)
+        if earlier != node and plain.lstrip("-").isdigit():
+            numbers.append((earlier, node))
+        elif earlier != node and len(plain) > 2:  # `a` and `A` may be two codes
+            names.append((earlier, node))
     # So may `1` and `1.0`, but several such pairs come from a data frame.
-    if twins := names + (numbers if len(numbers) > 1 else []):
-        pairs = (" and ".join(repr(tree.name(node)) for node in pair) for pair in twins)
-        more = f", and {len(twins) - _TWINS_LISTED:,} more" if len(twins) > _TWINS_LISTED else ""
+    if alike := names + (numbers if len(numbers) > 1 else []):
+        pairs = (" and ".join(repr(tree.name(node)) for node in pair) for pair in alike)
+        more = f", and {len(alike) - _PAIRS_LISTED:,} more" if len(alike) > _PAIRS_LISTED else ""
         raise misread(
             f"These labels look alike, and would be two classes each: "
-            f"{'; '.join(islice(pairs, _TWINS_LISTED))}{more}. Merge them with --label-map."
+            f"{'; '.join(islice(pairs, _PAIRS_LISTED))}{more}. Merge them with --label-map."
         )
 
 
@@ -186,9 +186,9 @@ def _tops_again(tree: Taxonomy) -> list[str]:
 
 
 def _reordered(tree: Taxonomy) -> Sequence[NodePath]:
-    """Return two paths of the same names, if one path in twenty has such a twin."""
+    """Return two paths of the same names, if one path in twenty has such a partner."""
     paths = tree.paths[1 + len(_tops(tree)) :]
     first: dict[int, NodePath] = {}
-    twins = [(first.setdefault(hash(tuple(sorted(path))), path), path) for path in paths]
-    twins = [pair for pair in twins if pair[0] != pair[1]]
-    return twins[0] if twins and 20 * len(twins) >= len(paths) else ()
+    pairs = [(first.setdefault(hash(tuple(sorted(path))), path), path) for path in paths]
+    pairs = [pair for pair in pairs if pair[0] != pair[1]]
+    return pairs[0] if pairs and 20 * len(pairs) >= len(paths) else ()
