@@ -10,18 +10,6 @@ from hotdist.model.set_rule import SetRule
 from hotdist.taxonomy import NodePath, Taxonomy
 
 
-def score_held_out(
-    scorer: Scorer,
-    taxonomy: Taxonomy,
-    rows: Rows,
-    partial: bool = False,
-    set_rule: SetRule | None = None,
-) -> Metrics:
-    if set_rule:
-        return score_held_out_sets(scorer, set_rule, rows)
-    return score_held_out_paths(scorer, taxonomy, rows, partial)
-
-
 def score_held_out_paths(scorer: Scorer, taxonomy: Taxonomy, rows: Rows, partial: bool) -> Metrics:
     """Score one path a row. The copies of a row that was split among its paths count as one."""
     source_rows = np.arange(len(rows)) if rows.source_rows is None else rows.source_rows

@@ -17,10 +17,7 @@ Table = list[dict[str, Any]]
 LOSSES = ("error", "tree_distance")  # of every other metric, more is better
 
 
-Metrics = Any  # becomes the class below, once the estimator copies it before adding keys
-
-
-class TypedMetrics(TypedDict, total=False):
+class Metrics(TypedDict, total=False):
     """What `evaluate` returns. docs/evaluation.md and docs/label-sets.md define the keys."""
 
     rows: int
@@ -103,10 +100,6 @@ def as_loss(metric: str, value: float) -> float:
     return value if metric in LOSSES else 1 - value
 
 
-def loss_of(metrics: Mapping[str, Any], name: str) -> float:
-    return as_loss(name, metrics[name])
-
-
 def with_ancestors(paths: Iterable[NodePath]) -> set[NodePath]:
     return {path[:end] for path in paths for end in range(1, len(path) + 1)}
 
@@ -158,7 +151,7 @@ def confusion_of(
     return confusion
 
 
-def score_confusion(confusion: Confusion) -> Any:
+def score_confusion(confusion: Confusion) -> Metrics:
     """Return the metrics that docs/evaluation.md defines."""
     weights = np.array(list(confusion.values()), np.float64)
     depths = [(len(pair[0]), len(pair[1]), shared_depth(*pair)) for pair in confusion]

@@ -2,12 +2,12 @@
 
 from collections import Counter
 from dataclasses import dataclass, field
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 import scipy.sparse as sp
 
-from hotdist.evaluation.metrics import Overlap, ratio
+from hotdist.evaluation.metrics import Metrics, Overlap, ratio
 from hotdist.model.candidates import Pairs
 from hotdist.taxonomy import ROOT, NodePath
 
@@ -61,7 +61,7 @@ class SetSums:
         self.outside.update(other.outside)
 
 
-def score_sets(sums: SetSums, is_trained: np.ndarray) -> Any:
+def score_sets(sums: SetSums, is_trained: np.ndarray) -> Metrics:
     """Return the metrics. Macro F1 is over the nodes that were trained or occur in some row."""
     true, chosen, right = sums.nodes[:, 1:]
     n_true = true.sum() + sums.outside.total()
