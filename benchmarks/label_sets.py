@@ -97,8 +97,8 @@ def ours(taxonomy: Taxonomy, train: Rows, test: Rows) -> Iterator[Outcome]:
     for name, options in variants.items():
         started = time.process_time()
         model = hotdist.train(data, cluster=runner, threads=1, **options)
-        seconds, rule = time.process_time() - started, model.set_rule
-        yield name, rule.choose(rule.probabilities(model.scorer, test.features)) > 0, seconds
+        seconds, head = time.process_time() - started, model.head
+        yield name, head.choose(head.probabilities(model.scorer, test.features)) > 0, seconds
 
 
 def peers(taxonomy: Taxonomy, train: Rows, test: Rows) -> Iterator[Outcome]:

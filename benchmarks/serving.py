@@ -1,9 +1,8 @@
 """A model inside a service: one text, the file, calibration, start-up, and a large tree's top 5.
 
-    python -m benchmarks.serving FOLDER [--part NAME] [--earlier SOURCE] [--keep FOLDER]
+    python -m benchmarks.serving FOLDER [--part NAME] [--keep FOLDER]
 
-FOLDER holds the corpora as docs/benchmarks.md lists them. SOURCE is a checkout of an earlier
-hotdist, whose start-up is then measured too, with a model that it trains itself.
+FOLDER holds the corpora as docs/benchmarks.md lists them.
 """
 
 import argparse
@@ -26,8 +25,9 @@ import hotdist
 from benchmarks.measuring import describe_machine, median_seconds, print_table
 from hotdist import Model, Taxonomy
 from hotdist.features.union import FeatureUnion
-from hotdist.model.calibrating import fit_calibration
 from hotdist.model.input_map import InputMap
+from hotdist.model.layout import Layout
+from hotdist.model.path_fitting import fit_path_head
 from hotdist.model.scorer import Scorer
 from hotdist.objective.tree import ColumnTree
 
@@ -42,25 +42,24 @@ BINS = 15  # as in `hotdist evaluate`
 class Naics:
     folder: Path
     scratch: Path
-    earlier: Path | None
 
     def rows(self, side: str) -> tuple[list[str], list[str]]:
         with lzma.open(self.folder / f"2007-{side}.csv.xz", "rt", newline="") as file:
             rows = list(csv.DictReader(file))
         return [row["text"] for row in rows], [row["code"] for row in rows]
 
-    def python(self, source: Path, *words: object) -> None:
-        command, paths = [sys.executable, *map(str, words)], {"PYTHONPATH": str(source)}
+    def python(self, *words: object) -> None:
+        command, paths = [sys.executable, *map(str, words)], {"PYTHONPATH": str(OWN_SOURCE)}
         subprocess.run(
             command, cwd=self.scratch, env=os.environ | paths, capture_output=True, check=True
         )
 
-    def trained(self, name: str, *flags: str, source: Path = OWN_SOURCE) -> Path:
+    def trained(self, name: str, *flags: str) -> Path:
         out = self.scratch / f"{name}.hotdist"
         if not out.exists():
             rows, tree = self.folder / "2007-train.csv.xz", self.folder / "2007-taxonomy.csv"
             words = [rows, "--taxonomy", tree, "--label-column", "code", "--out", out, *flags]
-            self.python(source, "-m", "hotdist", "train", *words)
+            self.python("-m", "hotdist", "train", *words)
         return out
 
     @cached_property
@@ -100,29 +99,23 @@ def file_size(naics: Naics) -> Lines:
 def calibration(naics: Naics) -> Lines:
     """A test set of this size shows some error even for true probabilities, so give that too."""
     answers = naics.model.answers(naics.rows("test")[0], probability=True)
-    chances = np.array([answer["probability"] for answer in answers])
-    bins = np.minimum(chances * BINS, BINS - 1).astype(int)
+    probabilities = np.array([answer["probability"] for answer in answers])
+    bins = np.minimum(probabilities * BINS, BINS - 1).astype(int)
 
     def error(right: np.ndarray) -> float:
-        return float(np.abs(np.bincount(bins, right - chances)).sum() / len(chances))
+        return float(np.abs(np.bincount(bins, right - probabilities)).sum() / len(probabilities))
 
     found = error(naics.are_right([answer["prediction"] for answer in answers]))
-    draws = np.random.default_rng(0).random((1000, len(chances))) < chances
+    draws = np.random.default_rng(0).random((1000, len(probabilities))) < probabilities
     low, middle, high = np.quantile([*map(error, draws)], [0.05, 0.5, 0.95])
     yield "Calibration error", f"{found:.4f}"
     yield "The same for true probabilities", f"{middle:.4f}; 90% within {low:.4f} to {high:.4f}"
 
 
 def start_up(naics: Naics) -> Lines:
-    def seconds(name: str, source: Path) -> float:
-        path = naics.trained(name, source=source)
-        return median_seconds(lambda: naics.python(source, "-c", FIRST_ANSWER, path))
-
-    ours = seconds("default", OWN_SOURCE)
-    yield "From starting Python to the first answer", f"{ours:.2f} s"
-    if naics.earlier:
-        theirs = seconds("earlier", naics.earlier.resolve())
-        yield "The same, earlier hotdist", f"{theirs:.2f} s, {theirs / ours:.1f} times as long"
+    path = naics.trained("default")
+    seconds = median_seconds(lambda: naics.python("-c", FIRST_ANSWER, path))
+    yield "From starting Python to the first answer", f"{seconds:.2f} s"
 
 
 def generated_model(n_rows: int) -> tuple[Model, sp.csr_array, np.ndarray]:
@@ -133,9 +126,9 @@ def generated_model(n_rows: int) -> tuple[Model, sp.csr_array, np.ndarray]:
     noise = sp.csr_array(rng.normal(size=(size, common)) / 15)
     weights = sp.hstack([sp.eye_array(size), noise], dtype=np.float32)
     input_map = InputMap(np.arange(size + common, dtype=np.int32), bias=False)
-    scorer = Scorer(tree, "descent", input_map, weights)
+    scorer = Scorer.from_matrix(Layout.of_tree(tree, "descent"), input_map, weights)
     leaves = rng.choice(tree.leaves, n_rows)
-    own = scorer.paths[leaves]
+    own = scorer.layout.paths[leaves]
     own.data *= rng.random(own.nnz) < 0.8
     shared = sp.csr_array(rng.random((n_rows, common)) < 0.3)
     rows, labels = sp.hstack([own, shared], format="csr", dtype=np.float32), tree.nodes[leaves]
@@ -145,7 +138,7 @@ def generated_model(n_rows: int) -> tuple[Model, sp.csr_array, np.ndarray]:
         featurizer=FeatureUnion.for_vectors(size + common),
         inner_labels="leaf",
         training={},
-        calibration=fit_calibration(scorer, rows, labels, np.ones(n_rows)),
+        head=fit_path_head(scorer, rows, labels, np.ones(n_rows)),
     )
     return model, rows, labels
 
@@ -178,13 +171,12 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("folder", type=Path)
     parser.add_argument("--part", action="append", choices=PARTS)
-    parser.add_argument("--earlier", type=Path, metavar="SOURCE")
     parser.add_argument("--keep", type=Path, metavar="FOLDER", help="keep and reuse models here")
     args = parser.parse_args()
     with tempfile.TemporaryDirectory(prefix="hotdist-benchmark-") as temporary:
         scratch = (args.keep or Path(temporary)).resolve()
         scratch.mkdir(parents=True, exist_ok=True)
-        naics = Naics(args.folder.resolve() / "naics", scratch, args.earlier)
+        naics = Naics(args.folder.resolve() / "naics", scratch)
         lines = [line for name in args.part or PARTS for line in PARTS[name](naics)]
     print_table(f"NAICS 2007 at the defaults, and a generated tree; {describe_machine()}", lines)
 

@@ -1,21 +1,22 @@
 """Search a trained model's tree for a row's answers, scoring only the panels that are visited."""
 
 import heapq
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
-from hotdist.kernels.compiling import inner, kernel, vector_loop
+from hotdist.kernels.compiling import inlined, inner, kernel, vector_loop
 from hotdist.kernels.layout import SparseRows
 from hotdist.kernels.scoring import times_panel
 from hotdist.kernels.vectors import MAX_LANES, prefetch
 
 LARGEST_SCORE = 1e30  # huge feature values overflow float32 scores
-BEST_FIRST, EVERY_LEAF = 0, -1  # in place of a beam's width
+DESCENT = 0  # in place of a beam's width, in `search`
+BEST_FIRST, EVERY_LEAF = 0, -1  # likewise in `rank_paths`
 
 
 class Panels(NamedTuple):
-    """Classifiers, cut into runs that are scored together, such as groups of siblings.
+    """A model's `Layout` and `PanelWeights`, as plain arrays.
 
     The weights are either `expanded`, or else sparse and followed by a blend of the raw scores.
     """
@@ -27,12 +28,11 @@ class Panels(NamedTuple):
     expanded: np.ndarray
     width: int
     dense: np.ndarray  # float32, classifiers × the features that begin every row
-    feature_starts: np.ndarray  # int64; these three are the other weights, by feature
-    classifiers: np.ndarray  # int32, rising within a feature
+    support_starts: np.ndarray  # int64: where each panel's features begin in `support`
+    support: np.ndarray  # rising within a panel
+    row_starts: np.ndarray  # int64: where the weights of each entry of `support` begin
+    classifiers: np.ndarray  # of each weight, counted within its panel
     values: np.ndarray  # float32
-    # Where each panel's weights of a common feature begin and, in the next entry, end:
-    tables: np.ndarray  # int64: each feature's first entry in `panel_places`, or −1
-    panel_places: np.ndarray  # int32, counted from the feature's first weight
     # A score is a share of its own raw score, plus a row of a CSR matrix times the other ones.
     own_shares: np.ndarray  # float32. Empty if the scores are the raw ones
     blend_starts: np.ndarray  # int64
@@ -41,12 +41,21 @@ class Panels(NamedTuple):
     alike_until: np.ndarray  # int32: the next classifier whose row of that matrix is another
 
 
-@inner
-def _score_expanded(
-    rows: SparseRows, row: int, w: np.ndarray, width: int, first: int, stop: int, scores: np.ndarray
-) -> None:
-    a, b = rows.starts[row], rows.starts[row + 1]
-    times_panel(rows.indices, rows.values, a, b, w, first * width, first, stop, scores)
+class Scratch(NamedTuple):
+    raw: np.ndarray  # float32, by classifier
+    scores: np.ndarray  # float32, by classifier
+    places: np.ndarray  # int64, for each feature of a row
+
+
+@kernel
+def _new_scratch(rows: SparseRows, panels: Panels) -> Scratch:
+    longest = 0
+    for row in range(len(rows.starts) - 1):
+        longest = max(longest, rows.starts[row + 1] - rows.starts[row])
+    size = len(panels.children) + MAX_LANES
+    return Scratch(
+        np.empty(size, np.float32), np.empty(size, np.float32), np.empty(longest, np.int64)
+    )
 
 
 @vector_loop
@@ -58,59 +67,58 @@ def _dot(weights: np.ndarray, values: np.ndarray) -> np.float32:
 
 
 @inner
-def _add_run(weights: np.ndarray, value: float, scores: np.ndarray) -> None:
+def _add_all(weights: np.ndarray, value: float, scores: np.ndarray) -> None:
     for k in range(len(scores)):
         scores[k] += value * weights[k]
 
 
 @inner
-def _score_sparse(rows: SparseRows, row: int, panels: Panels, panel: int, raw: np.ndarray) -> None:
-    first, stop = np.int64(panels.starts[panel]), np.int64(panels.starts[panel + 1])
-    n_dense, start = panels.dense.shape[1], rows.starts[row]
-    classifiers, weights = panels.classifiers, panels.values
-    raw[first:stop] = 0
-    for classifier in range(first, stop if n_dense else first):
-        raw[classifier] = _dot(panels.dense[classifier], rows.values[start:])
-    for k in range(start + n_dense, rows.starts[row + 1]):
-        feature, value = np.int64(rows.indices[k]), rows.values[k]
-        at, end = panels.feature_starts[feature], panels.feature_starts[feature + 1]
-        table = panels.tables[feature]
-        if table >= 0:
-            end = at + panels.panel_places[table + panel + 1]
-            at += panels.panel_places[table + panel]
-            if end - at == stop - first:
-                _add_run(weights[at:end], value, raw[first:stop])
-                continue
-        else:
-            count = end - at
-            while count > 1:  # bisect, with no branch to mispredict
-                half = count >> 1
-                at += half * (classifiers[np.uint64(at + half - 1)] < first)
-                count -= half
-            if count:
-                at += classifiers[np.uint64(at)] < first
-        for place in range(np.uint64(at), np.uint64(end)):
-            classifier = classifiers[place]
-            if classifier >= stop:
-                break
-            raw[np.uint32(classifier)] += value * weights[place]
+def _bisect(
+    support: np.ndarray, first: int, stop: int, wanted: np.ndarray, out: np.ndarray
+) -> None:
+    """Find where each wanted feature would be in `support[first:stop]`, which is not empty.
+
+    All are sought in step and with no branch, so that their cache misses overlap.
+    """
+    for k in range(len(wanted)):
+        out[k] = first
+    count = stop - first
+    while count > 1:
+        half = count >> 1
+        for k in range(len(wanted)):
+            if support[np.uint64(out[k] + half)] <= wanted[k]:
+                out[k] += half
+        count -= half
 
 
 @inner
-def _prefetch_panels(rows: SparseRows, row: int, panels: Panels, opened: np.ndarray) -> None:
-    """A large model's weights are not in the cache, and are best waited for all at once."""
-    for k in range(rows.starts[row] + panels.dense.shape[1], rows.starts[row + 1]):
-        feature = np.int64(rows.indices[k])
-        start, table = panels.feature_starts[feature], panels.tables[feature]
-        if table < 0:
-            for place in range(start, min(panels.feature_starts[feature + 1], start + 512), 16):
-                prefetch(panels.classifiers, place)
+def _score_sparse(
+    rows: SparseRows, row: int, panels: Panels, panel: int, places: np.ndarray, out: np.ndarray
+) -> None:
+    """Set `out`, which has an entry for each of the panel's classifiers, to their raw scores."""
+    start, stop, n_dense = rows.starts[row], rows.starts[row + 1], panels.dense.shape[1]
+    out[:] = 0
+    for place in range(len(out) if n_dense else 0):
+        out[place] = _dot(panels.dense[panels.starts[panel] + place], rows.values[start:])
+    first, last = panels.support_starts[panel], panels.support_starts[panel + 1]
+    if first == last:
+        return
+    features, values = rows.indices[start + n_dense : stop], rows.values[start + n_dense : stop]
+    classifiers, weights = panels.classifiers, panels.values
+    _bisect(panels.support, first, last, features, places)
+    for k in range(len(features)):  # a large model's weights are best waited for all at once
+        at = panels.row_starts[np.uint64(places[k])]
+        prefetch(classifiers, at)
+        prefetch(weights, at)
+    for k in range(len(features)):
+        if panels.support[np.uint64(places[k])] != features[k]:
             continue
-        for panel in opened:
-            place = start + panels.panel_places[table + panel]
-            for ahead in (0, 16):
-                prefetch(panels.classifiers, place + ahead)
-                prefetch(panels.values, place + ahead)
+        at, end, value = panels.row_starts[places[k]], panels.row_starts[places[k] + 1], values[k]
+        if end - at == len(out):
+            _add_all(weights[at:end], value, out)
+            continue
+        for entry in range(np.uint64(at), np.uint64(end)):
+            out[np.uint32(classifiers[entry])] += value * weights[entry]
 
 
 @inner
@@ -125,21 +133,27 @@ def _blend(panels: Panels, first: int, stop: int, raw: np.ndarray, scores: np.nd
 
 
 @inner
-def _score(
-    rows: SparseRows, row: int, panels: Panels, panel: int, raw: np.ndarray, scores: np.ndarray
+def _score_expanded(
+    rows: SparseRows, row: int, w: np.ndarray, width: int, first: int, stop: int, scores: np.ndarray
 ) -> None:
-    """Set the panel's `scores`, and spoil the MAX_LANES after them.
+    a, b = rows.starts[row], rows.starts[row + 1]
+    times_panel(rows.indices, rows.values, a, b, w, first * width, first, stop, scores)
 
-    `raw` must still hold what earlier calls left in it for the panels on the route to this one.
+
+@inlined
+def _score(rows: SparseRows, row: int, panels: Panels, panel: int, scratch: Scratch) -> None:
+    """Set the panel's `scratch.scores`, and spoil the MAX_LANES after them.
+
+    `scratch.raw` must still hold what earlier calls left in it for the panels on the route.
     """
     first, stop = np.int64(panels.starts[panel]), np.int64(panels.starts[panel + 1])
     if len(panels.expanded):
-        _score_expanded(rows, row, panels.expanded, panels.width, first, stop, scores)
+        _score_expanded(rows, row, panels.expanded, panels.width, first, stop, scratch.scores)
     elif len(panels.own_shares):
-        _score_sparse(rows, row, panels, panel, raw)
-        _blend(panels, first, stop, raw, scores)
+        _score_sparse(rows, row, panels, panel, scratch.places, scratch.raw[first:stop])
+        _blend(panels, first, stop, scratch.raw, scratch.scores)
     else:
-        _score_sparse(rows, row, panels, panel, scores)
+        _score_sparse(rows, row, panels, panel, scratch.places, scratch.scores[first:stop])
 
 
 @inner
@@ -148,114 +162,105 @@ def _finite(score: float) -> float:
 
 
 @kernel
-def descend(rows: SparseRows, panels: Panels, out: np.ndarray) -> None:
-    """From the first panel, take the best classifier and go on to the panel that it opens."""
-    raw, scores = np.empty((2, len(panels.children) + MAX_LANES), np.float32)
-    _descend(rows, panels, raw, scores, out)
-
-
-@inner
-def _descend(
-    rows: SparseRows, panels: Panels, raw: np.ndarray, scores: np.ndarray, out: np.ndarray
-) -> None:
-    starts, children, expanded = panels.starts, panels.children, panels.expanded
-    for row in range(len(out)):
-        panel = best = np.int64(0)
-        while panel >= 0:
-            first, stop = np.int64(starts[panel]), np.int64(starts[panel + 1])
-            if not len(expanded):
-                _score(rows, row, panels, panel, raw, scores)
-            elif stop - first > 1:  # handing all of `panels` on would cost more than the product
-                _score_expanded(rows, row, expanded, panels.width, first, stop, scores)
-            best = first
-            for classifier in range(first + 1, stop):
-                if scores[classifier] > scores[best]:
-                    best = np.int64(classifier)
-            panel = np.int64(children[best])
-        out[row] = panels.columns[best]
-
-
-@kernel
 def score_routes(rows: SparseRows, panels: Panels, routes: np.ndarray, out: np.ndarray) -> None:
     """Fill `out` with the scores of each row's panels in `routes`, end to end. −1 is no panel."""
-    raw, scores = np.empty((2, len(panels.children) + MAX_LANES), np.float32)
-    filled = 0
+    scratch, filled = _new_scratch(rows, panels), 0
     for row in range(len(routes)):
         for panel in routes[row]:
             if panel >= 0:
-                _score(rows, row, panels, np.int64(panel), raw, scores)
+                _score(rows, row, panels, np.int64(panel), scratch)
                 for classifier in range(panels.starts[panel], panels.starts[panel + 1]):
-                    out[filled] = _finite(scores[classifier])
+                    out[filled] = _finite(scratch.scores[classifier])
                     filled += 1
 
 
-@kernel
-def search_tiers(
-    rows: SparseRows,
-    panels: Panels,
-    beam: int,
-    columns: np.ndarray,
-    out: np.ndarray,
-    routes: np.ndarray,
-    best: np.ndarray,
-) -> None:
-    """Open the `beam` best panels of each tier. List the columns met, with their scores.
+class Met(NamedTuple):
+    """The columns that each row's search met, padded with −1, and their scores, padded with −∞.
 
-    If `routes` is not empty, the scores are raw ones, and it gets for each the lowest raw score of
-    the groups that led to it, or 1 if that is higher. If `best` is not empty, it gets each row's
-    best column, and all rows are listed in the first one's place.
+    If `routes` is not empty, the scores are raw ones. It then has for each the lowest raw score of
+    the groups that led to it, or 1 if that is higher.
     """
-    raw, scores = np.empty((2, len(panels.children) + MAX_LANES), np.float32)
-    given = raw if len(routes) and len(panels.own_shares) else scores
-    lowest = np.ones(len(panels.starts) if len(routes) else 0)
-    opened, offered, offers = np.empty(beam, np.int32), np.empty(beam, np.int32), np.empty(beam)
-    for row in range(len(rows.starts) - 1):
-        line, filled, n_opened = 0 if len(best) else row, np.int64(0), np.int64(1)
+
+    columns: np.ndarray  # int32
+    scores: np.ndarray  # float32
+    routes: np.ndarray  # float32
+
+
+class Beam(NamedTuple):
+    opened: np.ndarray  # int32: the panels of this tier
+    offered: np.ndarray  # int32: the best panels of the next tier so far
+    offers: np.ndarray  # float64: the scores of the classifiers that open those
+    lowest: np.ndarray  # float64, by panel: its entry in `Met.routes`
+
+
+@kernel
+def search(rows: SparseRows, panels: Panels, width: int, out: Met) -> None:
+    """Score the first panel, open the `width` best panels that it offers, and so on by tier.
+
+    With a width of DESCENT, only the best classifier of a panel is listed or opens a panel.
+    """
+    room = max(width, 1)
+    lowest = np.ones(len(panels.starts) if len(out.routes) else 0)
+    beam = Beam(np.empty(room, np.int32), np.empty(room, np.int32), np.empty(room), lowest)
+    _search(rows, panels, width == DESCENT, _new_scratch(rows, panels), beam, out)
+
+
+@inner
+def _search(
+    rows: SparseRows, panels: Panels, descends: bool, scratch: Scratch, beam: Beam, out: Met
+) -> None:
+    opened, offered, offers, lowest = beam
+    scores, is_raw = scratch.scores, len(out.routes) > 0
+    given = scratch.raw if is_raw and len(panels.own_shares) else scores
+    for row in range(len(out.columns)):
+        filled, n_opened = np.int64(0), np.int64(1)
         opened[0] = 0
         while n_opened:
             n_offered = np.int64(0)
-            if not len(panels.expanded):
-                _prefetch_panels(rows, row, panels, opened[:n_opened])
-            for panel in opened[:n_opened]:
-                _score(rows, row, panels, np.int64(panel), raw, scores)
+            for place in range(n_opened):
+                panel = np.int64(opened[place])
                 first, stop = np.int64(panels.starts[panel]), np.int64(panels.starts[panel + 1])
+                if not (descends and stop - first == 1 and len(panels.expanded)):
+                    _score(rows, row, panels, panel, scratch)
+                if descends:
+                    first = _best(scores, first, stop)
+                    stop = first + 1
                 listed = _list(
                     panels.columns[first:stop],
                     given[first:stop],
-                    columns[line, filled:],
-                    out[line, filled:],
+                    out.columns[row, filled:],
+                    out.scores[row, filled:],
                 )
-                if len(routes):
-                    routes[row, filled : filled + listed] = lowest[panel]
+                if is_raw:
+                    out.routes[row, filled : filled + listed] = lowest[panel]
                 filled += listed
                 for classifier in range(np.uint64(first), np.uint64(stop)):
                     child = panels.children[classifier]
                     if child < 0:
                         continue
                     score = _finite(scores[classifier])
-                    if n_offered < beam or score > offers[beam - 1]:
+                    if n_offered < len(offers) or score > offers[-1]:
                         n_offered = _keep_best(offered, offers, n_offered, child, score)
-                    if len(routes):
+                    if is_raw:
                         lowest[child] = min(lowest[panel], _finite(given[classifier]))
             n_opened = n_offered
             for place in range(n_opened):
                 opened[place] = offered[place]
-        if len(best):
-            best[row] = columns[0, _place_of_largest(out[0, :filled])]
-        else:
-            columns[row, filled:], out[row, filled:] = -1, -np.inf
+        for place in range(filled, out.columns.shape[1]):
+            out.columns[row, place], out.scores[row, place] = -1, -np.inf
 
 
-@inner
-def _place_of_largest(values: np.ndarray) -> int:
-    found, largest = 0, values[0]
-    for place in range(len(values)):
-        if values[place] > largest:
-            found, largest = place, values[place]
-    return found
+@inlined
+def _best(values: np.ndarray, first: int, stop: int) -> int:
+    """Return the first place from `first` to `stop` that has the largest value."""
+    best, largest = first, values[first]
+    for place in range(first + 1, stop):
+        if values[np.uint64(place)] > largest:
+            best, largest = place, values[np.uint64(place)]
+    return best
 
 
-@inner
+@inlined
 def _list(columns: np.ndarray, scores: np.ndarray, listed: np.ndarray, out: np.ndarray) -> int:
     """Copy the columns that are not −1, and their scores. Return their number."""
     count = 0
@@ -273,7 +278,7 @@ def _list(columns: np.ndarray, scores: np.ndarray, listed: np.ndarray, out: np.n
     return count
 
 
-@inner
+@inlined
 def _keep_best(items: np.ndarray, values: np.ndarray, count: int, item: int, value: float) -> int:
     """Insert into the `count` best so far, which are in order. Return their new count."""
     at = count
@@ -286,30 +291,53 @@ def _keep_best(items: np.ndarray, values: np.ndarray, count: int, item: int, val
     return min(count + 1, len(items))
 
 
-class Ranks(NamedTuple):
-    """What a search fills in: the arrays of `hotdist.model.search.Ranking`."""
+class Ranking(NamedTuple):
+    """Each row's most probable leaves, and the path along which an answer backs off."""
 
-    leaves: np.ndarray
-    logs: np.ndarray
-    path: np.ndarray
+    leaves: np.ndarray  # rows × k columns, best first; −1 where a beam over tiers met fewer
+    logs: np.ndarray  # their log probabilities
+    path: np.ndarray  # rows × levels: the most probable child of each in turn, the leaf repeated
     path_logs: np.ndarray
+
+    @classmethod
+    def empty(cls, n_rows: int, k: int, n_levels: int) -> Self:
+        best, path = (n_rows, k), (n_rows, n_levels)
+        return cls(
+            np.empty(best, np.int32), np.empty(best), np.empty(path, np.int32), np.empty(path)
+        )
+
+    def part(self, rows: slice) -> "Ranking":
+        return Ranking(*(array[rows] for array in self))
+
+    def back_off(self, confidence: float) -> tuple[np.ndarray, np.ndarray]:
+        """Keep each best leaf that reaches `confidence`, or else go as far down `path` as does.
+
+        Return the columns and their log probabilities. −1 and NaN stand for abstaining. Above one
+        half, every column that reaches the confidence is on the path.
+        """
+        rows = np.arange(len(self.path))
+        reached = (np.exp(self.path_logs) >= confidence).sum(axis=1)
+        columns = np.where(reached > 0, self.path[rows, reached - 1], -1)
+        logs = np.where(reached > 0, self.path_logs[rows, reached - 1], np.nan)
+        sure = np.exp(self.logs[:, 0]) >= confidence
+        return np.where(sure, self.leaves[:, 0], columns), np.where(sure, self.logs[:, 0], logs)
 
 
 @inner
 def _share_out(
-    scores: np.ndarray, log: float, sharpness: float, damping: float, logs: np.ndarray
+    scores: np.ndarray, log: float, factor: float, damping: float, logs: np.ndarray
 ) -> None:
-    """Split a log probability among siblings, as `Calibration` defines it."""
+    """Split a log probability among siblings, as `PathHead` defines it."""
     peak, total = -np.inf, 0.0
     for place in range(len(logs)):
         logs[place] = _finite(scores[place])
         peak = max(peak, logs[place])
     for score in logs:
         total += peak - score
-    sharpness /= max(total / len(logs), 1 / LARGEST_SCORE) ** damping
+    factor /= max(total / len(logs), 1 / LARGEST_SCORE) ** damping
     total = 0.0
     for place in range(len(logs)):
-        logs[place] = sharpness * (logs[place] - peak)
+        logs[place] = factor * (logs[place] - peak)
         total += np.exp(logs[place])
     shift = np.log(total)
     for place in range(len(logs)):
@@ -324,7 +352,7 @@ def rank_paths(
     damping: float,
     crowding: float,
     beam: int,
-    out: Ranks,
+    out: Ranking,
 ) -> None:
     """Rank leaves by the product of one softmax for each sibling group on their path.
 
@@ -332,18 +360,19 @@ def rank_paths(
     parent. EVERY_LEAF lists them all, unsorted.
     """
     n_panels, count = len(panels.starts) - 1, out.leaves.shape[1]
-    raw, scores = np.empty((2, len(panels.children) + MAX_LANES), np.float32)
+    scratch = _new_scratch(rows, panels)
     logs = np.empty(len(panels.children))
     levels = np.empty(n_panels, np.int32)
     scored_for = np.zeros(n_panels, np.int32)  # one more than the last row that it was scored for
 
     def visit(row: int, panel: int, log: float) -> range:
+        """Share a log probability out among a panel's columns, once for a row, and list them."""
         first, stop = np.int64(panels.starts[panel]), np.int64(panels.starts[panel + 1])
         if scored_for[panel] <= row:
             scored_for[panel] = row + 1
-            _score(rows, row, panels, np.int64(panel), raw, scores)
-            sharpness = by_level[min(levels[panel], len(by_level) - 1)] * (stop - first) ** crowding
-            _share_out(scores[first:stop], log, sharpness, damping, logs[first:stop])
+            _score(rows, row, panels, np.int64(panel), scratch)
+            factor = by_level[min(levels[panel], len(by_level) - 1)] * (stop - first) ** crowding
+            _share_out(scratch.scores[first:stop], log, factor, damping, logs[first:stop])
             for child in panels.children[first:stop]:
                 if child >= 0:
                     levels[child] = levels[panel] + 1
@@ -355,10 +384,7 @@ def rank_paths(
         panel, level, best, log = 0, 0, np.int64(0), 0.0
         while panel >= 0:
             siblings = visit(row, panel, log)
-            best = np.int64(siblings.start)
-            for column in siblings:
-                if logs[column] > logs[best]:
-                    best = np.int64(column)
+            best = _best(logs, siblings.start, siblings.stop)
             panel, log = panels.children[best], logs[best]
             out.path[row, level:], out.path_logs[row, level:] = best, log
             level += 1
@@ -397,7 +423,7 @@ def rank_paths(
 
 
 @kernel
-def rank_leaves(columns: np.ndarray, logs: np.ndarray, parents: np.ndarray, out: Ranks) -> None:
+def rank_leaves(columns: np.ndarray, logs: np.ndarray, parents: np.ndarray, out: Ranking) -> None:
     """Rank each row's listed leaves, and sum their probabilities up the tree to find its path.
 
     An `out` with no room for paths spares the second part, which costs far more.
@@ -416,11 +442,11 @@ def rank_leaves(columns: np.ndarray, logs: np.ndarray, parents: np.ndarray, out:
             continue
         for place in range(columns.shape[1]):
             column = columns[row, place]
-            chance = np.exp(logs[row, place])
+            probability = np.exp(logs[row, place])
             while column >= 0:
-                sums[column] += chance
-                rival = best_child[parents[column]]
-                if rival < 0 or sums[column] > sums[rival]:
+                sums[column] += probability
+                leader = best_child[parents[column]]
+                if leader < 0 or sums[column] > sums[leader]:
                     best_child[parents[column]] = column
                 column = parents[column]
         column, level = best_child[top], 0

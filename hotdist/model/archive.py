@@ -61,14 +61,17 @@ class Archive:
             raise ValueError(f"its members are not those that {HEADER} lists")
 
     def members(self, folder: str) -> dict[str, bytes]:
-        return {name: self._read(f"{folder}/{name}") for name in self._names(folder)}
+        """Read the members of a folder, whose name ends in a slash."""
+        inside = [name for name in self.file.namelist() if name.startswith(folder)]
+        return {name.removeprefix(folder): self._read(name) for name in inside}
 
-    def arrays(self, folder: str) -> dict[str, np.ndarray]:
-        stems = (name.removesuffix(".npy") for name in self._names(folder))
-        return {stem: self.array(f"{folder}/{stem}") for stem in stems}
+    def arrays(self, skipped: tuple[str, ...]) -> dict[str, np.ndarray]:
+        """Read as arrays all members but the header and those in the skipped folders."""
+        names = [name for name in self.file.namelist() if not name.startswith(skipped)]
+        return {name.removesuffix(".npy"): self._array(name) for name in names if name != HEADER}
 
-    def array(self, name: str) -> np.ndarray:
-        entry = self.file.getinfo(f"{name}.npy")
+    def _array(self, name: str) -> np.ndarray:
+        entry = self.file.getinfo(name)
         with self.file.open(entry) as member:
             np.lib.format.read_magic(member)
             shape, _, kind = np.lib.format.read_array_header_1_0(member)
@@ -81,10 +84,6 @@ class Archive:
     def _read(self, name: str) -> bytes:
         with self.file.open(name) as member:  # inflate no more than the size that was checked
             return member.read(self.file.getinfo(name).file_size)
-
-    def _names(self, folder: str) -> list[str]:
-        inside = (name for name in self.file.namelist() if name.startswith(f"{folder}/"))
-        return [name.removeprefix(f"{folder}/") for name in inside]
 
 
 def _refuse(constant: str) -> None:

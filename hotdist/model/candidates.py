@@ -39,6 +39,7 @@ class Pairs:
         return self.rows * self.matrix.shape[1] + self.nodes
 
     def places(self, rows: np.ndarray, nodes: np.ndarray) -> np.ndarray:
+        """Find pairs among the stored entries."""
         return np.searchsorted(self.keys, rows * self.matrix.shape[1] + nodes)
 
     def links(self, relation: sp.csr_array) -> tuple[np.ndarray, np.ndarray]:
@@ -48,9 +49,11 @@ class Pairs:
         return owners, self.places(self.rows[owners], related.indices)
 
     def holding(self, values: np.ndarray) -> sp.csr_array:
+        """Return the matrix with other values."""
         return sp.csr_array((values, self.nodes, self.matrix.indptr), self.matrix.shape)
 
     def only(self, kept: np.ndarray) -> sp.csr_array:
+        """Return the matrix with only the marked entries."""
         starts = np.append(0, np.cumsum(kept))[self.matrix.indptr]
         return sp.csr_array((self.matrix.data[kept], self.nodes[kept], starts), self.matrix.shape)
 
@@ -72,7 +75,7 @@ class Candidates:
 def find_candidates(
     taxonomy: Taxonomy, scorer: Scorer, features: sp.csr_array, counts: np.ndarray
 ) -> Iterator[Candidates]:
-    """Yield the candidates of one run of rows after another; no rows give one empty run.
+    """Yield the candidates of one span of rows after another; no rows give one empty span.
 
     `counts` has each node's rows among those that the scorer was trained on.
     """
@@ -80,7 +83,7 @@ def find_candidates(
         scores, routes = scorer.node_scores(features[first : first + _ROWS_AT_ONCE])
         nodes = scorer.tree.nodes[scores.indices]
         yield _candidates(
-            taxonomy, scores.indptr, nodes, _tamed(scores.data), _tamed(routes), counts
+            taxonomy, scores.indptr, nodes, _clipped(scores.data), _clipped(routes), counts
         )
 
 
@@ -96,7 +99,8 @@ def _candidates(
     rows = np.repeat(np.arange(n_rows), np.diff(starts))
     merits = np.where(routes < 1, np.minimum(scores, routes), scores)
     kept = merits >= np.minimum(_kth_largest(merits, starts, _BEST), _NEAR)[rows]
-    best = sp.csr_array((kept[kept], (rows[kept], nodes[kept])), (n_rows, len(taxonomy)))
+    marks = np.ones(kept.sum(), bool)
+    best = sp.csr_array((marks, (rows[kept], nodes[kept])), (n_rows, len(taxonomy)))
     pairs = Pairs((best @ taxonomy.lineage).sorted_indices())
 
     places = pairs.places(rows, nodes)
@@ -149,8 +153,8 @@ def _signals(
     return np.array(signals, np.float32)
 
 
-def _tamed(scores: np.ndarray) -> np.ndarray:
-    """Huge feature values overflow float32 scores, and their sum may be NaN."""
+def _clipped(scores: np.ndarray) -> np.ndarray:
+    """Clip scores. Huge feature values overflow float32 ones, and their sum may be NaN."""
     return np.clip(np.nan_to_num(scores), -_LARGEST_SCORE, _LARGEST_SCORE)
 
 

@@ -9,7 +9,6 @@ from typing import Self
 import numpy as np
 
 import hotdist.lazy_sparse as sp
-from hotdist.model.calibration import gaps_to_best
 from hotdist.model.scorer import Scorer
 from hotdist.objective.tree import TOP, ColumnTree
 
@@ -48,11 +47,11 @@ class Choices:
 
 
 def along_paths(scorer: Scorer, features: sp.csr_array, columns: np.ndarray) -> Choices:
-    """Under descent: one choice for each sibling group on each row's path to its column."""
+    """Under descent, list a choice for each sibling group on each row's path to its column."""
     tree = scorer.tree
     paths = paths_to(tree, columns)
     on_path = paths != TOP
-    groups = np.where(on_path, np.searchsorted(tree.group_starts, paths, side="right") - 1, -1)
+    groups = np.where(on_path, scorer.layout.panel_of[paths], -1)
     scores = scorer.search.route_scores(scorer.input_map.rows(features), groups)
     firsts = tree.group_starts[groups[on_path]]
     sizes = tree.group_starts[groups[on_path] + 1] - firsts
@@ -65,7 +64,7 @@ def along_paths(scorer: Scorer, features: sp.csr_array, columns: np.ndarray) -> 
 
 
 def among_leaves(scores: np.ndarray, places: np.ndarray) -> Choices:
-    """Under the leaf rule: one choice a row, of the option at its place in the padded `scores`."""
+    """Under the leaf rule, list one choice a row: the option at its place in padded `scores`."""
     gaps, sizes, leads = gaps_to_best(scores)
     rows = np.arange(len(gaps))
     taken = gaps[rows, places]
@@ -74,7 +73,16 @@ def among_leaves(scores: np.ndarray, places: np.ndarray) -> Choices:
     counts = np.add.reduceat(real, starts, axis=1, dtype=np.float32)
     means = np.add.reduceat(np.where(real, gaps, 0), starts, axis=1) / np.maximum(counts, 1)
     lengths = np.full(len(rows), len(starts))
-    return Choices(rows, 0 * rows, sizes, leads, taken, lengths, means.ravel(), counts.ravel())
+    levels = np.zeros_like(rows)
+    return Choices(rows, levels, sizes, leads, taken, lengths, means.ravel(), counts.ravel())
+
+
+def gaps_to_best(scores: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Return each score less its row's best, each row's number of scores, and its mean lead."""
+    gaps = np.subtract(scores, scores.max(axis=1, keepdims=True), dtype=np.float64)
+    real = gaps > -np.inf
+    sizes = real.sum(axis=1)
+    return gaps, sizes, -gaps.sum(axis=1, where=real) / sizes
 
 
 def paths_to(tree: ColumnTree, columns: np.ndarray) -> np.ndarray:

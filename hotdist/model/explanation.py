@@ -5,73 +5,76 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from itertools import pairwise
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 import hotdist.lazy_sparse as sp
 from hotdist.errors import InputError
 from hotdist.model.choices import along_paths, paths_to
-from hotdist.model.parts import ModelParts
+from hotdist.model.path_head import PathHead
 from hotdist.model.scorer import Scorer
-from hotdist.model.search import column_logs
 from hotdist.objective.tree import TOP
+
+if TYPE_CHECKING:
+    from hotdist.model.model import Model
+    from hotdist.model.set_head import SetHead
 
 KERNEL_FEATURES_TRIED = 500
 
-Parts = list[tuple[str, float]]
+Effects = list[tuple[str, float]]  # features by name, each with what it adds to a score
 
 
-def explain_rows(model: ModelParts, features: sp.csr_array, count: int) -> list[dict[str, Any]]:
+def explain_rows(model: Model, features: sp.csr_array, count: int) -> list[dict[str, Any]]:
     """Explain each choice on a row's path by what the row's features add to its margin.
 
-    A feature's part is how far the margin over the runner-up would fall without it.
+    A feature's effect is how far the margin over the runner-up would fall without it.
     """
     features = features.copy()
     features.sum_duplicates()
     features.eliminate_zeros()
-    explain = _explain_set if model.set_rule else _explain_path
-    return [explain(model, features[[row]], count) for row in range(features.shape[0])]
+    explain: Callable[..., dict[str, Any]] = _explain_set if model.label_sets else _explain_path
+    return [explain(model, model.head, features[[row]], count) for row in range(features.shape[0])]
 
 
-def _explain_set(model: ModelParts, row: sp.csr_array, count: int) -> dict[str, Any]:
-    """Each label has a classifier of its own, whose rival is the label's absence.
+def _explain_set(model: Model, head: SetHead, row: sp.csr_array, count: int) -> dict[str, Any]:
+    """Explain each label by its own classifier, which competes with the label's absence.
 
     A row with no label is explained by the one that came nearest.
     """
-    scorer, rule = model.scorer, model.set_rule
-    assert rule
-    chances = rule.probabilities(scorer, row)
-    nodes, shown = rule.choose(chances).indices, rule.choose(chances, at_least_one=True)
-    columns, weigh = scorer.tree.label_columns(len(model.taxonomy)), _weigher(model, row, count)
+    probabilities = head.probabilities(model.scorer, row)
+    nodes = head.choose(probabilities).indices
+    shown = head.choose(probabilities, at_least_one=True)
+    columns = model.scorer.tree.label_columns(len(model.taxonomy))[shown.indices]
+    unmixing, weigh = model.scorer.layout.unmixing, _weigher(model, row, count)
     choices = [
         {
             **_named(model, column, "node", "name"),
-            "probability": chance,
+            "probability": probability,
             "runner_up": None,
-            **weigh(scorer.unmixing[[column]]),
+            **weigh(unmixing[[column]]),
         }
-        for column, chance in zip(columns[shown.indices], shown.data.tolist(), strict=True)
-        if column >= 0 and scorer.unmixing[[column]].nnz  # in tiers, an inner node may have none
+        for column, probability in zip(columns, shown.data.tolist(), strict=True)
+        if column >= 0 and unmixing[[column]].nnz  # in tiers, an inner node may have none
     ]
     named = {"prediction_name": [model.display_names[x] for x in nodes]} if model.has_names else {}
     return {"prediction": [model.taxonomy.names[x] for x in nodes], **named, "choices": choices}
 
 
-def _explain_path(model: ModelParts, row: sp.csr_array, count: int) -> dict[str, Any]:
+def _explain_path(model: Model, head: PathHead, row: sp.csr_array, count: int) -> dict[str, Any]:
     scorer, tree = model.scorer, model.scorer.tree
     leaf = scorer.predict_columns(row)
     path = paths_to(tree, leaf)[0]
-    logs = column_logs(scorer, model.calibration, row[np.zeros(len(path), int)], path)
-    weigh = _weigher(model, row, count)
+    logs = head.column_logs(scorer, row[np.zeros(len(path), int)], path)
+    blend, weigh = scorer.layout.column_blend, _weigher(model, row, count)
     choices = []
-    for column, rival, ours, theirs in _contests(scorer, row, path):
+    for column, runner_up, ours, theirs in _contests(scorer, row, path):
         choices.append(
             {
                 **_named(model, column, "node", "name"),
                 "probability": float(np.exp(logs[tree.depths[column] - 1])),
-                **_named(model, rival, "runner_up", "runner_up_name"),
-                **weigh(scorer.column_blend[[ours]] - scorer.column_blend[[theirs]]),
+                **_named(model, runner_up, "runner_up", "runner_up_name"),
+                **weigh(blend[[ours]] - blend[[theirs]]),
             }
         )
     node = tree.nodes[leaf[0]]
@@ -82,12 +85,12 @@ def _explain_path(model: ModelParts, row: sp.csr_array, count: int) -> dict[str,
 def _contests(
     scorer: Scorer, row: sp.csr_array, path: np.ndarray
 ) -> Iterator[tuple[int, int, int, int]]:
-    """Yield each column of the path that has a rival, the rival, and whose scores they go by.
+    """Yield each column of the path that has a runner-up, that one, and whose scores they go by.
 
     Under descent those are their own. Under the leaf rule they are their best leaves'.
     """
     tree = scorer.tree
-    if scorer.rule == "descent":
+    if scorer.layout.rule == "descent":
         choices = along_paths(scorer, row, path[-1:])
         for column, gaps in zip(path, np.split(choices.gaps, choices.sizes.cumsum()), strict=False):
             first = int(np.searchsorted(tree.parents, tree.parents[column]))
@@ -95,7 +98,7 @@ def _contests(
             if len(gaps) > 1:
                 yield column, first + int(gaps.argmax()), column, first + int(gaps.argmax())
         return
-    [leaves], [scores] = scorer.search.leaf_scores(scorer.input_map.rows(row))
+    [leaves], [scores], _ = scorer.search.leaf_scores(scorer.input_map.rows(row))
     leaves = leaves[np.argsort(-scores, kind="stable")[: (leaves >= 0).sum()]]
     paths = paths_to(tree, leaves)
     shared = (paths[:, : len(path)] == path).sum(axis=1)
@@ -105,12 +108,12 @@ def _contests(
 
 
 def _weigher(
-    model: ModelParts, row: sp.csr_array, count: int
+    model: Model, row: sp.csr_array, count: int
 ) -> Callable[[sp.csr_array], dict[str, Any]]:
     """Return a function from a sum of classifiers to its score, and the features behind that."""
     input_map = model.scorer.input_map
     mapped = input_map.apply(row)
-    weights = model.scorer.weights[:, mapped.indices]
+    weights = model.scorer.by_panel.to_matrix(mapped.indices)
     if input_map.kernel:
         tried = np.argsort(-np.abs(row.data), kind="stable")[:KERNEL_FEATURES_TRIED]
         copies = row[np.zeros(len(tried), int)]
@@ -127,23 +130,23 @@ def _weigher(
         direction = (classifiers @ weights).toarray()[0]
         gains = changes @ direction
         # The entries of an embedding mean nothing apart, and share one name.
-        blocks: dict[str, float] = defaultdict(float)
+        by_name: dict[str, float] = defaultdict(float)
         for name, gain in zip(dense_names, gains[is_dense].tolist(), strict=True):
-            blocks[name] += gain
+            by_name[name] += gain
         sides = {}
         for side, sign in (("for", 1), ("against", -1)):
-            parts = _strongest(model, features[~is_dense], sign * gains[~is_dense], count)
-            parts += [(name, sign * gain) for name, gain in blocks.items() if sign * gain > 0]
-            sides[side] = sorted(parts, key=lambda part: -part[1])
+            effects = _strongest(model, features[~is_dense], sign * gains[~is_dense], count)
+            effects += [(name, sign * gain) for name, gain in by_name.items() if sign * gain > 0]
+            sides[side] = sorted(effects, key=lambda effect: -effect[1])
         return {"margin": float(mapped.data @ direction), **sides}
 
     return weigh
 
 
-def strongest_features(model: ModelParts, count: int, node: str | None = None) -> dict[int, Parts]:
+def strongest_features(model: Model, count: int, node: str | None = None) -> dict[int, Effects]:
     """Return, for each column with siblings, the features that most favour it over their mean.
 
-    Among label sets, a column has no rivals, and its largest weights count.
+    Among label sets, a column competes with no other, and its largest weights count.
     """
     scorer, tree, input_map = model.scorer, model.scorer.tree, model.scorer.input_map
     if input_map.kernel:
@@ -153,11 +156,13 @@ def strongest_features(model: ModelParts, count: int, node: str | None = None) -
         )
     wanted = np.ones(len(tree), bool) if node is None else _columns_below(model, node)
     features = input_map.features[input_map.n_dense :]
-    weights = scorer.weights[:, input_map.n_dense : len(input_map.features)].tocsr()
+    weights = scorer.by_panel.to_matrix(np.arange(input_map.n_dense, len(input_map.features)))
+    weights = weights.tocsr()
     merits: Iterator[tuple[int, np.ndarray, np.ndarray]]
-    if model.set_rule:
-        has_own = np.diff(scorer.unmixing.indptr) > 0
-        own = ((x, scorer.unmixing[[x]] @ weights) for x in np.flatnonzero(wanted & has_own))
+    if model.label_sets:
+        unmixing = scorer.layout.unmixing
+        has_own = np.diff(unmixing.indptr) > 0
+        own = ((x, unmixing[[x]] @ weights) for x in np.flatnonzero(wanted & has_own))
         merits = ((int(column), row.indices, row.data) for column, row in own)
     else:
         merits = _over_siblings(scorer, weights, wanted, count)
@@ -171,9 +176,10 @@ def _over_siblings(
     scorer: Scorer, weights: sp.csr_array, wanted: np.ndarray, count: int
 ) -> Iterator[tuple[int, np.ndarray, np.ndarray]]:
     """Yield a column, features among which are its best, and their lead over its siblings."""
-    tree, blend = scorer.tree, scorer.column_blend
-    if scorer.rule == "leaf":  # an inner node wins through its leaves, so it stands for their mean
-        below = scorer.paths[tree.leaves].T.tocsr()
+    tree, blend = scorer.tree, scorer.layout.column_blend
+    if scorer.layout.rule == "leaf":
+        # An inner node wins through its leaves, so it stands for their mean.
+        below = scorer.layout.paths[tree.leaves].T.tocsr()
         blend = sp.diags_array(1 / below.sum(axis=1)) @ below @ blend[tree.leaves]
     for first, stop in pairwise(tree.group_starts.tolist()):
         if stop - first == 1 or not wanted[first:stop].any():
@@ -190,20 +196,20 @@ def _over_siblings(
             yield first + place, np.append(own, others), excess
 
 
-def column_name(model: ModelParts, column: int) -> str:
+def column_name(model: Model, column: int) -> str:
     tree = model.scorer.tree
     node, parent = tree.nodes[column], tree.parents[column]
     itself = parent != TOP and tree.nodes[parent] == node
     return model.taxonomy.names[node] + (" (itself)" if itself else "")
 
 
-def _named(model: ModelParts, column: int, key: str, name_key: str) -> dict[str, str]:
+def _named(model: Model, column: int, key: str, name_key: str) -> dict[str, str]:
     node = model.scorer.tree.nodes[column]
     named = {name_key: model.display_names[node]} if model.has_names else {}
     return {key: column_name(model, column), **named}
 
 
-def _columns_below(model: ModelParts, name: str) -> np.ndarray:
+def _columns_below(model: Model, name: str) -> np.ndarray:
     taxonomy, tree = model.taxonomy, model.scorer.tree
     nodes = [node for node, full in enumerate(taxonomy.names) if full == name]
     aliases = enumerate(zip(taxonomy.parts, taxonomy.titles, taxonomy.ids, strict=True))
@@ -212,10 +218,10 @@ def _columns_below(model: ModelParts, name: str) -> np.ndarray:
         from hotdist.model.named_nodes import node_named
 
         nodes = [node_named(name, taxonomy, model.featurizer, f"The model has no node {name!r}")]
-    return model.scorer.paths @ np.isin(tree.nodes, nodes) > 0
+    return model.scorer.layout.paths @ np.isin(tree.nodes, nodes) > 0
 
 
-def _strongest(model: ModelParts, features: np.ndarray, values: np.ndarray, count: int) -> Parts:
+def _strongest(model: Model, features: np.ndarray, values: np.ndarray, count: int) -> Effects:
     places = np.flatnonzero(values > 0)
     if len(places) > count:
         places = places[np.argpartition(-values[places], count)[:count]]

@@ -46,21 +46,21 @@ class InputMap:
 
     @property
     def width(self) -> int:
-        return (self.kernel.width if self.kernel else len(self.features)) + self.bias
+        return (self.kernel.width if self.kernel else len(self.features)) + int(self.bias)
 
     @cached_property
     def lookup(self) -> np.ndarray:
-        """It ends in −1, which stands for every later feature too."""
+        """The mapped number of each feature, or −1. The last −1 stands for all later ones too."""
         lookup = np.full(self.features.max(initial=0) + 2, -1, np.int32)
         lookup[self.features] = np.arange(len(self.features))
         return lookup
 
-    def rows(self, matrix: sp.csr_array, first: int = 0, stop: int | None = None) -> SparseRows:
-        """Map the rows `first:stop`. Features that the model has not seen are ignored."""
+    def rows(self, matrix: sp.csr_array, span: slice = slice(None)) -> SparseRows:
+        """Map a span of the rows. Features that the model has not seen are ignored."""
         from hotdist.kernels.layout import SparseRows, index_type  # these import Numba
         from hotdist.kernels.mapping import map_rows
 
-        stop = matrix.shape[0] if stop is None else min(stop, matrix.shape[0])
+        first, stop, _ = span.indices(matrix.shape[0])
         n_rows, index = stop - first, index_type(self.width)
         if self.kernel:
             dense = np.ones((n_rows, self.width), np.float32)
@@ -73,11 +73,11 @@ class InputMap:
                 starts, np.tile(np.arange(self.width, dtype=index), n_rows), dense.ravel()
             )
         starts = matrix.indptr[first : stop + 1].astype(np.int64)
-        span = slice(starts[0], starts[-1])
-        size = span.stop - span.start + n_rows * (self.n_dense + self.bias)
+        entries = slice(starts[0], starts[-1])
+        size = starts[-1] - starts[0] + n_rows * (self.n_dense + self.bias)
         out = SparseRows(np.empty_like(starts), np.empty(size, index), np.empty(size, np.float32))
-        indices = _read_only(matrix.indices[span], np.int32)
-        values = _read_only(matrix.data[span], np.float32)
+        indices = _read_only(matrix.indices[entries], np.int32)
+        values = _read_only(matrix.data[entries], np.float32)
         bias_index = self.width - 1 if self.bias else -1
         map_rows(starts - starts[0], indices, values, self.lookup, self.n_dense, bias_index, out)
         return SparseRows(out.starts, out.indices[: out.starts[-1]], out.values[: out.starts[-1]])
@@ -97,7 +97,9 @@ class InputMap:
         arrays = {"features": self.features, "bias": np.array(self.bias)}
         if self.kernel:
             return arrays | self.kernel.to_arrays()
-        return arrays | ({"n_dense": np.array(self.n_dense)} if self.n_dense else {})
+        if self.n_dense:
+            arrays["n_dense"] = np.array(self.n_dense)
+        return arrays
 
     @classmethod
     def from_arrays(cls, arrays: dict[str, np.ndarray]) -> Self:
@@ -114,7 +116,7 @@ class InputMap:
 
 
 def _read_only(array: np.ndarray, dtype: type) -> np.ndarray:
-    """Arrow's arrays are read-only and SciPy's are not; Numba would compile once for each."""
+    """Return a read-only view, as Arrow's arrays are, so that Numba compiles for one kind only."""
     view: np.ndarray = np.ascontiguousarray(array, dtype).view()
     view.flags.writeable = False
     return view

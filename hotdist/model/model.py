@@ -6,33 +6,67 @@ a service has its first answer soon after it starts.
 
 import threading
 from collections.abc import Mapping
-from dataclasses import replace
-from itertools import pairwise, starmap
-from typing import TYPE_CHECKING, Any, Self
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from itertools import pairwise
+from typing import TYPE_CHECKING, Any, Self, cast
 
 import numpy as np
 
-from hotdist.model.answers import answer, answer_sets
+from hotdist.features.union import FeatureUnion
+from hotdist.model.answer_table import answer_columns, as_records
 from hotdist.model.archive import Location
-from hotdist.model.columns import answer_columns, as_records
 from hotdist.model.explanation import column_name, explain_rows, strongest_features
 from hotdist.model.file import read_model, write_model
-from hotdist.model.parts import ModelParts
-from hotdist.model.search import leaf_probabilities
-from hotdist.taxonomy import ROOT
+from hotdist.model.head import Head
+from hotdist.model.path_head import PathHead
+from hotdist.model.scorer import Scorer
+from hotdist.model.trained_rows import TrainedRows
+from hotdist.taxonomy import ROOT, Taxonomy
 
 if TYPE_CHECKING:
+    from hotdist.model.set_head import SetHead
     from hotdist.settings.prediction import AnswerSettings
 
 _ROWS_WORTH_KERNELS, _ROWS_WORTH_THREADS = 8, 4096
 _PARSING = threading.Lock()  # Pydantic builds a class on first use, which is not thread-safe
 
 
-class Model(ModelParts):
-    """`rows` below is a list of texts or of records, a data frame, or a sparse or dense matrix.
+@dataclass(kw_only=True, eq=False, repr=False)
+class Model:
+    """A classifier whose labels form a tree.
 
+    `rows` below is a list of texts or of records, a data frame, or a sparse or dense matrix.
     Every method may be called from several threads at once.
     """
+
+    taxonomy: Taxonomy
+    featurizer: FeatureUnion
+    scorer: Scorer
+    head: Head = field(default_factory=PathHead)
+    inner_labels: str
+    training: Any
+    trained_rows: TrainedRows | None = None
+    extras: dict[str, np.ndarray] = field(default_factory=dict)  # for warm starts
+    # BEGIN old names
+    if TYPE_CHECKING:
+        calibration: Any = None
+        set_rule: Any = None
+
+    def __init__(self, calibration: Any = None, set_rule: Any = None, **parts: Any) -> None:
+        head = set_rule or calibration or parts.get("head") or PathHead()
+        vars(self).update({"trained_rows": None, "extras": {}} | parts | {"head": head})
+
+    def __getattr__(self, name: str) -> Any:
+        if name == "set_rule":
+            return self.head if self.label_sets else None
+        if name == "calibration":
+            return None if self.label_sets or self.head == PathHead() else self.head
+        if name == "calibration_rows":
+            return self.head.rows
+        raise AttributeError(name)
+
+    # END old names
 
     def __repr__(self) -> str:
         return f"<Model: {len(self.taxonomy) - 1} nodes, {self.featurizer.n_features:,} features>"
@@ -51,24 +85,20 @@ class Model(ModelParts):
         A model of label sets returns a list of paths for each row, with their ancestors.
         """
         encoded, names = self.featurizer.encode(rows), self.taxonomy.names
-        is_plain = beam is confidence is precision is None and not (at_least_one or self.set_rule)
+        is_plain = beam is confidence is precision is None and not (at_least_one or self.label_sets)
         if is_plain and len(encoded.starts) <= _ROWS_WORTH_KERNELS and self.scorer.row_scorer:
             leaf, nodes = self.scorer.row_scorer.leaf, self.scorer.tree.nodes
-            spans = starmap(slice, pairwise(encoded.starts.tolist()))
-            return [names[nodes[leaf(encoded.indices[x], encoded.values[x])]] for x in spans]
-        features, threads = encoded.to_csr(self.featurizer.n_features), 1
+            spans = pairwise(encoded.starts.tolist())
+            return [names[nodes[leaf(encoded.indices[a:b], encoded.values[a:b])]] for a, b in spans]
+        features = encoded.to_csr(self.featurizer.n_features)
         settings = _settings(
             beam=beam, confidence=confidence, precision=precision, at_least_one=at_least_one
         )
-        if self.set_rule:
-            chosen = answer_sets(self, features, settings)[0]
-            paths = [names[node] for node in chosen.indices.tolist()]
-            return [paths[first:stop] for first, stop in pairwise(chosen.indptr.tolist())]
-        if features.shape[0] >= _ROWS_WORTH_THREADS:
-            from hotdist.execution import usable_cores
-
-            threads = usable_cores()
-        return [names[node] for node in answer(self, features, settings, threads).nodes.tolist()]
+        answers = self.head.answer(self.scorer, features, settings, _threads(features.shape[0]))
+        paths = [names[node] for node in answers.nodes.tolist()]
+        if answers.starts is None:
+            return paths
+        return [paths[first:stop] for first, stop in pairwise(answers.starts.tolist())]
 
     def answers(self, rows: object, **options: object) -> list[dict[str, Any]]:
         """Return for each row what `hotdist predict` would write, with the same options."""
@@ -80,31 +110,24 @@ class Model(ModelParts):
     ) -> list[list[tuple[str, float]]]:
         """Return each row's `k` most probable paths, with their probabilities."""
         features, settings = self.featurizer.matrix(rows), _settings(beam=beam, top_k=k)
-        if self.set_rule:
-            _, nodes, chances = answer_sets(self, features, settings)
-        else:
-            answers = answer(self, features, settings)
-            nodes, chances = answers.top_nodes, answers.top_probabilities
-        assert nodes is not None
-        assert chances is not None
-        names = self.taxonomy.names
+        answers, names = self.head.answer(self.scorer, features, settings), self.taxonomy.names
+        assert answers.top_nodes is not None
+        assert answers.top_probabilities is not None
         return [
-            [(names[node], chance) for node, chance in zip(*row, strict=True) if node != ROOT]
-            for row in zip(nodes.tolist(), chances.tolist(), strict=True)
+            [
+                (names[node], probability)
+                for node, probability in zip(*row, strict=True)
+                if node != ROOT
+            ]
+            for row in zip(
+                answers.top_nodes.tolist(), answers.top_probabilities.tolist(), strict=True
+            )
         ]
 
     def probabilities(self, rows: object) -> np.ndarray:
         """Return rows × nodes, in the order of `taxonomy.names`: that the row is at or below it."""
-        features, tree = self.featurizer.matrix(rows), self.scorer.tree
-        if self.set_rule:
-            result = self.set_rule.probabilities(self.scorer, features).toarray()
-            result[:, ROOT] = 1
-            return result
-        nodes, columns = np.unique(tree.nodes, return_index=True)
-        above = self.scorer.paths[tree.leaves][:, columns]
-        result = np.zeros((features.shape[0], len(self.taxonomy)))
-        for span, chances in leaf_probabilities(self.scorer, self.calibration, features):
-            result[span, nodes] = np.minimum(chances @ above, 1)
+        features = self.featurizer.matrix(rows)
+        result = self.head.node_probabilities(self.scorer, features, len(self.taxonomy))
         result[:, ROOT] = 1
         return result
 
@@ -117,11 +140,11 @@ class Model(ModelParts):
     ) -> dict[str, list[tuple[str, float]]]:
         """Return the features that most favour each node, or `node` and those below it."""
         found = strongest_features(self, _feature_count(features), node)
-        return {column_name(self, column): parts for column, parts in found.items()}
+        return {column_name(self, column): effects for column, effects in found.items()}
 
     def summary(self) -> dict[str, Any]:
         """Return the model's sizes, settings and bounds, in values fit for JSON."""
-        tiers, left_out = self.scorer.tiers, {"history", "label_counts"}
+        layout, left_out = self.scorer.layout, {"history", "label_counts"}
         if self.training.get("members"):  # an average solves no one problem; its members do
             left_out |= {"upper", "lower", "gap"}
         return {
@@ -131,12 +154,12 @@ class Model(ModelParts):
             "leaves": int(self.taxonomy.is_leaf.sum()),
             "depth": int(self.taxonomy.depths.max()),
             "inner_labels": self.inner_labels,
-            "weights": self.scorer.weights.nnz,
-            "weight_bytes": self.scorer.nbytes,
-            "tiers": tiers.count if tiers else 1,
-            "beam": tiers and tiers.beam,
-            "label_sets": self.set_rule is not None,
-            "calibration_rows": self.calibration_rows,
+            "weights": self.scorer.by_panel.count,
+            "weight_bytes": self.scorer.by_panel.nbytes,
+            "tiers": layout.n_tiers,
+            "beam": layout.beam if layout.in_tiers else None,
+            "label_sets": self.label_sets,
+            "calibration_rows": self.head.rows,
         }
 
     def renamed(self, label_map: Location | Mapping[str, str]) -> Self:
@@ -155,12 +178,43 @@ class Model(ModelParts):
     def load(cls, url: Location) -> Self:
         return read_model(cls, url, with_extras=True)
 
+    @property
+    def label_sets(self) -> bool:
+        """Whether it answers with sets of labels, instead of one path."""
+        return self.head.label_sets
+
+    @property
+    def node_counts(self) -> np.ndarray:
+        """The number of training rows at or below each node."""
+        if self.label_sets:
+            return cast("SetHead", self.head).counts
+        return self.taxonomy.subtree_sums(np.array(self.training["label_counts"], np.int64))
+
+    @cached_property
+    def has_names(self) -> bool:
+        """Whether nodes have names beside the codes that their paths are made of."""
+        return any(self.taxonomy.titles)
+
+    @cached_property
+    def display_names(self) -> list[str]:
+        """Each node's name, or else the last part of its path."""
+        pairs = zip(self.taxonomy.titles, self.taxonomy.parts, strict=True)
+        return [title or part for title, part in pairs]
+
 
 def for_answering(model: Model | Location) -> Model:
     """Return the model, or load it, without the multipliers, which grow with the training rows."""
     if isinstance(model, Model):
         return replace(model, extras={})
     return read_model(Model, model, with_extras=False)
+
+
+def _threads(n_rows: int) -> int:
+    if n_rows < _ROWS_WORTH_THREADS:
+        return 1
+    from hotdist.execution import usable_cores
+
+    return usable_cores()
 
 
 def _settings(**options: object) -> "AnswerSettings":

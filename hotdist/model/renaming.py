@@ -10,14 +10,14 @@ from hotdist.features.union import FeatureUnion
 from hotdist.io.label_map import LabelMap
 from hotdist.io.labels import LabelPolicy, LabelReader
 from hotdist.model.archive import Location
-from hotdist.model.parts import ModelParts
+from hotdist.model.model import Model
 from hotdist.objective.tree import ColumnTree
 from hotdist.taxonomy import Taxonomy
 
-Parts = TypeVar("Parts", bound=ModelParts)
+AnyModel = TypeVar("AnyModel", bound=Model)
 
 
-def renamed(model: Parts, label_map: Location | Mapping[str, str]) -> tuple[Parts, int]:
+def renamed(model: AnyModel, label_map: Location | Mapping[str, str]) -> tuple[AnyModel, int]:
     """Return a copy of the model, and how many of its nodes have a new name."""
     old, featurizer = model.taxonomy, model.featurizer
     if isinstance(label_map, Mapping):
@@ -28,19 +28,16 @@ def renamed(model: Parts, label_map: Location | Mapping[str, str]) -> tuple[Part
         taxonomy, numbers = to_new.rename(old)
     else:
         featurizer, taxonomy, numbers = _rename_whole_tree(featurizer, old, to_new)
-    old_numbers, tree, rule = np.argsort(numbers), model.scorer.tree, model.set_rule
-    if rule:
-        by_node = ("counts", "is_label", "offsets", "cuts")
-        moved = {name: getattr(rule, name)[old_numbers] for name in by_node}
-        rule = replace(rule, taxonomy=taxonomy, **moved)
+    old_numbers, layout = np.argsort(numbers), model.scorer.layout
+    layout = replace(layout, tree=ColumnTree(layout.tree.parents, numbers[layout.tree.nodes]))
     counts = np.array(model.training["label_counts"])[old_numbers].tolist()
     model = replace(
         model,
         taxonomy=taxonomy,
-        scorer=replace(model.scorer, tree=ColumnTree(tree.parents, numbers[tree.nodes])),
+        scorer=replace(model.scorer, layout=layout),
         featurizer=featurizer,
         training=model.training | {"label_counts": counts},
-        set_rule=rule,
+        head=model.head.renumbered(taxonomy, old_numbers),
     )
     return model, sum(part != taxonomy.parts[x] for part, x in zip(old.parts, numbers, strict=True))
 
@@ -48,7 +45,7 @@ def renamed(model: Parts, label_map: Location | Mapping[str, str]) -> tuple[Part
 def _rename_whole_tree(
     featurizer: FeatureUnion, part: Taxonomy, to_new: LabelMap
 ) -> tuple[FeatureUnion, Taxonomy, np.ndarray]:
-    """The model has a part of the tree that labels refer to, and settings name that part."""
+    """Rename the whole tree, the model's part of it, and the nodes in its settings."""
     old, settings = featurizer.whole_tree, featurizer.settings
     assert old is not None
     whole, numbers = to_new.rename(old)

@@ -1,145 +1,160 @@
-"""Rank a row's leaves by probability, at the cost of the groups that the search visits."""
+"""A scorer's weights as the compiled search reads them, and the calls into that search."""
 
-from __future__ import annotations
-
-from collections.abc import Iterator
-from dataclasses import dataclass
+from functools import cached_property
+from itertools import pairwise
 
 import numpy as np
+import scipy.sparse as sp
 
-import hotdist.lazy_sparse as sp
-from hotdist.model.calibration import Calibration
-from hotdist.model.choices import along_paths
-from hotdist.model.scorer import Scorer
-from hotdist.objective.tree import TOP
+from hotdist.kernels import search as kernels
+from hotdist.kernels.layout import SparseRows, aligned_zeros
+from hotdist.kernels.search import Met, Panels
+from hotdist.kernels.vectors import MAX_LANES
+from hotdist.model.layout import Layout
+from hotdist.model.weights import PanelWeights
 
-
-@dataclass(frozen=True)
-class Ranking:
-    leaves: np.ndarray  # rows × k columns, best first; −1 where a beam over tiers met fewer
-    logs: np.ndarray  # their log probabilities
-    path: np.ndarray  # rows × levels: the most probable child of each in turn, the leaf repeated
-    path_logs: np.ndarray
-
-    def back_off(self, confidence: float) -> tuple[np.ndarray, np.ndarray]:
-        """Keep each best leaf that reaches `confidence`, or else go as far down `path` as does.
-
-        Return the columns and their log probabilities. TOP and NaN stand for abstaining. Above one
-        half, every column that reaches the confidence is on the path.
-        """
-        rows = np.arange(len(self.path))
-        reached = (np.exp(self.path_logs) >= confidence).sum(axis=1)
-        columns = np.where(reached > 0, self.path[rows, reached - 1], TOP)
-        logs = np.where(reached > 0, self.path_logs[rows, reached - 1], np.nan)
-        sure = np.exp(self.logs[:, 0]) >= confidence
-        return np.where(sure, self.leaves[:, 0], columns), np.where(sure, self.logs[:, 0], logs)
+# Dense panels score long rows several times faster. They are built if they take no more than
+# this many entries, or no more than this many for each stored weight.
+_MOST_EXPANDED, _MOST_GROWTH = 1 << 24, 3
+_EXPANDED_AT_ONCE = 1 << 22
+_NOTHING = np.zeros(0, np.float32)
 
 
-def rank(
-    scorer: Scorer,
-    calibration: Calibration | None,
-    features: sp.csr_array,
-    top_k: int | None = None,
-    beam: int | None = None,
-    may_back_off: bool = True,
-) -> Ranking:
-    """With neither `top_k` nor `beam`, the one leaf is that of `Scorer.predict_columns`.
+class Search:
+    def __init__(self, layout: Layout, weights: PanelWeights) -> None:
+        self.layout, self.weights = layout, weights
+        is_leaf = layout.tree.is_leaf[layout.columns]
+        self.leaves = np.where(is_leaf, layout.columns, np.int32(-1))  # each classifier's, or −1
+        # The other classifiers only lend their scores.
+        self.competes = (self.leaves >= 0) | (layout.child_panels >= 0)
+        entries = int(self.competes.sum()) * weights.width
+        self.expands = entries <= max(_MOST_EXPANDED, _MOST_GROWTH * weights.count)
+        # Whether the answer is the best classifier of each panel in turn.
+        self.descends = layout.n_tiers == 1 and (self.expands or bool(self.competes.all()))
 
-    Under descent, `top_k` alone gives exactly the most probable leaves.
-    """
-    from hotdist.kernels import search as kernels
+    @cached_property
+    def stored_panels(self) -> Panels:
+        """The sparse weights as they are stored, and the blend of their scores."""
+        layout, weights = self.layout, self.weights
+        own = layout.blend.diagonal()
+        lent = sp.csr_array(layout.blend - sp.diags_array(own))
+        is_blended = lent.nnz or (own != 1).any()
+        return Panels(
+            starts=_plain(layout.panel_starts),
+            children=_plain(layout.child_panels),
+            columns=self.leaves,
+            expanded=_NOTHING,
+            width=weights.width,
+            dense=_plain(weights.dense),
+            support_starts=_plain(weights.supports.starts),
+            support=_plain(weights.supports.indices),
+            row_starts=_plain(weights.rows.starts),
+            classifiers=_plain(weights.rows.indices),
+            values=_plain(weights.rows.values),
+            own_shares=_plain(own, np.float32) if is_blended else _NOTHING,
+            blend_starts=_plain(lent.indptr, np.int64),
+            blend_sources=_plain(lent.indices, np.int32),
+            blend_shares=_plain(lent.data, np.float64),
+            alike_until=_next_changes(lent),
+        )
 
-    calibration, n_leaves = calibration or Calibration(), len(scorer.tree.leaves)
-    with_paths = may_back_off or scorer.rule == "descent"
-    out = _empty_ranks(scorer, features.shape[0], min(top_k or 1, n_leaves), with_paths)
-    if scorer.rule == "descent":
-        if beam is None:
-            beam = 1 if top_k is None else kernels.BEST_FIRST
-        else:
-            beam = min(max(beam, top_k or 1), n_leaves)
-        _rank_paths(scorer, calibration, features, 0, beam, out)
-        return Ranking(*out)
-    for span, columns, logs in leaf_logs(scorer, calibration, features, beam):
-        part = kernels.Ranks(*(array[span] for array in out))
-        kernels.rank_leaves(columns, logs, scorer.tree.parents, part)
-    return Ranking(*out)
+    @cached_property
+    def panels(self) -> Panels:
+        """The quickest form: if they fit, the competing classifiers' weights, dense and blended."""
+        if not self.expands:
+            return self.stored_panels
+        kept, width = np.flatnonzero(self.competes), self.weights.width
+        starts = np.searchsorted(kept, self.layout.panel_starts).astype(np.int32)
+        expanded = aligned_zeros(len(kept) * width + MAX_LANES)
+        blend, step = self.layout.blend[kept], max(1, _EXPANDED_AT_ONCE // len(self.competes))
+        for first in range(0, width, step):
+            stored = self.weights.to_matrix(np.arange(first, min(first + step, width)))
+            blended = (blend @ stored.toarray(order="C")).T
+            for a, b in pairwise(starts.tolist()):
+                panel = expanded[a * width : b * width].reshape(width, b - a)
+                panel[first : first + step] = blended[:, a:b]
+        return self.stored_panels._replace(
+            starts=starts,
+            children=self.layout.child_panels[kept],
+            columns=self.leaves[kept],
+            expanded=expanded,
+        )
 
+    def most_leaves(self, beam: int | None = None) -> int:
+        """Return the most leaves that a row can meet under the leaf rule."""
+        return int(self._leaves_in_largest[self._most_opened(beam)])
 
-def leaf_logs(
-    scorer: Scorer, calibration: Calibration | None, features: sp.csr_array, beam: int | None = None
-) -> Iterator[tuple[slice, np.ndarray, np.ndarray]]:
-    """Yield a run of rows, all the leaves that they can get, and their log probabilities."""
-    from hotdist.kernels.search import EVERY_LEAF
+    @cached_property
+    def most_columns(self) -> int:
+        return int(self._in_largest(self.layout.columns)[self._most_opened(None)])
 
-    calibration, by_paths = calibration or Calibration(), scorer.rule == "descent"
-    count = len(scorer.tree.leaves) if by_paths else scorer.search.most_leaves(beam)
-    step = scorer.run_length(count)
-    for first in range(0, features.shape[0], step):
-        span = slice(first, min(first + step, features.shape[0]))
-        if by_paths:
-            out = _empty_ranks(scorer, span.stop - first, count)
-            _rank_paths(scorer, calibration, features, first, EVERY_LEAF, out)
-            yield span, out[0], out[1]
-        else:
-            rows = scorer.input_map.rows(features, first, span.stop)
-            columns, scores = scorer.search.leaf_scores(rows, beam)
-            yield span, columns, calibration.leaf_logs(scores)
+    @cached_property
+    def _leaves_in_largest(self) -> np.ndarray:
+        return self._in_largest(self.leaves)
 
+    def _in_largest(self, columns: np.ndarray) -> np.ndarray:
+        """Count these columns in the fullest panel, in the fullest two, and so on."""
+        counts = np.add.reduceat(columns >= 0, self.layout.panel_starts[:-1], dtype=int)
+        return np.sort(counts)[::-1].cumsum()
 
-def leaf_probabilities(
-    scorer: Scorer, calibration: Calibration | None, features: sp.csr_array
-) -> Iterator[tuple[slice, np.ndarray]]:
-    """Yield a run of rows, and its rows × `tree.leaves` of probabilities."""
-    leaves = scorer.tree.leaves
-    places = np.append(np.cumsum(scorer.tree.is_leaf) - 1, len(leaves))  # the last is for padding
-    for span, columns, logs in leaf_logs(scorer, calibration, features):
-        chances = np.zeros((len(logs), len(leaves) + 1))
-        np.put_along_axis(chances, places[columns], np.exp(logs), axis=1)
-        yield span, chances[:, :-1]
+    def _most_opened(self, beam: int | None) -> int:
+        """Return how many panels a search can open after the first."""
+        layout = self.layout
+        return min((beam or layout.beam) * (layout.n_tiers - 1), layout.n_panels - 1)
 
+    def best_leaves(self, rows: SparseRows) -> np.ndarray:
+        if self.descends:
+            return self._search(rows, self.panels, 1, kernels.DESCENT).columns[:, 0]
+        met = self.leaf_scores(rows)
+        return met.columns[np.arange(len(met.columns)), met.scores.argmax(axis=1)]
 
-def column_logs(
-    scorer: Scorer, calibration: Calibration | None, features: sp.csr_array, columns: np.ndarray
-) -> np.ndarray:
-    """Return the log probability of one column for each row; −∞ outside a beam over tiers."""
-    calibration, tree, out = calibration or Calibration(), scorer.tree, np.empty(len(columns))
-    if scorer.rule == "descent":
-        step = scorer.run_length(int(np.diff(tree.group_starts).max()))
-        for first in range(0, len(out), step):
-            span = slice(first, first + step)
-            choices = along_paths(scorer, features[span], columns[span])
-            factors = calibration.factors(choices.levels, choices.sizes, choices.leads)
-            out[span] = np.bincount(choices.rows, choices.logs(factors)[0])
+    def leaf_scores(self, rows: SparseRows, beam: int | None = None) -> Met:
+        """Under the leaf rule, list the leaves that each row meets, with their scores."""
+        return self._search(rows, self.panels, self.most_leaves(beam), beam or self.layout.beam)
+
+    def raw_scores(self, rows: SparseRows) -> Met:
+        """Like `leaf_scores`, but with inner columns, raw scores, and the scores of the routes."""
+        panels = self.stored_panels._replace(columns=_plain(self.layout.columns))
+        return self._search(rows, panels, self.most_columns, self.layout.beam, is_raw=True)
+
+    def _search(
+        self, rows: SparseRows, panels: Panels, room: int, beam: int, is_raw: bool = False
+    ) -> Met:
+        shape = (len(rows.starts) - 1, room)
+        routes = np.empty(shape if is_raw else (0, 0), np.float32)
+        met = Met(np.empty(shape, np.int32), np.empty(shape, np.float32), routes)
+        kernels.search(rows, panels, min(beam, self.layout.n_panels), met)
+        return met
+
+    def route_scores(self, rows: SparseRows, routes: np.ndarray) -> np.ndarray:
+        """Under descent, score each row's panels in `routes`, end to end. −1 stands for none."""
+        panels, starts = routes[routes >= 0], self.layout.panel_starts
+        out = np.empty((starts[panels + 1] - starts[panels]).sum())
+        kernels.score_routes(rows, self.panels, _plain(routes, np.int32), out)
         return out
-    for span, met, logs in leaf_logs(scorer, calibration, features):
-        wanted = columns[span, None]
-        while (deeper := (met > wanted) & ~tree.is_leaf[wanted]).any():
-            met = np.where(deeper, tree.parents[met], met)
-        out[span] = np.logaddexp.reduce(logs, axis=1, where=met == wanted, initial=-np.inf)
-    return out
 
 
-def _empty_ranks(
-    scorer: Scorer, n_rows: int, count: int, with_paths: bool = True
-) -> tuple[np.ndarray, ...]:
-    shapes = (n_rows, count), (n_rows, scorer.tree.depths[-1] * with_paths)
-    return tuple(np.empty(shape, kind) for shape in shapes for kind in (np.int32, np.float64))
+def _next_changes(matrix: sp.csr_array) -> np.ndarray:
+    """Return, for each row, the first later one that differs from it, or the number of rows."""
+    differs = np.diff((matrix[1:] != matrix[:-1]).indptr) > 0
+    changes = np.append(np.flatnonzero(differs) + 1, matrix.shape[0])
+    return _plain(changes.repeat(np.diff(changes, prepend=0)), np.int32)
 
 
-def _rank_paths(
-    scorer: Scorer,
-    calibration: Calibration,
-    features: sp.csr_array,
-    first: int,
-    beam: int,
-    out: tuple[np.ndarray, ...],
-) -> None:
-    """Fill `out` for the rows from `first` on."""
-    from hotdist.kernels import search as kernels
+def _plain(array: np.ndarray, dtype: type | None = None) -> np.ndarray:
+    """Copy an array if it is read-only or strided, for which Numba would compile anew."""
+    return np.require(array, dtype, ["C", "W", "A"])
 
-    shape = np.array(calibration.sharpness), float(calibration.damping), float(calibration.crowding)
-    step = scorer.run_length(1)
-    for done in range(0, len(out[0]), step):
-        part = kernels.Ranks(*(array[done : done + step] for array in out))
-        rows = scorer.input_map.rows(features, first + done, first + done + len(part.leaves))
-        kernels.rank_paths(rows, scorer.search.panels, *shape, beam, part)
+
+# BEGIN old names
+def _old(name: str):  # type: ignore[no-untyped-def]
+    def call(scorer, head, *args, **named):  # type: ignore[no-untyped-def]
+        from hotdist.model.path_head import PathHead
+
+        return getattr(head or PathHead(), name)(scorer, *args, **named)
+
+    return call
+
+
+rank, column_logs, leaf_probabilities = map(_old, ["rank", "column_logs", "leaf_probabilities"])
+# END old names

@@ -1,85 +1,46 @@
-"""Classifiers in tiers: groups that a beam chooses among, and the leaves within them."""
-
-from __future__ import annotations
+"""Old names, until their callers have moved."""
 
 from dataclasses import dataclass
-from functools import cached_property
+from typing import Any
 
-import numpy as np
-
-import hotdist.lazy_sparse as sp
-from hotdist.objective.tree import TOP, ColumnTree
-from hotdist.taxonomy import MAX_DEPTH
-
-DEFAULT_BEAM = 10
+from hotdist.model.layout import Layout
+from hotdist.model.weights import PanelWeights
 
 
 @dataclass(frozen=True, eq=False)
 class Tiers:
-    """The first panel is always scored, and then those that each tier's `beam` best groups open.
-
-    Groups and leaves compete by `score[c] = Σ shares[c, u] · (weights[u] · x)`, where u is in the
-    panel of c or in one on the route to it.
-    """
-
-    panel_starts: np.ndarray  # int32: panel p is the classifiers from panel_starts[p] on
-    child_panels: np.ndarray  # int32: the later panel that each classifier opens, or −1
-    columns: np.ndarray  # int32: the column that each stands for; −1 for a made-up group
-    shares: sp.csr_array
-    beam: int = DEFAULT_BEAM
-
-    @cached_property
-    def panel_of(self) -> np.ndarray:
-        return np.repeat(np.arange(len(self.panel_starts) - 1), np.diff(self.panel_starts))
-
-    @cached_property
-    def parent_panels(self) -> np.ndarray:
-        parents = np.full(len(self.panel_starts) - 1, TOP)
-        opens = self.child_panels >= 0
-        parents[self.child_panels[opens]] = self.panel_of[opens]
-        return parents
-
-    @cached_property
-    def count(self) -> int:
-        """How many tiers there are, counted up to one past the limit."""
-        panels, count = np.arange(len(self.parent_panels)), 0
-        while len(panels) and count <= MAX_DEPTH:
-            panels, count = self.parent_panels[panels], count + 1
-            panels = panels[panels != TOP]
-        return count
-
-    def check(self, tree: ColumnTree) -> None:
-        """Compiled kernels follow these indices unchecked, and they may come from a file."""
-        starts, children, columns = arrays = self.panel_starts, self.child_panels, self.columns
-        size = len(columns)
-        opens = children >= 0
-        if not (
-            all(array.dtype == np.int32 and array.ndim == 1 for array in arrays)
-            and len(starts) > 1
-            and (starts[0], starts[-1], len(children)) == (0, size, size)
-            and np.all(starts[1:] > starts[:-1])
-            and np.array_equal(np.sort(children[opens]), np.arange(1, len(starts) - 1))
-            and children.min() >= -1
-            and np.all(children[opens] > self.panel_of[opens])
-            and self.count <= MAX_DEPTH
-            and 1 <= self.beam < 2**31
-        ):
-            raise ValueError("its tiers do not form a tree")
-        if columns.min() < -1 or columns.max() >= len(tree):
-            raise ValueError("a classifier stands for no column")
-        counts = np.bincount(columns[columns >= 0], minlength=len(tree))
-        if counts.max() > 1 or not counts[tree.leaves].all():
-            raise ValueError("its tiers do not hold each leaf once")
-        ends = opens | ((columns >= 0) & tree.is_leaf[columns])
-        if not np.logical_or.reduceat(ends, starts[:-1]).all():
-            raise ValueError("a panel of its tiers leads to no leaf")
-        takers, givers = self.shares.nonzero()
-        if not is_at_or_above(self.panel_of[givers], self.panel_of[takers], self.parent_panels):
-            raise ValueError("a classifier takes a share of one that is not on its route")
+    panel_starts: Any
+    child_panels: Any
+    columns: Any
+    shares: Any
+    beam: int = 10
+    count: int = 0
 
 
-def is_at_or_above(uppers: np.ndarray, lowers: np.ndarray, parents: np.ndarray) -> bool:
-    """Whether that holds for every pair, in a tree whose parents come before their children."""
-    while (below := lowers > uppers).any():
-        lowers = np.where(below, parents[lowers], lowers)
-    return np.array_equal(lowers, uppers)
+def old_arguments(args: Any, named: Any) -> Any:
+    if not args or isinstance(args[0], Layout):
+        found = dict(zip(("layout", "input_map", "by_panel"), args, strict=False)) | named
+        if t := found.pop("tiers", None):
+            arrays = t.panel_starts, t.child_panels, t.columns, t.shares, t.beam
+            found["layout"] = Layout.of_tiers(found["layout"].tree, *arrays)
+        return found
+    tree, rule, input_map, matrix, *rest = args
+    if t := named.get("tiers"):
+        layout = Layout.of_tiers(tree, t.panel_starts, t.child_panels, t.columns, t.shares, t.beam)
+    else:
+        layout = Layout.of_tree(tree, rule, *rest)
+    weights = PanelWeights.from_matrix(layout.panel_starts, input_map.n_dense, matrix)
+    return {"layout": layout, "input_map": input_map, "by_panel": weights}
+
+
+def old_attribute(scorer: Any, name: str) -> Any:
+    if name in ("rule", "paths", "blend", "unmixing", "column_blend"):
+        return getattr(scorer.layout, name)
+    if name == "mixing":
+        return scorer.layout.mixing and scorer.layout.mixing.to_scipy(len(scorer.tree))
+    if name == "run_length":
+        return lambda size: scorer.spans(2048, size)[0].stop
+    if name != "tiers":
+        raise AttributeError(name)
+    x = scorer.layout
+    return x.shares and Tiers(x.panel_starts, x.child_panels, x.columns, x.blend, x.beam, x.n_tiers)

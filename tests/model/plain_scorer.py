@@ -7,7 +7,7 @@ import struct
 import unicodedata
 import zipfile
 from collections import Counter, defaultdict
-from itertools import groupby, pairwise
+from itertools import groupby, islice, pairwise
 
 CODES = {"<f4": "f", "<f8": "d", "<u2": "H", "<i4": "i", "<i8": "q", "|b1": "?", "|u1": "B"}
 
@@ -58,13 +58,22 @@ class PlainScorer:
             first += len(terms)
         return found
 
+    def panel_firsts(self):
+        if "tiers/panel_starts.npy" in self.members:
+            return self.array("tiers/panel_starts")[:-1]
+        if self.header["rule"] == "leaf":
+            return [0]
+        return [self.parents.index(parent) for parent in sorted(set(self.parents))]
+
     def raw_scores(self, text):
         features, raw = self.features(text), defaultdict(float)
         inputs = [features.get(j, 0) for j in self.array("input_map/features")]
         inputs += [1] * self.array("input_map/bias")[0]
-        for value, weights in zip(inputs, self.matrix("weights"), strict=True):
-            for classifier, weight in weights:
-                raw[classifier] += value * weight
+        weights = zip(self.array("weights/classifiers"), self.array("weights/values"), strict=True)
+        for first, support in zip(self.panel_firsts(), self.matrix("supports"), strict=True):
+            for place, count in support:
+                for classifier, weight in islice(weights, count):
+                    raw[first + classifier] += inputs[place] * weight
         return raw
 
     def path_to(self, column):
@@ -97,16 +106,18 @@ class PlainScorer:
             for column, row in enumerate(self.matrix("mixing")):
                 scores[column] += sum(share * scores[ancestor] for ancestor, share in row)
         if "tiers/columns.npy" in self.members:
-            column, chance = self.choose(self.leaves_in_tiers(scores), 0)
+            column, probability = self.choose(self.leaves_in_tiers(scores), 0)
         elif self.header["rule"] == "leaf":
             paths = {c: self.path_to(c) for c in columns if c not in self.parents}
-            column, chance = self.choose({c: sum(scores[u] for u in paths[c]) for c in paths}, 0)
+            column, probability = self.choose(
+                {c: sum(scores[u] for u in paths[c]) for c in paths}, 0
+            )
         else:
-            column, chance = -1, 1
+            column, probability = -1, 1
             while children := {c: scores[c] for c in columns if self.parents[c] == column}:
                 column, share = self.choose(children, len(self.path_to(column)))
-                chance *= share
+                probability *= share
         taxonomy, node, parts = self.header["taxonomy"], self.array("columns/nodes")[column], []
         while node > 0:
             parts, node = [taxonomy["parts"][node], *parts], taxonomy["parents"][node]
-        return parts, chance
+        return parts, probability

@@ -11,17 +11,17 @@ from scipy.special import softmax
 
 from hotdist import Model
 from hotdist.features.union import FeatureUnion
-from hotdist.model import panels
-from hotdist.model.calibration import Calibration
+from hotdist.model import search
 from hotdist.model.input_map import InputMap
+from hotdist.model.layout import Layout
+from hotdist.model.path_head import PathHead
 from hotdist.model.scorer import Scorer
-from hotdist.model.tiers import Tiers
 from hotdist.objective.tree import TOP, ColumnTree
 from hotdist.taxonomy import Taxonomy
 
 WIDTH = 9
 KINDS = ["descent", "leaf", "tiers"]
-CALIBRATION = Calibration((1.5, 0.7), rows=100, damping=0.4, crowding=0.2)
+HEAD = PathHead((1.5, 0.7), rows=100, damping=0.4, crowding=0.2)
 seeds = st.integers(0, 10_000)
 each_model = given(seed=seeds, kind=st.sampled_from(KINDS))
 
@@ -61,7 +61,7 @@ def random_tiers(tree, rng):
             shares[classifier, rng.choice(np.flatnonzero(panel_of == panel))] += rng.random()
             panel = above[panel]
     starts = np.searchsorted(panel_of, np.arange(n_panels + 1)).astype(np.int32)
-    return Tiers(starts, child_panels, columns, sp.csr_array(shares), beam=2)
+    return Layout.of_tiers(tree, starts, child_panels, columns, sp.csr_array(shares), beam=2)
 
 
 @dataclass
@@ -82,8 +82,8 @@ class Sample:
 
     def visited(self, row, beam=None):
         """Under tiers, the classifiers that the beam meets."""
-        tiers, met, opened = self.model.scorer.tiers, [], [0]
-        scores = tiers.shares @ self.scores[row]
+        tiers, met, opened = self.model.scorer.layout, [], [0]
+        scores = tiers.blend @ self.scores[row]
         while opened:
             tier = [c for p in opened for c in range(*tiers.panel_starts[p : p + 2])]
             groups = sorted(
@@ -93,36 +93,38 @@ class Sample:
         return met
 
     def leaf_scores(self, row, beam=None):
-        tree, tiers, own = self.model.scorer.tree, self.model.scorer.tiers, self.scores[row]
-        if not tiers:
+        tree, tiers, own = self.model.scorer.tree, self.model.scorer.layout, self.scores[row]
+        if not tiers.in_tiers:
             return {leaf: own[path_to(tree, leaf)].sum() for leaf in tree.leaves}
         met = [c for c in self.visited(row, beam) if tiers.columns[c] in tree.leaves]
-        return dict(zip(tiers.columns[met], (tiers.shares @ own)[met], strict=True))
+        return dict(zip(tiers.columns[met], (tiers.blend @ own)[met], strict=True))
 
-    def chances(self, row, beam=None):
+    def probabilities(self, row, beam=None):
         """Each column's probability."""
-        tree, fitted = self.model.scorer.tree, self.model.calibration
+        tree, fitted = self.model.scorer.tree, self.model.head
 
         def choice(options, level):
-            factor = fitted.sharpness[min(level, len(fitted.sharpness) - 1)]
+            factor = fitted.inverse_temperatures[min(level, len(fitted.inverse_temperatures) - 1)]
             factor *= len(options) ** fitted.crowding
             lead = options.max() - options.mean()
             return softmax(factor * options / (lead or 1) ** fitted.damping)
 
-        chances = np.zeros(len(tree))
-        if self.model.scorer.rule == "leaf":
+        probabilities = np.zeros(len(tree))
+        if self.model.scorer.layout.rule == "leaf":
             scores = self.leaf_scores(row, beam)
-            for leaf, chance in zip(scores, choice(np.array([*scores.values()]), 0), strict=True):
-                chances[path_to(tree, leaf)] += chance
-            return chances
+            for leaf, probability in zip(
+                scores, choice(np.array([*scores.values()]), 0), strict=True
+            ):
+                probabilities[path_to(tree, leaf)] += probability
+            return probabilities
         for parent in np.unique(tree.parents):
             group = children(tree, parent)
-            chances[group] = choice(self.scores[row, group], len(path_to(tree, parent)))
-            chances[group] *= 1 if parent == TOP else chances[parent]
-        return chances
+            probabilities[group] = choice(self.scores[row, group], len(path_to(tree, parent)))
+            probabilities[group] *= 1 if parent == TOP else probabilities[parent]
+        return probabilities
 
     def choice(self, row):
-        if self.model.scorer.rule == "leaf":
+        if self.model.scorer.layout.rule == "leaf":
             scores = self.leaf_scores(row)
             return max(scores, key=scores.get)
         column = TOP
@@ -151,7 +153,8 @@ def sample(seed, kind, rows=6, bias=True):
     weights[[*input_map.features, *[WIDTH] * bias]] = actual.T
     rule = "descent" if kind == "descent" else "leaf"
     stored, mixing = sp.csr_array(stored.astype(np.float32)), sp.csr_array(mixing)
-    scorer = Scorer(tree, rule, input_map, stored, mixing if is_mixed else None, tiers)
+    layout = tiers or Layout.of_tree(tree, rule, mixing if is_mixed else None)
+    scorer = Scorer.from_matrix(layout, input_map, stored)
     if seed % 2:
         keep_sparse(scorer)
     model = Model(
@@ -160,7 +163,7 @@ def sample(seed, kind, rows=6, bias=True):
         featurizer=FeatureUnion.for_vectors(WIDTH),
         inner_labels="leaf",
         training={},
-        calibration=CALIBRATION,
+        head=HEAD,
     )
     values = rng.normal(size=(rows, WIDTH)) * (rng.random((rows, WIDTH)) < 0.9)
     return Sample(model, values.astype(np.float32), weights)
@@ -168,5 +171,5 @@ def sample(seed, kind, rows=6, bias=True):
 
 def keep_sparse(scorer):
     """Lay a small scorer out as a large one would be."""
-    with patch.multiple(panels, _MOST_EXPANDED=0, _MOST_GROWTH=0, _FEWEST_FOR_A_TABLE=0):
+    with patch.multiple(search, _MOST_EXPANDED=0, _MOST_GROWTH=0):
         assert not len(scorer.search.panels.expanded)

@@ -130,3 +130,11 @@ def test_an_average_reports_its_members_bounds_and_none_of_its_own(cli, tmp_path
     facts = cli("inspect", tmp_path / "average", "--json").json
     assert (facts["members"], facts.keys() & {"upper", "lower", "gap"}) == (members, set())
     assert "flat; share 0.4; 20 ≤ optimum ≤ 20.25\n" in cli("inspect", tmp_path / "average").out
+
+
+def test_a_stored_average_names_its_members():
+    members = Model.load(STORED / "averaged-v2.hotdist").summary()["members"]
+    assert [(each["name"], each["share"]) for each in members] == [
+        ("orthogonal", 0.6),
+        ("path-01", 0.4),
+    ]

@@ -132,7 +132,7 @@ def test_changed_or_missing_bytes_are_noticed_or_change_no_answer(name, tmp_path
 
 def assert_within_bounds(scorer):
     """Check every index that the searches follow unchecked."""
-    for panels in (scorer.search.panels, scorer.search._sparse):
+    for panels in (scorer.search.panels, scorer.search.stored_panels):
         starts, size = panels.starts, len(panels.children)
         assert (starts[0], starts[-1], len(panels.columns)) == (0, size, size)
         assert np.all(np.diff(starts) > 0)
@@ -140,10 +140,17 @@ def assert_within_bounds(scorer):
         assert np.all((opens == -1) | (own < opens) & (opens < len(starts) - 1))
         assert np.all((panels.columns >= -1) & (panels.columns < len(scorer.tree)))
         assert not 0 < len(panels.expanded) < panels.width * size + MAX_LANES
-    assert len(panels.feature_starts) == panels.width + 1 > scorer.input_map.lookup.max() + 1
-    assert np.all(np.diff(panels.feature_starts, prepend=0, append=len(panels.values)) >= 0)
-    for classifiers in (panels.classifiers, panels.blend_sources):
-        assert np.all((classifiers >= 0) & (classifiers < size))
+    assert panels.width > scorer.input_map.lookup.max()
+    assert panels.dense.shape == (size, scorer.input_map.n_dense)
+    assert (len(panels.support_starts), len(panels.row_starts)) == (
+        len(starts),
+        len(panels.support) + 1,
+    )
+    assert np.all(np.diff(panels.support_starts, prepend=0, append=len(panels.support)) >= 0)
+    assert np.all(np.diff(panels.row_starts, prepend=0, append=len(panels.values)) >= 0)
+    widths = np.diff(starts).repeat(np.diff(panels.row_starts[panels.support_starts]))
+    assert np.all((panels.classifiers >= 0) & (panels.classifiers < widths))
+    assert np.all((panels.blend_sources >= 0) & (panels.blend_sources < size))
 
 
 def forged_array(array, rng):

@@ -34,10 +34,12 @@ def test_every_way_of_asking_gives_the_rules_answer(seed, kind):
 @each_model
 def test_a_nodes_probability_is_that_of_the_answers_at_or_below_it(seed, kind):
     model, rows, _ = random_model(seed, kind)
-    for chances, ranked in zip(model.probabilities(rows), model.top_k(rows, 1000), strict=True):
+    for probabilities, ranked in zip(
+        model.probabilities(rows), model.top_k(rows, 1000), strict=True
+    ):
         assert ranked == sorted(ranked, key=lambda pair: -pair[1])
         own = np.array([dict(ranked).get(name, 0) for name in model.taxonomy.names])
-        np.testing.assert_allclose(chances, model.taxonomy.subtree_sums(own), atol=1e-9)
+        np.testing.assert_allclose(probabilities, model.taxonomy.subtree_sums(own), atol=1e-9)
 
 
 @each_model
@@ -48,16 +50,16 @@ def test_the_features_for_and_against_a_choice_add_up_to_its_margin(seed, kind):
     for choice in model.explain(case.rows[:1], features=WIDTH)[0]["choices"]:
         pros, cons = (sum(part for _, part in choice[side]) for side in ("for", "against"))
         assert 0 <= choice["margin"] == pytest.approx(pros - cons, abs=1e-4)
-        ours, rival = columns[choice["node"]], columns[choice["runner_up"]]
-        assert choice["probability"] == pytest.approx(case.chances(0)[ours], abs=1e-4)
+        ours, runner_up = columns[choice["node"]], columns[choice["runner_up"]]
+        assert choice["probability"] == pytest.approx(case.probabilities(0)[ours], abs=1e-4)
         scores = dict(enumerate(case.scores[0]))
         if kind != "descent":  # a node goes by its best leaf
             scores = {}
             for leaf, score in sorted(case.leaf_scores(0).items(), key=lambda pair: pair[1]):
                 scores |= dict.fromkeys(path_to(tree, leaf), score)
         others = [scores.get(x, -np.inf) for x in children(tree, tree.parents[ours]) if x != ours]
-        assert scores[rival] == max(others)
-        assert choice["margin"] == pytest.approx(scores[ours] - scores[rival], abs=1e-4)
+        assert scores[runner_up] == max(others)
+        assert choice["margin"] == pytest.approx(scores[ours] - scores[runner_up], abs=1e-4)
 
 
 @pytest.mark.parametrize("kind", KINDS[:2])

@@ -38,7 +38,7 @@ def test_a_new_name_that_changes_the_order_of_nodes_changes_no_answer(
     assert [after.taxonomy.titles[node] for node in order] == before.taxonomy.titles
     assert [after.training["label_counts"][x] for x in order] == before.training["label_counts"]
     for was, now in zip(before.predict(TEXTS), after.predict(TEXTS), strict=True):
-        assert {*map(moved, was)} == {*now} if before.set_rule else moved(was) == now
+        assert {*map(moved, was)} == {*now} if before.label_sets else moved(was) == now
 
 
 def test_a_renamed_model_of_a_subtree_reads_rows_with_the_new_labels(tmp_path):

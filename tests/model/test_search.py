@@ -2,6 +2,7 @@
 
 import tracemalloc
 from dataclasses import replace
+from itertools import pairwise
 
 import numpy as np
 import pytest
@@ -10,12 +11,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from hotdist.errors import InputError
-from hotdist.model.calibrating import fit_calibration
+from hotdist.lazy_sparse import SparseArrays
 from hotdist.model.input_map import InputMap
+from hotdist.model.layout import Layout
+from hotdist.model.path_fitting import fit_path_head
 from hotdist.model.scorer import NEVER, Scorer
-from hotdist.model.search import column_logs, rank
+from hotdist.model.weights import Run
 from hotdist.objective.tree import TOP, ColumnTree
-from tests.model.samples import CALIBRATION, KINDS, WIDTH, children, each_model, sample, seeds
+from tests.model.samples import HEAD, KINDS, WIDTH, children, each_model, sample, seeds
 
 pytestmark = pytest.mark.kernels
 
@@ -23,7 +26,7 @@ CLOSE = {"rtol": 1e-3, "atol": 1e-5}
 
 
 def ranked(case, top_k=None, beam=None):
-    return rank(case.model.scorer, CALIBRATION, case.features, top_k, beam)
+    return HEAD.rank(case.model.scorer, case.features, top_k, beam)
 
 
 @each_model
@@ -46,7 +49,7 @@ def test_scores_and_weights_are_those_of_the_dense_form(seed, kind):
         for row in range(6):
             expected[row, tree.leaves] = [case.leaf_scores(row).get(x, NEVER) for x in tree.leaves]
     np.testing.assert_allclose(scorer.scores(case.features), expected, **CLOSE)
-    columns = scorer.tiers.columns.tolist() if scorer.tiers else range(len(tree))
+    columns = scorer.layout.columns.tolist()
     weights = case.weights[scorer.input_map.features[[5, 0, 3]]]
     expected = weights[:, [columns.index(leaf) for leaf in tree.leaves]]
     np.testing.assert_allclose(scorer.weights_of([5, 0, 3], tree.leaves), expected, **CLOSE)
@@ -55,7 +58,7 @@ def test_scores_and_weights_are_those_of_the_dense_form(seed, kind):
 @given(seed=seeds)
 def test_node_scores_are_the_raw_ones_of_what_the_beam_meets(seed):
     case = sample(seed, "tiers")
-    tiers, (scores, routes) = case.model.scorer.tiers, case.model.scorer.node_scores(case.features)
+    tiers, (scores, routes) = case.model.scorer.layout, case.model.scorer.node_scores(case.features)
 
     def route(row, classifier):
         openers = np.flatnonzero(tiers.child_panels == tiers.panel_of[classifier])
@@ -73,12 +76,14 @@ def test_the_top_k_are_the_k_most_probable_for_every_k(seed, kind):
     case = sample(seed, kind)
     leaves, whole = case.model.scorer.tree.leaves, ranked(case, 1000)
     for row in range(6):
-        chances = case.chances(row)
-        np.testing.assert_allclose(np.exp(whole.logs[row]), np.sort(chances[leaves])[::-1], **CLOSE)
-        met = whole.leaves[row] >= 0
-        assert met.sum() == np.count_nonzero(chances[leaves])
+        probabilities = case.probabilities(row)
         np.testing.assert_allclose(
-            chances[whole.leaves[row, met]], np.exp(whole.logs[row, met]), **CLOSE
+            np.exp(whole.logs[row]), np.sort(probabilities[leaves])[::-1], **CLOSE
+        )
+        met = whole.leaves[row] >= 0
+        assert met.sum() == np.count_nonzero(probabilities[leaves])
+        np.testing.assert_allclose(
+            probabilities[whole.leaves[row, met]], np.exp(whole.logs[row, met]), **CLOSE
         )
     for k in (1, 2, 5):
         assert np.array_equal(ranked(case, k).leaves, whole.leaves[:, :k])
@@ -89,10 +94,10 @@ def test_beam_search_agrees_with_a_plain_one(seed, width):
     case = sample(seed, "descent")
     tree = case.model.scorer.tree
     for row, found in enumerate(ranked(case, width, beam=width).leaves):
-        beam, chances = [TOP], case.chances(row)
+        beam, probabilities = [TOP], case.probabilities(row)
         while any(children(tree, column) for column in beam):
             offered = [child for column in beam for child in children(tree, column) or [column]]
-            beam = sorted(offered, key=lambda column: -chances[column])[:width]
+            beam = sorted(offered, key=lambda column: -probabilities[column])[:width]
         assert found.tolist() == beam
         assert ranked(case, beam=width).leaves[row].tolist() == beam[:1]
 
@@ -102,10 +107,10 @@ def test_backing_off_finds_the_deepest_node_that_reaches_the_confidence(seed, ki
     case = sample(seed, kind)
     ranking, depths = ranked(case), case.model.scorer.tree.depths
     for row, (column, log) in enumerate(zip(*ranking.back_off(confidence), strict=True)):
-        chances = np.append(case.chances(row), np.nan)
-        reaching = np.flatnonzero(chances >= confidence)
+        probabilities = np.append(case.probabilities(row), np.nan)
+        reaching = np.flatnonzero(probabilities >= confidence)
         assert column == max(reaching, key=depths.__getitem__, default=TOP)
-        np.testing.assert_allclose(np.exp(log), chances[column], **CLOSE)
+        np.testing.assert_allclose(np.exp(log), probabilities[column], **CLOSE)
     assert np.array_equal(ranking.back_off(0)[0], ranking.leaves[:, 0])
 
 
@@ -113,18 +118,49 @@ def test_backing_off_finds_the_deepest_node_that_reaches_the_confidence(seed, ki
 def test_the_probability_of_a_given_column(seed, kind):
     case = sample(seed, kind)
     columns = np.random.default_rng(seed).integers(len(case.model.scorer.tree), size=6)
-    logs = column_logs(case.model.scorer, CALIBRATION, case.features, columns)
-    expected = [case.chances(row)[column] for row, column in enumerate(columns)]
+    logs = HEAD.column_logs(case.model.scorer, case.features, columns)
+    expected = [case.probabilities(row)[column] for row, column in enumerate(columns)]
     np.testing.assert_allclose(np.exp(logs), expected, **CLOSE)
 
 
 def test_links_to_what_was_not_scored_before_are_refused():
+    for seed, kind, links, message in [
+        (1, "descent", "mixing", "not its ancestor"),
+        (5, "tiers", "shares", "not on its route"),
+    ]:
+        scorer = sample(seed, kind).model.scorer
+        matrix = getattr(scorer.layout, links).to_scipy(len(scorer.layout.columns))
+        layout = replace(scorer.layout, **{links: SparseArrays.from_scipy(matrix.T)})
+        with pytest.raises(InputError, match=message):
+            replace(scorer, layout=layout)
+
+
+def test_a_weight_of_a_classifier_outside_its_panel_is_refused():
     scorer = sample(1, "descent").model.scorer
-    with pytest.raises(InputError, match="not its ancestor"):
-        replace(scorer, mixing=scorer.mixing.T.tocsr())
-    scorer = sample(5, "tiers").model.scorer
-    with pytest.raises(InputError, match="not on its route"):
-        replace(scorer, tiers=replace(scorer.tiers, shares=scorer.tiers.shares.T.tocsr()))
+    weights, widths = scorer.by_panel, np.diff(scorer.layout.panel_starts)
+    narrowest = widths.argmin()
+    assert widths[narrowest] < widths.max()
+    weights.rows.indices[weights.rows.starts[weights.supports.starts[narrowest + 1]] - 1] += 1
+    with pytest.raises(InputError, match="do not fit"):
+        replace(scorer)
+
+
+@each_model
+def test_runs_give_the_weights_that_a_matrix_gives(seed, kind):
+    scorer, rng = sample(seed, kind).model.scorer, np.random.default_rng(seed)
+    weights, starts, runs = scorer.weights.toarray(), scorer.layout.panel_starts, []
+    for first, stop in pairwise(np.union1d(starts, rng.integers(starts[-1], size=4))):
+        part = weights[first:stop].T
+        if rng.random() < 0.2 or stop - first > 16:
+            part[:] = 0
+            continue
+        support = np.flatnonzero(part.any(axis=1))
+        masks = (part[support] != 0) @ 2 ** np.arange(stop - first)
+        runs.insert(0, Run.from_masks(first, support, masks, part[part != 0]))
+    gathered = Scorer.from_runs(scorer.layout, scorer.input_map, runs)
+    assert np.array_equal(gathered.weights.toarray(), weights)
+    assert gathered.by_panel.count == np.count_nonzero(weights)
+    assert not runs
 
 
 def test_nothing_of_the_size_of_rows_or_features_times_nodes_is_built():
@@ -133,14 +169,15 @@ def test_nothing_of_the_size_of_rows_or_features_times_nodes_is_built():
     parents = (np.arange(n_columns) // 8 - 1).astype(np.int32)
     tree = ColumnTree(parents, np.arange(1, n_columns + 1, dtype=np.int32))
     weights = sp.random_array((n_columns, width), density=1e-4, dtype=np.float32, rng=rng)
-    scorer = Scorer(tree, "descent", InputMap(np.arange(width, dtype=np.int32), False), weights)
+    input_map = InputMap(np.arange(width, dtype=np.int32), False)
+    scorer = Scorer.from_matrix(Layout.of_tree(tree, "descent"), input_map, weights)
     features = sp.random_array((3000, width), density=0.01, format="csr", dtype=np.float32, rng=rng)
 
     def use(rows):
         leaves = scorer.predict_columns(rows)
-        fitted = fit_calibration(scorer, rows, tree.nodes[leaves], np.ones(len(leaves)))
-        column_logs(scorer, fitted, rows, leaves)
-        return rank(scorer, fitted, rows, top_k=5, beam=5)
+        fitted = fit_path_head(scorer, rows, tree.nodes[leaves], np.ones(len(leaves)))
+        fitted.column_logs(scorer, rows, leaves)
+        return fitted.rank(scorer, rows, top_k=5, beam=5)
 
     use(features[:2])
     tracemalloc.start()

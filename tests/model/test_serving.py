@@ -15,6 +15,7 @@ from hotdist import Model
 from hotdist.features.tfidf import Tfidf
 from hotdist.features.union import FeatureUnion
 from hotdist.model.input_map import InputMap
+from hotdist.model.scorer import Scorer
 
 STORED = Path(__file__).parents[1] / "fixtures" / "models"
 HEAVY = {"dask", "distributed", "sklearn", "matplotlib", "pandas", "pyarrow"}
@@ -79,9 +80,8 @@ def test_a_call_allocates_nothing_of_the_size_of_the_vocabulary(name):
     text = Tfidf(model.featurizer.blocks["text"].options, {"words": words}, np.ones(width, "f4"))
     shape = model.scorer.weights.shape[0], width + 1
     weights = sp.random_array(shape, density=0.1, dtype=np.float32, rng=np.random.default_rng(0))
-    scorer = replace(
-        model.scorer, input_map=InputMap(np.arange(width, dtype=np.int32), True), weights=weights
-    )
+    input_map = InputMap(np.arange(width, dtype=np.int32), True)
+    scorer = Scorer.from_matrix(model.scorer.layout, input_map, weights)
     model = replace(model, scorer=scorer, featurizer=FeatureUnion({"text": text}))
 
     def ask():

@@ -1,0 +1,220 @@
+"""The head that answers with one path. A parent's probability is the sum of its children's.
+
+A choice among n options is a softmax of their scores times
+
+    inverse_temperatures[level] · n^crowding / (the best score's lead over the mean)^damping
+
+Under descent each sibling group is a choice, and a node's probability is the product along its
+path. Under the leaf rule there is one choice, among the leaves that the search met. Neither changes
+the order of the scores that the rule compares.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, ClassVar, Self
+
+import numpy as np
+
+import hotdist.lazy_sparse as sp
+from hotdist.errors import InputError
+from hotdist.model.choices import along_paths, gaps_to_best
+from hotdist.model.head import Answers, needs_probabilities
+from hotdist.model.scorer import Scorer
+from hotdist.objective.tree import TOP
+from hotdist.taxonomy import ROOT, Taxonomy
+
+if TYPE_CHECKING:
+    from hotdist.kernels.search import Ranking
+    from hotdist.settings.prediction import AnswerSettings, SearchSettings
+
+SMALLEST_LEAD = 1e-30
+
+
+@dataclass(frozen=True)
+class PathHead:
+    label_sets: ClassVar[bool] = False
+
+    # By level, and deeper ones use the last. Unfitted, a full margin of 1 stands for 98%.
+    inverse_temperatures: tuple[float, ...] = (4.0,)
+    rows: int = 0
+    damping: float = 0.0  # without it, rows with large scores are too sure and the rest too shy
+    crowding: float = 0.0
+
+    def __post_init__(self) -> None:
+        if not (
+            self.inverse_temperatures
+            and all(0 < each <= 1e60 for each in self.inverse_temperatures)
+            and type(self.rows) is int
+            and 0 <= self.rows < 2**53
+            and 0 <= self.damping <= 1
+            and math.fabs(self.crowding) <= 1
+        ):
+            raise ValueError("its calibration is out of range")
+
+    def check(self, settings: SearchSettings) -> None:
+        if settings.precision is not None or settings.at_least_one:
+            raise InputError(
+                "--precision and --at-least-one are for a model of label sets, which is trained "
+                "with --multi-path keep. This one answers with one path: try --confidence."
+            )
+
+    def answer(
+        self, scorer: Scorer, features: sp.csr_array, settings: AnswerSettings, threads: int = 1
+    ) -> Answers:
+        self.check(settings)
+        nodes = scorer.tree.nodes
+        if settings.beam is None and not needs_probabilities(settings):
+            return Answers(nodes[scorer.predict_columns(features, threads)])
+        may_back_off = settings.confidence is not None
+        ranking = self.rank(scorer, features, settings.top_k, settings.beam, may_back_off)
+        columns, logs, backed_off = ranking.leaves[:, 0], ranking.logs[:, 0], None
+        if settings.confidence is not None:
+            columns, logs = ranking.back_off(settings.confidence)
+            backed_off = columns != ranking.leaves[:, 0]
+        answers = Answers(np.where(columns == TOP, ROOT, nodes[columns]), backed_off=backed_off)
+        if needs_probabilities(settings):
+            answers.probabilities = np.exp(logs)
+        if settings.top_k is not None:
+            answers.top_nodes = np.where(ranking.leaves < 0, ROOT, nodes[ranking.leaves])
+            answers.top_probabilities = np.exp(ranking.logs)
+        return answers
+
+    def rank(
+        self,
+        scorer: Scorer,
+        features: sp.csr_array,
+        top_k: int | None = None,
+        beam: int | None = None,
+        may_back_off: bool = True,
+    ) -> Ranking:
+        """Rank each row's leaves by probability, at the cost of the panels that are visited.
+
+        With neither `top_k` nor `beam`, the one leaf is that of `Scorer.predict_columns`. Under
+        descent, `top_k` alone gives exactly the most probable leaves.
+        """
+        from hotdist.kernels.search import BEST_FIRST, Ranking, rank_leaves
+
+        n_rows, tree = features.shape[0], scorer.tree
+        count = min(top_k or 1, len(tree.leaves))
+        if scorer.layout.rule == "leaf":
+            ranking = Ranking.empty(n_rows, count, tree.depths[-1] if may_back_off else 0)
+            for span, columns, logs in self._leaf_logs(scorer, features, beam):
+                rank_leaves(columns, logs, tree.parents, ranking.part(span))
+            return ranking
+        if beam is None:
+            beam = 1 if top_k is None else BEST_FIRST
+        else:
+            beam = min(max(beam, count), len(tree.leaves))
+        ranking = Ranking.empty(n_rows, count, tree.depths[-1])
+        for span in scorer.spans(n_rows, 1):
+            self._rank_paths(scorer, features, span, beam, ranking.part(span))
+        return ranking
+
+    def node_probabilities(
+        self, scorer: Scorer, features: sp.csr_array, n_nodes: int
+    ) -> np.ndarray:
+        nodes, columns = np.unique(scorer.tree.nodes, return_index=True)
+        above = scorer.layout.paths[scorer.tree.leaves][:, columns]
+        result = np.zeros((features.shape[0], n_nodes))
+        for span, probabilities in self.leaf_probabilities(scorer, features):
+            result[span, nodes] = np.minimum(probabilities @ above, 1)
+        return result
+
+    def leaf_probabilities(
+        self, scorer: Scorer, features: sp.csr_array
+    ) -> Iterator[tuple[slice, np.ndarray]]:
+        """Yield a span of rows, and its rows × `tree.leaves` of probabilities."""
+        n_leaves = len(scorer.tree.leaves)
+        places = np.append(np.cumsum(scorer.tree.is_leaf) - 1, n_leaves)  # the last is for padding
+        for span, columns, logs in self._leaf_logs(scorer, features):
+            probabilities = np.zeros((len(logs), n_leaves + 1))
+            np.put_along_axis(probabilities, places[columns], np.exp(logs), axis=1)
+            yield span, probabilities[:, :-1]
+
+    def column_logs(
+        self, scorer: Scorer, features: sp.csr_array, columns: np.ndarray
+    ) -> np.ndarray:
+        """Return the log probability of one column for each row; −∞ outside a beam over tiers."""
+        tree, out = scorer.tree, np.empty(len(columns))
+        if scorer.layout.rule == "descent":
+            for span in scorer.spans(len(out), int(np.diff(tree.group_starts).max())):
+                choices = along_paths(scorer, features[span], columns[span])
+                factors = self._factors(choices.levels, choices.sizes, choices.leads)
+                out[span] = np.bincount(choices.rows, choices.logs(factors)[0])
+            return out
+        for span, met, logs in self._leaf_logs(scorer, features):
+            wanted = columns[span, None]
+            while (deeper := (met > wanted) & ~tree.is_leaf[wanted]).any():
+                met = np.where(deeper, tree.parents[met], met)
+            out[span] = np.logaddexp.reduce(logs, axis=1, where=met == wanted, initial=-np.inf)
+        return out
+
+    def _leaf_logs(
+        self, scorer: Scorer, features: sp.csr_array, beam: int | None = None
+    ) -> Iterator[tuple[slice, np.ndarray, np.ndarray]]:
+        """Yield a span of rows, all the leaves that they can get, and their log probabilities."""
+        from hotdist.kernels.search import EVERY_LEAF, Ranking
+
+        n_rows, tree = features.shape[0], scorer.tree
+        if scorer.layout.rule == "descent":
+            for span in scorer.spans(n_rows, len(tree.leaves)):
+                ranking = Ranking.empty(span.stop - span.start, len(tree.leaves), tree.depths[-1])
+                self._rank_paths(scorer, features, span, EVERY_LEAF, ranking)
+                yield span, ranking.leaves, ranking.logs
+            return
+        for span in scorer.spans(n_rows, scorer.search.most_leaves(beam)):
+            met = scorer.search.leaf_scores(scorer.input_map.rows(features, span), beam)
+            yield span, met.columns, self.log_softmax(met.scores)
+
+    def _rank_paths(
+        self, scorer: Scorer, features: sp.csr_array, span: slice, beam: int, out: Ranking
+    ) -> None:
+        from hotdist.kernels.search import rank_paths
+
+        rows, by_level = scorer.input_map.rows(features, span), np.array(self.inverse_temperatures)
+        exponents = float(self.damping), float(self.crowding)
+        rank_paths(rows, scorer.search.panels, by_level, *exponents, beam, out)
+
+    def log_softmax(self, scores: np.ndarray) -> np.ndarray:
+        """Turn rows × leaves of scores, padded with −∞, into log probabilities."""
+        gaps, sizes, leads = gaps_to_best(scores)
+        gaps *= self._factors(np.zeros(len(gaps), int), sizes, leads)[:, None]
+        gaps -= np.log(np.exp(gaps).sum(axis=1, keepdims=True))
+        return gaps
+
+    def _factors(self, levels: np.ndarray, sizes: np.ndarray, leads: np.ndarray) -> np.ndarray:
+        """Return what each choice's scores are multiplied by."""
+        by_level = np.take(self.inverse_temperatures, levels, mode="clip")
+        damped = np.maximum(leads, SMALLEST_LEAD) ** self.damping
+        return by_level * sizes ** float(self.crowding) / damped
+
+    def calibrated(
+        self, scorer: Scorer, features: sp.csr_array, labels: sp.csr_array, weights: np.ndarray
+    ) -> PathHead:
+        from hotdist.model.path_fitting import fit_path_head
+
+        return fit_path_head(scorer, features, labels.indices, weights)
+
+    def renumbered(self, taxonomy: Taxonomy, old_numbers: np.ndarray) -> Self:
+        return self
+
+    def summary(self) -> dict[str, Any]:
+        return {
+            "sharpness": self.inverse_temperatures,
+            "rows": self.rows,
+            "damping": self.damping,
+            "crowding": self.crowding,
+        }
+
+    def stored(self) -> tuple[dict[str, Any] | None, dict[str, np.ndarray]]:
+        return (None if self == PathHead() else self.summary()), {}
+
+    @classmethod
+    def from_json(cls, stored: dict[str, Any] | None) -> Self:
+        if stored is None:
+            return cls()
+        others = dict(stored)
+        return cls(tuple(map(float, others.pop("sharpness"))), **others)

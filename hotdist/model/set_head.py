@@ -1,0 +1,233 @@
+"""The head that turns one-vs-rest scores into probabilities, and those into label sets.
+
+One logistic model, shared by all nodes, reads the signals of each candidate. A node's own offset
+corrects it where the held-out rows had enough to say. A node is chosen if its probability reaches
+its threshold, and it brings its ancestors along.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, Self, get_args
+
+import numpy as np
+import scipy.sparse as sp
+from scipy.special import expit
+
+from hotdist.errors import InputError
+from hotdist.model.candidates import Candidates, Pairs, find_candidates
+from hotdist.model.head import Answers, needs_probabilities
+from hotdist.model.scorer import Scorer
+from hotdist.settings.prediction import AnswerSettings, SearchSettings
+from hotdist.settings.training import SetMetric
+from hotdist.taxonomy import ROOT, Taxonomy
+
+# The logistic model may bend at these values of the first signals: the scores of the node, its
+# parent, its best sibling, its best child and its route.
+_KNOTS = ((-1.0, -0.7, -0.35, 0.0, 0.5), *[(-0.5, 0.3)] * 4)
+N_TERMS = 39
+_UNFITTED_SLOPE = 4.0  # a full margin of 1 stands for 98%
+PRECISION_THRESHOLDS = np.append(np.arange(1, 200) / 200, [0.998, 0.999])
+_BY_NODE = ("counts", "is_label", "offsets", "thresholds")
+
+
+@dataclass(frozen=True, eq=False)
+class SetHead:
+    label_sets: ClassVar[bool] = True
+
+    taxonomy: Taxonomy
+    metric: SetMetric  # what the thresholds were chosen for
+    rows: int  # held-out rows that it was fitted on
+    coefficients: np.ndarray  # of `terms`
+    precisions: np.ndarray  # on the held-out rows, at each of PRECISION_THRESHOLDS
+    # For each node:
+    counts: np.ndarray  # training rows that have it; the root has them all
+    is_label: np.ndarray  # some training row has it and nothing below it
+    offsets: np.ndarray
+    thresholds: np.ndarray
+
+    @classmethod
+    def unfitted(
+        cls, taxonomy: Taxonomy, metric: SetMetric, counts: np.ndarray, is_label: np.ndarray
+    ) -> Self:
+        """Choose the nodes whose scores, and whose ancestors' scores, are above zero."""
+        coefficients = np.zeros(N_TERMS)
+        coefficients[1] = _UNFITTED_SLOPE
+        return cls(
+            taxonomy,
+            metric,
+            rows=0,
+            coefficients=coefficients,
+            precisions=np.zeros(len(PRECISION_THRESHOLDS)),
+            counts=counts.astype(np.int64),
+            is_label=is_label,
+            offsets=np.zeros(len(taxonomy)),
+            thresholds=np.full(len(taxonomy), 0.5),
+        )
+
+    def check(self, settings: SearchSettings) -> None:
+        if settings.beam is not None:
+            raise InputError(
+                "This model answers with sets of labels, whose probabilities were fitted for its "
+                "own beam. Leave out --beam."
+            )
+
+    def answer(
+        self, scorer: Scorer, features: sp.csr_array, settings: AnswerSettings, threads: int = 1
+    ) -> Answers:
+        self.check(settings)
+        probabilities = self.probabilities(scorer, features)
+        chosen = self.choose(
+            probabilities,
+            top_k=settings.top_k,
+            precision=settings.precision,
+            confidence=settings.confidence,
+            at_least_one=settings.at_least_one,
+        )
+        answers = Answers(chosen.indices, chosen.indptr)
+        if needs_probabilities(settings):
+            answers.probabilities = chosen.data
+        if settings.top_k is not None:
+            k = min(settings.top_k, len(self.taxonomy) - 1)
+            answers.top_nodes, answers.top_probabilities = self.ranked(probabilities, k)
+        return answers
+
+    def node_probabilities(
+        self, scorer: Scorer, features: sp.csr_array, n_nodes: int
+    ) -> np.ndarray:
+        return self.probabilities(scorer, features).toarray()
+
+    def probabilities(self, scorer: Scorer, features: sp.csr_array) -> sp.csr_array:
+        """Return rows × nodes. No entry exceeds a parent's; a node that is no candidate has 0."""
+        parts = find_candidates(self.taxonomy, scorer, features, self.counts)
+        return sp.vstack([self.probabilities_of(part) for part in parts], format="csr")
+
+    def probabilities_of(self, candidates: Candidates) -> sp.csr_array:
+        pairs = candidates.pairs
+        logits = self.coefficients @ terms(candidates.signals) + self.offsets[pairs.nodes]
+        own = expit(np.clip(logits, -30, 30))
+        below, above = pairs.links(self.taxonomy.lineage)
+        np.minimum.at(own, below, own[above])
+        return pairs.holding(own)
+
+    def choose(
+        self,
+        probabilities: sp.csr_array,
+        *,
+        top_k: int | None = None,
+        precision: float | None = None,
+        confidence: float | None = None,
+        at_least_one: bool = False,
+    ) -> sp.csr_array:
+        """Return the probabilities of the chosen nodes alone.
+
+        `top_k`, `precision` and `confidence` replace the thresholds, and a node must pass each.
+        """
+        pairs, values = Pairs(probabilities), probabilities.data
+        if top_k is None and precision is None and confidence is None:
+            kept = values >= self.thresholds[pairs.nodes]
+        else:
+            kept = values >= (confidence or 0)
+            if precision is not None:
+                kept &= values >= self.threshold_for(precision)
+            if top_k is not None:
+                kept &= self._ranks(pairs) < top_k
+        if at_least_one:
+            is_empty = np.bincount(pairs.rows, kept, probabilities.shape[0]) == 0
+            kept |= is_empty[pairs.rows] & (self._ranks(pairs, self.is_label[pairs.nodes]) == 0)
+        closed = pairs.holding(kept) @ self.taxonomy.lineage
+        return pairs.only(pairs.are_in(closed))
+
+    def threshold_for(self, precision: float) -> float:
+        """Return the lowest probability above which held-out rows had this precision."""
+        if not self.rows:
+            raise InputError(
+                "--precision needs a model that was fitted on held-out rows. Run hotdist calibrate."
+            )
+        if not (reached := self.precisions >= precision).any():
+            raise InputError(
+                f"On held-out rows this model's precision was {self.precisions.max():.4f} at best. "
+                "Ask for a lower --precision."
+            )
+        return float(PRECISION_THRESHOLDS[reached.argmax()])
+
+    def ranked(self, probabilities: sp.csr_array, k: int) -> tuple[np.ndarray, np.ndarray]:
+        """Return each row's `k` most probable nodes and their probabilities; ROOT and 0 pad."""
+        pairs, shape = Pairs(probabilities), (probabilities.shape[0], k)
+        ranks = self._ranks(pairs)
+        nodes, values, kept = np.full(shape, ROOT, np.int32), np.zeros(shape), ranks < k
+        places = pairs.rows[kept], ranks[kept]
+        nodes[places], values[places] = pairs.nodes[kept], probabilities.data[kept]
+        return nodes, values
+
+    def most_specific(self, chosen: sp.csr_array) -> sp.csr_array:
+        """Leave out the nodes that others in their row imply."""
+        pairs = Pairs(chosen)
+        implied = pairs.links(self.taxonomy.parent_matrix)[1]
+        return pairs.only(np.bincount(implied, minlength=chosen.nnz) == 0)
+
+    def _ranks(self, pairs: Pairs, preferred: np.ndarray | None = None) -> np.ndarray:
+        """Number each row's pairs from its most probable. In a tie an ancestor comes first."""
+        starts = self.taxonomy.lineage.indptr
+        keys = [starts[pairs.nodes + 1] - starts[pairs.nodes], -pairs.matrix.data]
+        if preferred is not None:
+            keys.append(~preferred)
+        order = np.lexsort([*keys, pairs.rows])
+        ranks = np.empty(len(order), np.int64)
+        ranks[order] = np.arange(len(order)) - pairs.matrix.indptr[pairs.rows]
+        return ranks
+
+    def calibrated(
+        self, scorer: Scorer, features: sp.csr_array, labels: sp.csr_array, weights: np.ndarray
+    ) -> "SetHead":
+        from hotdist.model.set_fitting import ScoredRows, fit_set_head
+
+        scored = ScoredRows.of(self, scorer, features, labels, weights, counted=False)
+        return fit_set_head(self, scored)
+
+    def renumbered(self, taxonomy: Taxonomy, old_numbers: np.ndarray) -> Self:
+        moved = {name: getattr(self, name)[old_numbers] for name in _BY_NODE}
+        return replace(self, taxonomy=taxonomy, **moved)
+
+    def summary(self) -> dict[str, Any]:
+        return {"rows": self.rows, "set_metric": self.metric}
+
+    def stored(self) -> tuple[None, dict[str, np.ndarray]]:
+        arrays = {name: np.asarray(x) for name, x in vars(self).items() if name != "taxonomy"}
+        arrays["metric"] = np.array(get_args(SetMetric).index(self.metric))
+        arrays["cuts"] = arrays.pop("thresholds")
+        return None, arrays
+
+    @classmethod
+    def from_arrays(cls, taxonomy: Taxonomy, arrays: Mapping[str, np.ndarray]) -> Self:
+        metric = get_args(SetMetric)[int(arrays["metric"])]
+        nothing = np.zeros(len(taxonomy), bool)
+        for name, like in cls.unfitted(taxonomy, metric, nothing, nothing).stored()[1].items():
+            found = arrays[name]
+            if (
+                found.shape != like.shape
+                or found.dtype != like.dtype
+                or not np.isfinite(found).all()
+            ):
+                raise ValueError(f"its rule for label sets has bad {name}")
+        if min(arrays["counts"].min(), arrays["rows"]) < 0:
+            raise ValueError("its rule for label sets has a negative count")
+        rest = ("coefficients", "precisions", "counts", "is_label", "offsets", "cuts")
+        return cls(taxonomy, metric, int(arrays["rows"]), *(arrays[name] for name in rest))
+
+    # BEGIN old names
+    @property
+    def cuts(self) -> np.ndarray:
+        return self.thresholds
+
+    # END old names
+
+
+def terms(signals: np.ndarray) -> np.ndarray:
+    """Return N_TERMS × pairs: 1, the signals, their bends, and the score times each other one."""
+    bends = [
+        np.maximum(signal - np.float32(knot), 0)
+        for signal, knots in zip(signals, _KNOTS, strict=False)
+        for knot in knots
+    ]
+    products = np.clip(signals[0], -1.2, 1) * signals[1:]
+    return np.vstack([np.ones_like(signals[0]), signals, *bends, products])

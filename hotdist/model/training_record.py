@@ -1,0 +1,112 @@
+"""How a model was trained: the record that is `Model.training`, its check, and its wording."""
+
+import sys
+from collections.abc import Mapping
+from types import UnionType
+from typing import Any, NotRequired, TypedDict, get_args, get_origin, is_typeddict
+
+from hotdist.wording import counted
+
+
+class RoundRecord(TypedDict):
+    round: int
+    upper: float
+    lower: float
+    seconds: NotRequired[float]
+
+
+class CandidateRecord(TypedDict):
+    """A line of `tune`'s leaderboard."""
+
+    name: str
+    metric: str
+    score: float | None
+    status: str
+    held_out_rows: int
+    rounds: int
+    seconds: float
+
+
+class MemberRecord(TypedDict):
+    """A part of an averaged model, which earlier releases of `tune` made."""
+
+    name: str
+    share: float
+    upper: float
+    lower: float
+
+
+class TrainingRecord(TypedDict):
+    settings: dict[str, Any]  # every field of `TrainSettings`
+    alpha: float | None
+    alpha_limit: NotRequired[float | None]
+    upper: float
+    lower: float
+    gap: NotRequired[float | None]
+    rounds: int
+    tasks: NotRequired[int]
+    converged: bool
+    solve_seconds: NotRequired[float]
+    rows: int
+    dataset_fingerprint: NotRequired[str | None]
+    history: list[RoundRecord]
+    label_counts: list[int]
+    split: NotRequired[dict[str, float]]
+    leaderboard: NotRequired[list[CandidateRecord]]
+    search_seconds: NotRequired[float]
+    members: NotRequired[list[MemberRecord]]
+
+
+class _ShownSettings(TypedDict):
+    method: str
+    solver: str
+    kernel: str
+    C: float
+
+
+def check_record(training: Mapping[str, Any]) -> None:
+    """Check a stored record against the types above. Pydantic would double a service's start-up."""
+    for key, kind in (TrainingRecord.__annotations__ | {"settings": _ShownSettings}).items():
+        if not _fits(training.get(key), kind):
+            raise ValueError(f"training.{key} is missing or wrong")
+
+
+def _fits(value: object, kind: Any) -> bool:
+    origin, arguments = get_origin(kind), get_args(kind)
+    if origin is NotRequired:
+        return value is None or _fits(value, arguments[0])
+    if origin is UnionType:
+        return any(_fits(value, each) for each in arguments)
+    if origin is list:
+        if arguments == (int,) and isinstance(value, list):  # there is one for every node
+            return all(map(_is_count, value))
+        return isinstance(value, list) and all(_fits(item, arguments[0]) for item in value)
+    if is_typeddict(kind):
+        fields = kind.__annotations__.items()
+        return isinstance(value, dict) and all(_fits(value.get(key), x) for key, x in fields)
+    if kind is float:
+        return isinstance(value, int | float) and abs(value) <= sys.float_info.max
+    return _is_count(value) if kind is int else type(value) is (origin or kind)
+
+
+def _is_count(value: object) -> bool:
+    return type(value) is int and 0 <= value < 2**53
+
+
+def describe_method(training: Mapping[str, Any]) -> str:
+    """Name the method and its main settings, from the record or from `Model.summary`."""
+    settings = training["settings"]
+    parts = [settings["method"], f"C = {settings['C']:g}"]
+    if training["alpha"]:
+        parts.append(f"alpha = {training['alpha']:.3g}")
+    if settings["kernel"] != "linear":
+        parts.append(f"{settings['kernel']} kernel")
+    return ", ".join(parts)
+
+
+def describe_outcome(training: Mapping[str, Any]) -> str:
+    outcome = "converged" if training["converged"] else "did not converge"
+    rounds = counted(training["rounds"], "round")
+    if (tasks := training.get("tasks") or 1) > 1:
+        return f"{outcome} in {tasks:,} tasks of at most {rounds}"
+    return f"{outcome} in {rounds}"

@@ -1,0 +1,153 @@
+"""A model's weights, held panel by panel."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import NamedTuple, Self
+
+import numpy as np
+
+import hotdist.lazy_sparse as sp
+from hotdist.lazy_sparse import SparseArrays, narrow_type
+
+
+class Run(NamedTuple):
+    """The weights of consecutive classifiers of one panel, as a task of a fit gives them."""
+
+    first: int  # the first classifier
+    support: np.ndarray  # the features that have weights, rising
+    rows: SparseArrays  # support × classifiers, which are counted from `first`
+
+    @classmethod
+    def from_masks(
+        cls, first: int, support: np.ndarray, masks: np.ndarray, values: np.ndarray
+    ) -> Run:
+        """Unpack 16 classifiers. Bit c of a feature's mask says that classifier c has a value."""
+        bits = np.unpackbits(masks.astype("<u2").view(np.uint8), bitorder="little")
+        places = np.flatnonzero(bits.view(bool))
+        sizes = np.bincount(places >> 4, minlength=len(masks))
+        rows = SparseArrays.from_sizes(sizes, (places & 15).astype(np.uint16), values)
+        return cls(first, support, rows)
+
+    @classmethod
+    def joined(cls, runs: list[Run]) -> Run:
+        """Make one run of several, which are in the order of their classifiers."""
+        if len(runs) == 1:
+            return runs[0]
+        first = runs[0].first
+        classifiers = np.concatenate(
+            [run.rows.indices + np.int32(run.first - first) for run in runs]
+        )
+        stacked = SparseArrays.from_sizes(
+            np.concatenate([run.rows.sizes() for run in runs]),
+            classifiers.astype(narrow_type(classifiers.max(initial=0))),
+            np.concatenate([run.rows.values for run in runs]),
+        )
+        features = np.concatenate([run.support for run in runs])
+        order = np.argsort(features, kind="stable")
+        rows = stacked.take(order)
+        support, firsts = np.unique(features[order], return_index=True)
+        starts = rows.starts[np.append(firsts, len(order))]
+        return cls(first, support, rows._replace(starts=starts))
+
+
+@dataclass(frozen=True, eq=False)
+class PanelWeights:
+    """Each panel has a sorted support, and a sparse row of weights for each feature in it.
+
+    In every array, a panel's entries are adjacent. Features are those of the model's `InputMap`.
+    """
+
+    panel_starts: np.ndarray  # as in the layout
+    width: int  # the number of features
+    dense: np.ndarray  # float32, classifiers × the first features, which are in no support
+    supports: SparseArrays  # panels × features. An entry's value is the size of its row in `rows`
+    rows: SparseArrays  # entries of `supports` × classifiers, counted within their panel; float32
+
+    @classmethod
+    def from_matrix(cls, panel_starts: np.ndarray, n_dense: int, matrix: sp.sparray) -> Self:
+        """Arrange a matrix of classifiers × features."""
+        matrix = sp.csc_array(matrix)
+        dense = matrix[:, :n_dense].toarray(order="C")
+        by_feature = SparseArrays.from_scipy(matrix[:, n_dense:].T)
+        return cls(
+            panel_starts, matrix.shape[1], dense, *by_feature.by_panel(panel_starts, n_dense)
+        )
+
+    @classmethod
+    def from_runs(cls, panel_starts: np.ndarray, width: int, n_dense: int, runs: list[Run]) -> Self:
+        """Gather runs, and empty their list, so that each is freed once it has been copied."""
+        runs.sort(key=lambda run: -run.first)
+        small = narrow_type(np.diff(panel_starts).max())
+        dense = np.zeros((panel_starts[-1], n_dense), np.float32)
+        classifiers: np.ndarray = np.empty(sum(len(run.rows.values) for run in runs), small)
+        values = np.empty(len(classifiers), np.float32)
+        supports: list[np.ndarray] = []
+        sizes: list[np.ndarray] = []
+        filled = 0
+        for first, stop in pairwise(panel_starts.tolist()):
+            own = []
+            while runs and runs[-1].first < stop:
+                own.append(runs.pop())
+            run = Run.joined(own) if own else Run.from_masks(first, *np.zeros((3, 0), np.int32))
+            # The dense features come first in the support, and their weights first in the rows.
+            lead = np.searchsorted(run.support, n_dense)
+            split, counts = run.rows.starts[lead], run.rows.sizes()
+            places = run.rows.indices[:split], run.support[:lead].repeat(counts[:lead])
+            dense[run.first :][places] = run.rows.values[:split]
+            span = slice(filled, filled + len(run.rows.values) - split)
+            classifiers[span] = run.rows.indices[split:] + small(run.first - first)
+            values[span] = run.rows.values[split:]
+            supports.append(run.support[lead:].astype(narrow_type(width)))
+            sizes.append(counts[lead:].astype(small))
+            filled = span.stop
+        lengths = np.array([len(support) for support in supports])
+        joined = SparseArrays.from_sizes(lengths, np.concatenate(supports), np.concatenate(sizes))
+        rows = SparseArrays.from_sizes(joined.values, classifiers[:filled], values[:filled])
+        return cls(panel_starts, width, dense, joined, rows)
+
+    @property
+    def count(self) -> int:
+        return int(np.count_nonzero(self.dense)) + len(self.rows.values)
+
+    @property
+    def nbytes(self) -> int:
+        return sum(array.nbytes for array in (self.dense, *self.supports, *self.rows))
+
+    def check(self, width: int, n_dense: int) -> None:
+        """Check the indices that compiled kernels follow, which may come from a file."""
+        widths = np.diff(self.panel_starts)
+        self.supports.check(len(widths), self.width)
+        self.rows.check(len(self.supports.indices), widths.max())
+        # Where each panel's weights begin, for the panels that have any:
+        firsts = self.rows.starts[self.supports.starts]
+        filled = np.flatnonzero(np.diff(firsts))
+        if not (
+            self.width == width
+            and self.dense.shape == (self.panel_starts[-1], n_dense)
+            and self.dense.dtype == self.rows.values.dtype == np.float32
+            and self.supports.indices.min(initial=n_dense) >= n_dense
+            and np.all(np.maximum.reduceat(self.rows.indices, firsts[filled]) < widths[filled])
+        ):
+            raise ValueError("its weights do not fit its features and its tree")
+
+    def by_feature(self, features: np.ndarray) -> SparseArrays:
+        """Return all features × classifiers, with the sparse weights of these features alone."""
+        is_wanted = np.zeros(self.width, bool)
+        is_wanted[features] = True
+        entries = np.flatnonzero(is_wanted[self.supports.indices])
+        panel_firsts = self.panel_starts[:-1].repeat(self.supports.sizes())
+        entries = entries[np.argsort(self.supports.indices[entries], kind="stable")]
+        rows = self.rows.take(entries)
+        classifiers = rows.indices + panel_firsts[entries].repeat(rows.sizes())
+        firsts = np.searchsorted(self.supports.indices[entries], np.arange(self.width + 1))
+        return SparseArrays(rows.starts[firsts], classifiers, rows.values)
+
+    def to_matrix(self, features: np.ndarray) -> sp.csc_array:
+        """Return classifiers × these features, of which the dense ones must come first."""
+        is_dense = features < self.dense.shape[1]
+        sparse = self.by_feature(features).to_scipy(len(self.dense))[features[~is_dense]].T
+        if not is_dense.any():
+            return sparse
+        return sp.hstack([sp.csc_array(self.dense[:, features[is_dense]]), sparse], format="csc")
