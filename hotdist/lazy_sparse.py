@@ -15,6 +15,8 @@ if TYPE_CHECKING:
 
 
 def __getattr__(name: str) -> Any:
+    if name == "__path__":  # which `from … import` asks for
+        raise AttributeError(name)
     return getattr(import_module("scipy.sparse"), name)
 
 

@@ -86,8 +86,7 @@ def _bisect(
     while count > 1:
         half = count >> 1
         for k in range(len(wanted)):
-            if support[np.uint64(out[k] + half)] <= wanted[k]:
-                out[k] += half
+            out[k] += half * (support[np.uint64(out[k] + half)] <= wanted[k])
         count -= half
 
 

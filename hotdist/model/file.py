@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import numpy as np
 
 from hotdist import __version__
-from hotdist.features.union import FeatureUnion
 from hotdist.lazy_sparse import SparseArrays
 from hotdist.model.archive import Location, open_archive, write_archive
 from hotdist.model.checks import check_model
@@ -22,6 +21,7 @@ from hotdist.model.trained_rows import TrainedRows
 from hotdist.model.weights import PanelWeights
 from hotdist.objective.tree import ColumnTree
 from hotdist.taxonomy import Taxonomy
+from hotdist.upgrade.featurizer import read_featurizer
 from hotdist.upgrade.model import upgrade_model
 
 if TYPE_CHECKING:
@@ -76,7 +76,7 @@ def read_model(kind: type[AnyModel], url: Location, with_extras: bool) -> AnyMod
         keys = arrays.get("trained_rows/keys")
         model = kind(
             taxonomy=taxonomy,
-            featurizer=FeatureUnion.from_members(archive.members("reading/")),
+            featurizer=read_featurizer(archive.members("reading/")),
             scorer=_read_scorer(header, arrays),
             head=_read_head(header, arrays, taxonomy),
             inner_labels=header["inner_labels"],

@@ -26,9 +26,12 @@ class RowScorer:
         shares = np.zeros((len(layout.columns), self.depth))
         if mixing := layout.mixing:
             shares[mixing.entry_rows(), self.tree.depths[mixing.indices] - 1] = mixing.values
+        is_mixed = np.logical_or.reduceat(shares.any(axis=1), layout.panel_starts[:-1]).tolist()
         self.panels = [
-            (first, stop, shares[first:stop] if shares[first:stop].any() else None)
-            for first, stop in pairwise(layout.panel_starts.tolist())
+            (first, stop, shares[first:stop] if mixed else None)
+            for (first, stop), mixed in zip(
+                pairwise(layout.panel_starts.tolist()), is_mixed, strict=True
+            )
         ]
 
     def leaf(self, indices: np.ndarray, values: np.ndarray) -> int:

@@ -82,7 +82,7 @@ def test_a_nodes_strongest_features_are_those_most_above_its_siblings_mean(seed,
 
 def test_a_kernel_models_feature_is_worth_what_the_margin_loses_without_it():
     model = Model.load(STORED / "kernel-v1.hotdist")
-    centre = model.featurizer.blocks["numbers"].centre
+    centre = model.featurizer.kinds["numbers"].centre
     [[whole, *_], [without_x, *_]] = (
         row["choices"] for row in model.explain([[-1.8, 1.9], [centre[0], 1.9]])
     )

@@ -77,7 +77,7 @@ def test_threads_get_the_answers_that_one_caller_gets(service):
 def test_a_call_allocates_nothing_of_the_size_of_the_vocabulary(name):
     model, width = Model.load(STORED / f"{name}.hotdist"), 65_000
     words = "".join(f"w{number:06}\n" for number in range(width)).encode()
-    text = Tfidf(model.featurizer.blocks["text"].options, {"words": words}, np.ones(width, "f4"))
+    text = Tfidf(model.featurizer.kinds["text"].options, {"words": words}, np.ones(width, "f4"))
     shape = model.scorer.weights.shape[0], width + 1
     weights = sp.random_array(shape, density=0.1, dtype=np.float32, rng=np.random.default_rng(0))
     input_map = InputMap(np.arange(width, dtype=np.int32), True)
