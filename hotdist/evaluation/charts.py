@@ -10,10 +10,12 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
+from hotdist.model.training_record import RoundRecord
+
 BLUE, ORANGE, GREY = "#1f6fb2", "#d9711a", "#8a929c"
 
 
-def bounds_chart(history: Sequence[Mapping[str, float]]) -> str:
+def bounds_chart(history: Sequence[RoundRecord]) -> str:
     rounds, upper, lower = np.array(
         [(step["round"], step["upper"], step["lower"]) for step in history], np.float64
     ).T

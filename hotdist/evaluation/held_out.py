@@ -6,7 +6,7 @@ from hotdist.dataset.rows import Rows
 from hotdist.evaluation.metrics import Metrics, confusion_of, number_truths, score_confusion
 from hotdist.evaluation.set_metrics import RANKS, SetSums, score_sets
 from hotdist.model.scorer import Scorer
-from hotdist.model.set_rule import SetRule
+from hotdist.model.set_head import SetHead
 from hotdist.taxonomy import NodePath, Taxonomy
 
 
@@ -23,7 +23,7 @@ def score_held_out_paths(scorer: Scorer, taxonomy: Taxonomy, rows: Rows, partial
     return score_confusion(confusion_of(truths, true, taxonomy.paths, predicted, weights, partial))
 
 
-def score_held_out_sets(scorer: Scorer, head: SetRule, rows: Rows) -> Metrics:
+def score_held_out_sets(scorer: Scorer, head: SetHead, rows: Rows) -> Metrics:
     assert rows.label_sets is not None
     probabilities = head.probabilities(scorer, rows.features)
     ranked = head.ranked(probabilities, max(RANKS))[0]

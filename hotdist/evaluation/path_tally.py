@@ -22,7 +22,7 @@ from hotdist.evaluation.metrics import (
 )
 from hotdist.evaluation.tally import LISTED, Keeps, Tally
 from hotdist.model.model import Model
-from hotdist.model.search import rank
+from hotdist.model.path_head import PathHead
 from hotdist.objective.tree import TOP
 from hotdist.settings.prediction import SearchSettings
 from hotdist.taxonomy import NodePath, nearest_node
@@ -32,6 +32,7 @@ CONFIDENCES = (0.0, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99)
 
 class PathTally(Tally):
     CHARTED = ("accuracy", "coverage", "complete")
+    head: PathHead
 
     def __init__(self, model: Model, settings: SearchSettings, keeps: Keeps) -> None:
         super().__init__(model, settings, keeps)
@@ -56,7 +57,7 @@ class PathTally(Tally):
                 self.unknown[paths[0]] += rows
                 self.unknown_rows += rows
 
-        ranking = rank(model.scorer, model.calibration, batch.features, beam=self.settings.beam)
+        ranking = self.head.rank(model.scorer, batch.features, beam=self.settings.beam)
         leaves = ranking.leaves[:, 0]
         nodes = tree.nodes[leaves]
         confusion = confusion_of(truths, true, taxonomy.paths, nodes, weights, self.partial)

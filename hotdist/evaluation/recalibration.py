@@ -18,15 +18,15 @@ from hotdist.execution import Runner
 from hotdist.execution.dask import open_runner
 from hotdist.inference import sources as inputs
 from hotdist.io.outputs import require_free
-from hotdist.model.calibrating import fit_calibration
 from hotdist.model.model import Model, for_answering
-from hotdist.model.set_fitting import ScoredRows, fit_set_rule
+from hotdist.model.set_head import SetHead
 from hotdist.settings.ingest import BatchSettings
 from hotdist.settings.prediction import CalibrateSettings
 from hotdist.taxonomy import ROOT
 
 # Few numbers are fitted, so a sample is as good as all rows.
-_MOST_ROWS, _MOST_NONZEROS = 50_000, 20_000_000
+_MOST_ROWS = 50_000
+_MOST_NONZEROS = 20_000_000
 _MOST_TRAINED_SHARE = 0.5  # some repeats are ordinary in short texts
 
 
@@ -52,8 +52,13 @@ def calibrate(
     model = model if isinstance(model, Model) else Model.load(model)
     if out is not None:
         require_free(out, overwrite, urls, inputs.with_own_files(model, reading))
-    if settings.set_metric and not model.set_rule:
-        raise InputError("--set-metric is for a model of label sets. This one answers with a path.")
+    head = model.head
+    if settings.set_metric:
+        if not isinstance(head, SetHead):
+            raise InputError(
+                "--set-metric is for a model of label sets. This one answers with a path."
+            )
+        head = replace(head, metric=settings.set_metric)
     reading = inputs.with_own_split(model, reading)
     samples: list[_Sample] = []
     dropped: Counter[str] = Counter()
@@ -65,27 +70,19 @@ def calibrate(
             samples = _thinned(samples + more)
             dropped.update(left_out)
     inputs.log_dropped(dropped)
-    if samples and reading.get("checks", True):
-        _refuse_training_rows(model, samples[0].keys, urls)
-    fitted = _fitted(model, samples[0], settings) if samples else None
-    if fitted is None:
+    if samples:
+        [sample] = samples
+        if reading.get("checks", True):
+            _refuse_training_rows(model, sample.keys, urls)
+        head = head.calibrated(model.scorer, sample.features, sample.labels, sample.weights)
+    if not (samples and head.rows):
         raise InputError(
             f"{storage.redact(', '.join(urls))} has no rows with a label that the model predicts."
         )
+    model = replace(model, head=head)
     if out is not None:
-        fitted.save(out, overwrite)
-    return fitted
-
-
-def _fitted(model: Model, sample: _Sample, settings: CalibrateSettings) -> Model | None:
-    _, weights, features, labels = sample
-    if rule := model.set_rule:
-        rule = replace(rule, metric=settings.set_metric or rule.metric)
-        scored = ScoredRows.of(rule, model.scorer, features, labels, weights, counted=False)
-        rule = fit_set_rule(rule, scored)
-        return replace(model, set_rule=rule) if rule.rows else None
-    calibration = fit_calibration(model.scorer, features, labels.indices, weights)
-    return replace(model, calibration=calibration) if calibration.rows else None
+        model.save(out, overwrite)
+    return model
 
 
 def _refuse_training_rows(model: Model, keys: np.ndarray, urls: list[str]) -> None:
@@ -108,7 +105,7 @@ def _sample_piece(piece: BatchPiece, model: Model) -> tuple[list[_Sample], Count
     for batch in read_batches(piece, model.featurizer, model.taxonomy):
         assert batch.label_paths is not None
         dropped.update(batch.dropped)
-        if model.set_rule:
+        if model.label_sets:
             sets = true_sets(model.taxonomy, batch.label_paths)[0]
             sample = _Sample(batch.keys, batch.weights, batch.features, sets)
         else:
@@ -120,7 +117,7 @@ def _sample_piece(piece: BatchPiece, model: Model) -> tuple[list[_Sample], Count
 
 
 def _one_row_per_path(model: Model, batch: Batch) -> _Sample:
-    """A row on several branches shares its weight among them, as in training."""
+    """Give a row on several branches a copy for each, which share its weight as in training."""
     taxonomy, label_paths = model.taxonomy, batch.label_paths or []
     branches = np.array([len(paths) for paths in label_paths], int)
     nodes = np.array([taxonomy.index.get(path, ROOT) for each in label_paths for path in each], int)
@@ -132,10 +129,13 @@ def _one_row_per_path(model: Model, batch: Batch) -> _Sample:
 
 
 def _thinned(samples: list[_Sample]) -> list[_Sample]:
-    """Keys are hashes, so the lowest are a fair sample, however the rows were cut into pieces."""
+    """Join samples into one of bounded size, or into none if they have no rows.
+
+    Keys are hashes, so the lowest are a fair sample, however the rows were cut into pieces.
+    """
     if not samples:
         return []
     keys, weights, features, labels = map(stacked, zip(*samples, strict=True))
     kept = np.argsort(keys, kind="stable")[:_MOST_ROWS]
     kept = kept[np.cumsum(np.diff(sp.csr_array(features).indptr)[kept]) <= _MOST_NONZEROS]
-    return [_Sample(keys[kept], weights[kept], features[kept], labels[kept])] * (len(kept) > 0)
+    return [_Sample(keys[kept], weights[kept], features[kept], labels[kept])] if len(kept) else []

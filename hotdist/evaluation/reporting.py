@@ -18,8 +18,8 @@ from hotdist.evaluation.tally import LISTED, Tally
 from hotdist.execution import Runner
 from hotdist.inference import sources as inputs
 from hotdist.io.outputs import require_free
-from hotdist.model.description import describe_method, describe_outcome
 from hotdist.model.model import Model, for_answering
+from hotdist.model.training_record import describe_method, describe_outcome
 from hotdist.settings.ingest import BatchSettings
 from hotdist.settings.prediction import ReportSettings
 from hotdist.taxonomy import ROOT
@@ -57,9 +57,8 @@ def report(
 
 
 def _model_facts(model: Model) -> dict[str, object]:
-    taxonomy, training, rule = model.taxonomy, model.training, model.set_rule
-    trained = rule.counts if rule else taxonomy.subtree_sums(np.array(training["label_counts"]))
-    cosines = ancestor_cosines(model.scorer, trained)
+    taxonomy, training = model.taxonomy, model.training
+    cosines = ancestor_cosines(model.scorer, model.node_counts)
     nodes = sorted(cosines, key=lambda node: taxonomy.paths[node])
     branches = groupby(nodes, lambda node: cosines[node][0][0])
     pairs = [(node, *pair) for node in nodes for pair in cosines[node] if math.isfinite(pair[1])]
@@ -73,7 +72,7 @@ def _model_facts(model: Model) -> dict[str, object]:
         "method": describe_method(training),
         "outcome": describe_outcome(training),
         "bounds_chart": bounds_chart(training["history"]) if is_single else None,
-        "tree": tree | {"trained": _compact(trained), "sets": bool(rule)},
+        "tree": tree | {"trained": _compact(model.node_counts), "sets": model.label_sets},
         "sums": None,
         "cosines": cosines,
         "branches": [(top, list(members)) for top, members in branches],

@@ -15,7 +15,6 @@ from hotdist.evaluation.tally import UNKNOWN_LABELS_NAMED, Keeps, Tally
 from hotdist.execution import Runner
 from hotdist.execution.dask import open_runner
 from hotdist.inference import sources as inputs
-from hotdist.model.answers import check_search
 from hotdist.model.model import Model, for_answering
 from hotdist.settings.ingest import BatchSettings
 from hotdist.settings.prediction import SearchSettings
@@ -38,8 +37,8 @@ def evaluate(
 
 def new_tally(model: Model, settings: SearchSettings, keeps: Keeps = None) -> Tally:
     """Return an empty tally of the model's kind, which knows all that depends on that kind."""
-    check_search(model, settings)
-    return (SetTally if model.set_rule else PathTally)(model, settings, keeps)
+    kind = SetTally if model.label_sets else PathTally
+    return kind(model, settings, keeps)
 
 
 def tally_sources(

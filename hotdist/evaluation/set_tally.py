@@ -14,6 +14,7 @@ from hotdist.evaluation.set_metrics import RANKS, SetSums, score_sets
 from hotdist.evaluation.tally import BINS, LISTED, Keeps, Tally
 from hotdist.model.candidates import Pairs
 from hotdist.model.model import Model
+from hotdist.model.set_head import SetHead
 from hotdist.settings.prediction import SearchSettings
 from hotdist.taxonomy import NodePath, Taxonomy, nearest_node
 
@@ -22,11 +23,10 @@ CONFIDENCES = (0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99)
 
 class SetTally(Tally):
     CHARTED = ("precision", "recall")
+    head: SetHead
 
     def __init__(self, model: Model, settings: SearchSettings, keeps: Keeps) -> None:
         super().__init__(model, settings, keeps)
-        assert model.set_rule
-        self.counts = model.set_rule.counts
         self.sums = SetSums(np.zeros((3, len(model.taxonomy))))
         self.passed = np.zeros((2, len(CONFIDENCES)))  # labels that reach each; the right ones
 
@@ -37,8 +37,7 @@ class SetTally(Tally):
 
     def _count_answers(self, batch: Batch) -> None:
         assert batch.label_paths is not None
-        assert self.model.set_rule
-        head, taxonomy = self.model.set_rule, self.model.taxonomy
+        head, taxonomy = self.head, self.model.taxonomy
         weights = batch.weights.astype(float)
         true, unknown = true_sets(taxonomy, batch.label_paths)
         is_outside = np.zeros(len(weights), bool)
@@ -83,7 +82,7 @@ class SetTally(Tally):
 
     def constant_outcomes(self, label_paths: Iterable[list[NodePath]]) -> list[Outcome]:
         """Answer with as many of the commonest nodes as give the best micro F1."""
-        counts, paths = self.counts, self.model.taxonomy.paths
+        counts, paths = self.head.counts, self.model.taxonomy.paths
         nodes = 1 + np.argsort(-counts[1:], kind="stable")
         hits, sizes = np.cumsum(counts[nodes]), np.arange(1, len(nodes) + 1)
         size = sizes[np.argmax(hits / (sizes * self.model.training["rows"] + hits[-1]))]
@@ -135,7 +134,7 @@ class SetTally(Tally):
                 met, *self.sums.nodes[:, met].tolist(), strict=True
             )
         ]
-        scores = score_sets(self.sums, self.counts > 0)
+        scores = score_sets(self.sums, self.head.counts > 0)
         return scores | {"by_confidence": self.by_confidence(), "nodes": nodes}
 
 

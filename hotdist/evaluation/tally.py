@@ -28,7 +28,9 @@ class Tally(ABC):
     CHARTED: tuple[str, ...]  # the shares in `by_confidence` that a report draws
 
     def __init__(self, model: Model, settings: SearchSettings, keeps: Keeps) -> None:
+        model.head.check(settings)
         self.model = model
+        self.head = model.head
         self.settings = settings
         self.keeps = keeps
         self.rows = 0
@@ -43,7 +45,7 @@ class Tally(ABC):
 
     def __getstate__(self) -> dict[str, object]:
         """Leave out the model, which would travel back from a worker with every piece."""
-        return vars(self) | {"model": None}
+        return vars(self) | {"model": None, "head": None}
 
     def absorb(self, other: Self) -> None:
         self.rows += other.rows

@@ -149,7 +149,7 @@ def _read_kept_rows(stages: Stages, grounds: Grounds) -> KeptRows | None:
 
 def _mismatch(current: Model, candidate: Model) -> str | None:
     """Say why the models cannot be tried on the same rows, if they cannot."""
-    if bool(current.set_rule) != bool(candidate.set_rule):
+    if current.label_sets != candidate.label_sets:
         return "one model answers with sets of labels and the other does not"
     before, now = _feature_columns(current), _feature_columns(candidate)
     if before == now:

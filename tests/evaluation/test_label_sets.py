@@ -9,7 +9,7 @@ from sklearn.metrics import f1_score, precision_recall_fscore_support, zero_one_
 import hotdist
 from hotdist.errors import InputError
 from hotdist.execution import InlineRunner
-from hotdist.model.set_rule import SetRule
+from hotdist.model.set_head import SetHead
 from tests.evaluation.tagged import READING, indicators, tagged, write_tagged
 from tests.model.tickets import write_table
 
@@ -26,23 +26,26 @@ def train(rows, **options):
 
 def answers(model, texts=TEXTS, **options):
     """Return rows × nodes, without the root: the probabilities, and which nodes are chosen."""
-    chances = model.set_rule.probabilities(model.scorer, model.featurizer.matrix(texts))
-    chosen = model.set_rule.choose(chances, **options)
-    return chances.toarray()[:, 1:], chosen.toarray()[:, 1:] > 0
+    probabilities = model.head.probabilities(model.scorer, model.featurizer.matrix(texts))
+    chosen = model.head.choose(probabilities, **options)
+    return probabilities.toarray()[:, 1:], chosen.toarray()[:, 1:] > 0
 
 
-def assert_follows_the_tree(model, chances, chosen):
+def assert_follows_the_tree(model, probabilities, chosen):
     taxonomy = model.taxonomy
     edges = [*enumerate(taxonomy.parents.tolist()), *taxonomy.links.tolist()]
     children, parents = np.array([edge for edge in edges if edge[1] > 0]).T - 1
-    assert np.all(chances[:, children] <= chances[:, parents])
+    assert np.all(probabilities[:, children] <= probabilities[:, parents])
     assert np.all(chosen[:, children] <= chosen[:, parents])
 
 
 def test_the_metrics_are_scikit_learns(set_model, tmp_path):
     weights = np.random.default_rng(0).integers(0, 4, 1000)
     rows = write_tagged(tmp_path / "a.csv", 1000, seed=1, w=weights)
-    true, (chances, chosen) = indicators(LABELS, set_model.taxonomy.names[1:]), answers(set_model)
+    true, (probabilities, chosen) = (
+        indicators(LABELS, set_model.taxonomy.names[1:]),
+        answers(set_model),
+    )
     given = {"y_true": true, "y_pred": chosen, "sample_weight": weights}
 
     metrics = evaluate(set_model, rows, weight_column="w")
@@ -50,7 +53,7 @@ def test_the_metrics_are_scikit_learns(set_model, tmp_path):
     assert 0.8 < metrics["micro_f1"] == pytest.approx(f1_score(**given, average="micro"))
     assert metrics["macro_f1"] == pytest.approx(f1_score(**given, average="macro"))
     assert metrics["error"] == pytest.approx(zero_one_loss(**given))
-    ranked = np.take_along_axis(true, np.argsort(-chances, axis=1, kind="stable"), axis=1)
+    ranked = np.take_along_axis(true, np.argsort(-probabilities, axis=1, kind="stable"), axis=1)
     for k in (1, 3, 5):
         expected = np.average(ranked[:, :k].mean(axis=1), weights=weights)
         assert metrics[f"precision_at_{k}"] == pytest.approx(expected)
@@ -68,17 +71,19 @@ def test_sets_are_closed_and_no_probability_exceeds_a_parents(set_model, options
 
 
 def test_probabilities_come_true_as_often_as_they_say(set_model, tagged_file):
-    true, chances = indicators(LABELS, set_model.taxonomy.names[1:]), answers(set_model)[0]
+    true, probabilities = indicators(LABELS, set_model.taxonomy.names[1:]), answers(set_model)[0]
     for low in (0.0, 0.1, 0.5, 0.9):
-        band = (chances >= low) & (chances < low + (0.4 if 0 < low < 0.9 else 0.1))
-        assert true[band].mean() == pytest.approx(chances[band].mean(), abs=0.05)
+        band = (probabilities >= low) & (probabilities < low + (0.4 if 0 < low < 0.9 else 0.1))
+        assert true[band].mean() == pytest.approx(probabilities[band].mean(), abs=0.05)
     assert evaluate(set_model, tagged_file)["calibration_error"] < 0.04
 
 
 def test_the_top_k_are_the_most_probable(set_model):
-    chances, chosen = answers(set_model, top_k=3)
+    probabilities, chosen = answers(set_model, top_k=3)
     assert np.all(chosen.sum(axis=1) == 3)
-    assert np.all(np.where(chosen, chances, 1).min(axis=1) >= (chances * ~chosen).max(axis=1))
+    assert np.all(
+        np.where(chosen, probabilities, 1).min(axis=1) >= (probabilities * ~chosen).max(axis=1)
+    )
 
 
 def test_at_least_one_label_changes_only_the_empty_sets(set_model):
@@ -99,15 +104,15 @@ def test_a_precision_out_of_reach_is_refused(set_model, tagged_file):
         evaluate(set_model, tagged_file, precision=0.999999)
 
 
-def test_each_metric_gets_the_cuts_that_suit_it(tmp_path):
+def test_each_metric_gets_the_thresholds_that_suit_it(tmp_path):
     tags = [f"t{top}/l{leaf}" for leaf in range(15) for top in range(8)]
     rows, test = (write_tagged(tmp_path / f"{x}.csv", 1200, x, tags) for x in (0, 1))
-    cuts, scores = {}, {}
+    thresholds, scores = {}, {}
     for metric in ("micro_f1", "macro_f1"):
         model = train(rows, set_metric=metric)
-        cuts[metric], scores[metric] = model.set_rule.cuts, evaluate(model, test)
+        thresholds[metric], scores[metric] = model.head.thresholds, evaluate(model, test)
     plain = evaluate(train(rows, calibrate=False), test)
-    assert np.ptp(cuts["micro_f1"]) < 1e-9 < 0.05 < np.ptp(cuts["macro_f1"])
+    assert np.ptp(thresholds["micro_f1"]) < 1e-9 < 0.05 < np.ptp(thresholds["macro_f1"])
     assert all(scores[metric][metric] > plain[metric] + 0.01 for metric in scores)
 
 
@@ -116,13 +121,13 @@ def test_with_nothing_held_out_a_score_above_zero_is_chosen(tmp_path):
     scores = model.scorer.node_scores(model.featurizer.matrix(TEXTS))[0].toarray()
     is_top = model.taxonomy.depths[model.scorer.tree.nodes] == 1
     chosen = answers(model)[1][:, model.scorer.tree.nodes[is_top] - 1]
-    assert model.set_rule.rows == 0
+    assert model.head.rows == 0
     assert np.array_equal(chosen, scores[:, is_top] >= 0)
 
 
 def test_a_tree_in_tiers_answers_nearly_as_well(set_model, tagged_file, tmp_path):
     model = train(write_tagged(tmp_path / "a.csv", 1500, seed=0), group_size=3)
-    assert model.scorer.tiers.count > 1
+    assert model.scorer.layout.n_tiers > 1
     assert_follows_the_tree(model, *answers(model))
     whole, tiered = (evaluate(each, tagged_file)["micro_f1"] for each in (set_model, model))
     assert tiered > whole - 0.03
@@ -133,8 +138,8 @@ def test_a_node_with_two_parents_brings_both(tmp_path):
     tags = ["both", "x", "z"]
     rows = write_tagged(tmp_path / "a.csv", 300, 0, tags)
     model = train(rows, taxonomy=write_table(tmp_path / "tree.csv", **parents))
-    chances, chosen = answers(model, tagged(200, 1, tags)[0])
-    assert_follows_the_tree(model, chances, chosen)
+    probabilities, chosen = answers(model, tagged(200, 1, tags)[0])
+    assert_follows_the_tree(model, probabilities, chosen)
     assert chosen[:, model.taxonomy.parts.index("both") - 1].any()
     assert evaluate(model, rows)["micro_f1"] > 0.8
 
@@ -160,21 +165,21 @@ def test_a_dataset_on_two_workers_scores_as_its_source(
 
 
 def test_calibrating_fits_the_rule_again_for_another_metric(cli, set_model, tagged_file, tmp_path):
-    rule = set_model.set_rule
-    replace(set_model, set_rule=replace(rule, offsets=rule.offsets + 4)).save(tmp_path / "rash")
+    rule = set_model.head
+    replace(set_model, head=replace(rule, offsets=rule.offsets + 4)).save(tmp_path / "rash")
     rows = write_tagged(tmp_path / "validation.csv", 800, seed=2)
     words = tmp_path / "rash", rows, "--out", tmp_path / "mended", "--set-metric", "micro_f1"
     assert "on 800 rows" in cli("calibrate", *words).out
     before, after = (evaluate(tmp_path / name, tagged_file) for name in ("rash", "mended"))
     assert after["micro_f1"] > before["micro_f1"] + 0.05
-    assert hotdist.Model.load(tmp_path / "mended").set_rule.metric == "micro_f1"
+    assert hotdist.Model.load(tmp_path / "mended").head.metric == "micro_f1"
     assert f"{after['macro_f1']:.4f}" in cli("evaluate", tmp_path / "mended", tagged_file).out
 
 
 @pytest.mark.parametrize(("name", "value"), [("cuts", np.zeros(2)), ("rows", np.array(-1))])
 def test_a_damaged_rule_is_refused(set_model, name, value):
     with pytest.raises(ValueError, match="rule for label sets"):
-        SetRule.from_arrays(set_model.taxonomy, set_model.set_rule.to_arrays() | {name: value})
+        SetHead.from_arrays(set_model.taxonomy, set_model.head.stored()[1] | {name: value})
 
 
 @pytest.mark.slow

@@ -37,7 +37,7 @@ def judged(request, tmp_path):
     names = ("model", "test_file") if request.param == "paths" else ("set_model", "tagged_file")
     model, file = map(request.getfixturevalue, names)
     keep_rows(model, [str(file)], {}, 1, str(tmp_path / "rows"), InlineRunner())
-    return model, KeptRows.read(str(tmp_path / "rows")), OF_SETS if model.set_rule else OF_PATHS
+    return model, KeptRows.read(str(tmp_path / "rows")), OF_SETS if model.label_sets else OF_PATHS
 
 
 def test_losses_are_those_of_evaluate(judged):

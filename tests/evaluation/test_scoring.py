@@ -6,7 +6,7 @@ import pytest
 import hotdist
 from hotdist.errors import InputError
 from hotdist.execution import InlineRunner
-from hotdist.model.calibration import Calibration
+from hotdist.model.path_head import PathHead
 from tests.model.tickets import tickets, write_table, write_tickets
 
 TEXTS, LABELS = tickets(600, seed=1)
@@ -21,9 +21,11 @@ def test_error_and_calibration_error_follow_from_the_models_answers(model, test_
     answers = model.predict(TEXTS, beam=beam)
     right = np.array(answers) == LABELS
     ranked = model.top_k(TEXTS, 100)
-    chances = np.array([dict(row)[answer] for row, answer in zip(ranked, answers, strict=True)])
-    bins = np.digitize(chances, np.arange(1, 15) / 15)
-    gaps = [abs((chances - right)[bins == number].sum()) for number in range(15)]
+    probabilities = np.array(
+        [dict(row)[answer] for row, answer in zip(ranked, answers, strict=True)]
+    )
+    bins = np.digitize(probabilities, np.arange(1, 15) / 15)
+    gaps = [abs((probabilities - right)[bins == number].sum()) for number in range(15)]
 
     metrics = evaluate(model, test_file, beam=beam)
 
@@ -83,13 +85,13 @@ def test_a_file_with_no_labelled_rows_is_refused(model, tmp_path):
 
 
 def test_calibrating_mends_an_overconfident_model_and_no_prediction(model, test_file, tmp_path):
-    rash = replace(model, calibration=Calibration((40.0,)))
+    rash = replace(model, head=PathHead((40.0,)))
     rows = write_tickets(tmp_path / "validation.csv", 1000, seed=2)
     hotdist.calibrate(rash, rows, tmp_path / "mended", cluster=InlineRunner())
     mended = hotdist.Model.load(tmp_path / "mended")
     before, after = evaluate(rash, test_file), evaluate(mended, test_file)
     assert after["calibration_error"] < before["calibration_error"] / 2
-    assert (after["error"], mended.calibration.rows) == (before["error"], 1000)
+    assert (after["error"], mended.head.rows) == (before["error"], 1000)
 
 
 def test_calibrating_on_the_training_rows_is_refused(model_file):
