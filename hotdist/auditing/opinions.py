@@ -9,21 +9,20 @@ import scipy.sparse as sp
 
 from hotdist.dataset.dataset import Dataset
 from hotdist.dataset.node_names import WithNodeNames, name_rows
-from hotdist.dataset.rows import Rows, stacked
+from hotdist.dataset.rows import stacked
 from hotdist.dataset.views import with_text_features
 from hotdist.errors import InputError
 from hotdist.execution import Runner
-from hotdist.model.answers import answer
-from hotdist.model.calibration import Calibration
-from hotdist.model.parts import ModelParts
-from hotdist.model.search import column_logs
-from hotdist.model.set_rule import SetRule
+from hotdist.model.head import Answers, Head
+from hotdist.model.path_head import PathHead
+from hotdist.model.scorer import Scorer
+from hotdist.model.set_head import SetHead
 from hotdist.objective.methods import FASTEST_METHOD
 from hotdist.settings.prediction import AnswerSettings, AuditSettings
 from hotdist.settings.text import TextSettings
 from hotdist.settings.training import TrainSettings
 from hotdist.solvers.loss import HeldOut
-from hotdist.taxonomy import ROOT
+from hotdist.taxonomy import ROOT, Taxonomy
 from hotdist.training.calibrating import calibrate, calibrate_sets
 from hotdist.training.fit import fit
 from hotdist.training.folds import LONE_LABELS, are_known, can_judge, fold_weights
@@ -81,22 +80,13 @@ def cross_validate(
             if len(sample) == loaded.n_rows:
                 raise InputError("No row can be held out, since all are copies of one row.")
             scorer = fit(loaded, plan, fold).scorer
-            fitted: Calibration | SetRule | None = (
+            head: Head = (
                 calibrate_sets(scorer, sample, data, plan)
                 if data.multi_label
-                else calibrate(scorer, sample)
-            )
-            model = ModelParts(
-                taxonomy=data.taxonomy,
-                scorer=scorer,
-                featurizer=data.featurizer,
-                inner_labels=data.inner_labels,
-                training={},
-                calibration=fitted if isinstance(fitted, Calibration) else None,
-                set_rule=fitted if isinstance(fitted, SetRule) else None,
+                else calibrate(scorer, sample) or PathHead()
             )
             known = are_known(held[number], data.label_weights) @ data.taxonomy.lineage
-            parts += runner.map(_opinions_on, shards, data, model, fold, known)
+            parts += runner.map(_opinions_on, shards, data, scorer, head, fold, known)
     return Opinions._make(map(stacked, zip(*parts, strict=True)))
 
 
@@ -122,48 +112,37 @@ def _fold_weights(shard: int, data: TrainingData, folds: list[HeldOut]) -> np.nd
 
 
 def _opinions_on(
-    shard: int, data: TrainingData, model: ModelParts, fold: HeldOut, known: np.ndarray
+    shard: int, data: TrainingData, scorer: Scorer, head: Head, fold: HeldOut, known: np.ndarray
 ) -> Opinions:
-    """`known` marks the nodes that the model had rows for."""
-    rows = data.read_shard(shard)
+    """Judge a shard's rows of one fold. `known` marks the nodes that the model had rows for."""
+    rows, taxonomy = data.read_shard(shard), data.taxonomy
     places = np.flatnonzero(fold.mask(rows.keys))
     rows = rows.take(places)
     assert rows.source_rows is not None
-    found = (_on_sets if model.set_rule else _on_paths)(model, rows, known)
-    return Opinions(np.full(len(places), shard), places, rows.source_rows, *found)
-
-
-def _on_paths(
-    model: ModelParts, rows: Rows, known: np.ndarray
-) -> tuple[sp.csr_array, sp.csr_array, np.ndarray, np.ndarray]:
-    scorer, taxonomy = model.scorer, model.taxonomy
-    best = answer(model, rows.features, AnswerSettings.parse({"probability": True}))
+    origins = np.full(len(places), shard), places, rows.source_rows
+    if isinstance(head, SetHead):
+        # A set is as probable as its least probable part: a label that it has, or lacks.
+        probabilities = head.probabilities(scorer, rows.features)
+        sets = rows.label_sets, head.choose(probabilities) > 0
+        judged = np.flatnonzero(known | (taxonomy.parents == ROOT))
+        doubts = [abs(probabilities - x)[:, judged].max(axis=1).toarray().ravel() for x in sets]
+        given, suggested = map(taxonomy.deepest, sets)
+        return Opinions(*origins, given, suggested, 1 - doubts[0], 1 - doubts[1])
+    assert isinstance(head, PathHead)
+    best = head.answer(scorer, rows.features, AnswerSettings.parse({"probability": True}))
     assert best.probabilities is not None
-    # A model cannot know a label whose rows it did not see, so that is judged by its parent.
-    judged = rows.labels.copy()
+    logs = head.column_logs(scorer, rows.features, _judged(rows.labels, scorer, taxonomy, known))
+    given, suggested = (each.to_matrix(len(taxonomy)) for each in (Answers(rows.labels), best))
+    return Opinions(*origins, given, suggested, np.exp(logs), best.probabilities)
+
+
+def _judged(
+    labels: np.ndarray, scorer: Scorer, taxonomy: Taxonomy, known: np.ndarray
+) -> np.ndarray:
+    """Return each label's column, or an ancestor's if the model saw none of the label's rows."""
+    judged = labels.copy()
     while (alone := ~known[judged] & (taxonomy.parents[judged] > ROOT)).any():
         judged[alone] = taxonomy.parents[judged[alone]]
     nodes, topmost = np.unique(scorer.tree.nodes, return_index=True)
     own = scorer.tree.label_columns(len(taxonomy))[judged]
-    columns = np.where(judged == rows.labels, own, topmost[np.searchsorted(nodes, judged)])
-    logs = column_logs(scorer, model.calibration, rows.features, columns)
-    marks = np.ones(len(rows), bool)
-    given, suggested = (
-        sp.csr_array((marks, each, np.arange(len(rows) + 1)), (len(rows), len(taxonomy)))
-        for each in (rows.labels, best.nodes)
-    )
-    return given, suggested, np.exp(logs), best.probabilities
-
-
-def _on_sets(
-    model: ModelParts, rows: Rows, known: np.ndarray
-) -> tuple[sp.csr_array, sp.csr_array, np.ndarray, np.ndarray]:
-    """A set is as probable as its least probable part: a label that it has, or lacks."""
-    assert model.set_rule
-    assert rows.label_sets is not None
-    probabilities = model.set_rule.probabilities(model.scorer, rows.features)
-    sets = rows.label_sets, model.set_rule.choose(probabilities) > 0
-    given, suggested = map(model.taxonomy.deepest, sets)
-    judged = np.flatnonzero(known | (model.taxonomy.parents == ROOT))
-    doubts = [abs(probabilities - each)[:, judged].max(axis=1).toarray().ravel() for each in sets]
-    return given, suggested, 1 - doubts[0], 1 - doubts[1]
+    return np.where(judged == labels, own, topmost[np.searchsorted(nodes, judged)])

@@ -164,10 +164,9 @@ class HierarchicalSVC(ClassifierMixin, BaseEstimator):
 
     def predict(self, X: Any) -> np.ndarray | sp.csr_array | list[list[str]]:
         """Return each row's label, by the method's own rule or by a search `beam` paths wide."""
-        check_is_fitted(self, "model_")
-        if self._set_form:
-            return in_form(self._apply(Outputs.sets, X), self._set_form, self.classes_)
         classes = self._apply(Outputs.predictions, X)
+        if self._set_form:
+            return in_form(classes, self._set_form, self.classes_)
         return self.classes_[classes]
 
     def predict_proba(self, X: Any) -> np.ndarray:

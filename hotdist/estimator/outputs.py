@@ -6,10 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 import scipy.sparse as sp
 
-from hotdist.model.answers import answer, answer_sets
 from hotdist.model.model import Model
+from hotdist.model.path_head import PathHead
 from hotdist.model.scorer import NEVER
-from hotdist.model.search import leaf_probabilities
+from hotdist.model.set_head import SetHead
 from hotdist.settings.prediction import AnswerSettings
 
 
@@ -20,23 +20,26 @@ class Outputs:
     settings: AnswerSettings
     threads: int
 
-    def predictions(self, features: sp.csr_array) -> np.ndarray:
-        return self._classes_of(answer(self.model, features, self.settings, self.threads).nodes)
-
-    def sets(self, features: sp.csr_array) -> sp.csr_array:
-        return answer_sets(self.model, features, self.settings)[0][:, self.class_nodes] > 0
+    def predictions(self, features: sp.csr_array) -> np.ndarray | sp.csr_array:
+        """Return each row's class; or, for sets of labels, rows × classes."""
+        model = self.model
+        answers = model.head.answer(model.scorer, features, self.settings, self.threads)
+        if model.label_sets:
+            return answers.to_matrix(len(model.taxonomy))[:, self.class_nodes]
+        return self._classes_of(answers.nodes)
 
     def probabilities(self, features: sp.csr_array) -> np.ndarray:
-        if rule := self.model.set_rule:
-            return rule.probabilities(self.model.scorer, features)[:, self.class_nodes].toarray()
-        runs = leaf_probabilities(self.model.scorer, self.model.calibration, features)
-        return self._by_class(runs, features.shape[0], 0.0)
+        head, scorer = self.model.head, self.model.scorer
+        if isinstance(head, PathHead):
+            return self._by_class(head.leaf_probabilities(scorer, features), features.shape[0], 0.0)
+        assert isinstance(head, SetHead)
+        return head.probabilities(scorer, features)[:, self.class_nodes].toarray()
 
     def margins(self, features: sp.csr_array) -> np.ndarray:
-        if rule := self.model.set_rule:
-            return self.probabilities(features) - rule.cuts[self.class_nodes]
-        n_rows, step = features.shape[0], self.model.scorer.run_length(len(self.model.scorer.tree))
-        spans = (slice(first, first + step) for first in range(0, n_rows, step))
+        head, scorer, n_rows = self.model.head, self.model.scorer, features.shape[0]
+        if isinstance(head, SetHead):
+            return self.probabilities(features) - head.thresholds[self.class_nodes]
+        spans = scorer.spans(n_rows, len(scorer.tree))
         runs = ((span, self._leaf_margins(features[span])) for span in spans)
         return self._by_class(runs, n_rows, NEVER)  # finite, as scikit-learn's metrics require
 
@@ -44,7 +47,7 @@ class Outputs:
         """Return each leaf's lead over its best competitor, at the fork where it is least."""
         scorer, tree = self.model.scorer, self.model.scorer.tree
         scores = scorer.scores(features).astype(np.float64)
-        if scorer.rule == "leaf":
+        if scorer.layout.rule == "leaf":
             return _leads(scores[:, tree.leaves], np.array([0, len(tree.leaves)]))
         leads = _leads(scores, tree.group_starts)
         for depth in range(2, tree.depths.max() + 1):

@@ -82,7 +82,7 @@ def _score_sets(estimator: Any, y: Any, answers: Any, sample_weight: Any) -> Met
     if unseen := set(true.paths(lenient)) - tree.index.keys():
         tree = Taxonomy([*tree.paths, *unseen])
     is_trained = np.zeros(len(tree), bool)
-    is_trained[[tree.index[path] for path in model.taxonomy.paths]] = model.set_rule.counts > 0
+    is_trained[[tree.index[path] for path in model.taxonomy.paths]] = model.node_counts > 0
     chosen, wanted = (tree.close(marked_nodes(x, lenient, tree)) for x in (predicted, true))
     sums = SetSums.of(None, chosen, wanted, row_weights(sample_weight, len(true)))
     return score_sets(sums, is_trained)

@@ -61,7 +61,7 @@ def tune(
         journal.begin(resume, overwrite)
         started = time.monotonic()
         winner, leaderboard = _search(data, settings, journal, runner, checks)
-        found = {"leaderboard": leaderboard, "search_seconds": time.monotonic() - started}
+        search_seconds = time.monotonic() - started
 
         logger.info("Training on all rows: %s", winner.name)
         rows = rows_in(winner.space, data, runner)
@@ -69,7 +69,8 @@ def tune(
         chosen["node_names"] = False  # the rows hold the names already
         model = train(rows, cluster=runner, on_round=on_round, checks=checks, **chosen)
         model.training["settings"]["node_names"] = winner.space.node_names
-        model.training |= found
+        model.training["leaderboard"] = list(leaderboard)
+        model.training["search_seconds"] = search_seconds
         if out is not None:
             model.save(out, overwrite)
     journal.clear()

@@ -6,10 +6,11 @@ from collections import deque
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from itertools import takewhile
-from typing import Any, NotRequired, TypedDict
+from typing import Any, NotRequired
 
 from hotdist.evaluation.metrics import as_loss
 from hotdist.execution import Pool
+from hotdist.model.training_record import CandidateRecord
 from hotdist.solvers.loss import HeldOut
 from hotdist.tuning.budget import Budget
 from hotdist.tuning.candidates import Candidate
@@ -22,16 +23,9 @@ logger = logging.getLogger(__name__)
 NO_TIME = "it would not fit the time budget"
 
 
-class Entry(TypedDict):
-    """A candidate on the leaderboard, as docs/tuning.md describes it."""
+class Entry(CandidateRecord):
+    """A candidate on the leaderboard, with all that docs/tuning.md lists."""
 
-    name: str
-    status: str
-    metric: str
-    score: float | None
-    held_out_rows: int
-    rounds: int
-    seconds: float
     settings: dict[str, Any] | None
     features: dict[str, Any] | None
     block_weights: NotRequired[dict[str, float] | None]

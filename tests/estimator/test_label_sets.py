@@ -92,7 +92,7 @@ def test_what_is_not_plainly_sets_or_levels_needs_the_option():
     with pytest.raises(InputError, match="indicator matrix"):
         score_labels(MARKS, MARKS)
     levels = HierarchicalSVC(multi_path="error").fit(X, MARKS[:, :2])
-    assert levels.model_.set_rule is None
+    assert levels.model_.label_sets is False
     assert levels.score(X, MARKS[:, :2]) > 0.8
 
 
@@ -100,7 +100,7 @@ def test_levels_that_reuse_names_need_no_option():
     codes = [[a, b] for a in range(3) for b in range(3)]
     names = [["a", f"x{n}"] for n in range(12)] + [["a", "other"], ["other"]]
     for y in (codes, names):
-        assert HierarchicalSVC().fit(np.eye(len(y)), y).model_.set_rule is None
+        assert HierarchicalSVC().fit(np.eye(len(y)), y).model_.label_sets is False
 
 
 @pytest.mark.parametrize(

@@ -66,7 +66,7 @@ def test_a_kernel_is_chosen_where_no_line_will_do():
     assert [entry["status"] == "chosen" for entry in board] == [True] + [False] * (len(board) - 1)
     assert board[0]["settings"].items() <= model.training["settings"].items()
     assert model.training["rows"] == 150
-    assert model.calibration.rows
+    assert model.head.rows
 
 
 @pytest.mark.slow
