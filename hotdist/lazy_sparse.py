@@ -38,7 +38,7 @@ class SparseArrays(NamedTuple):
 
     @classmethod
     def from_scipy(cls, matrix: sparray) -> SparseArrays:
-        rows = matrix.tocsr(copy=True)
+        rows = matrix.tocsr()
         rows.sum_duplicates()
         indices = rows.indices.astype(narrow_type(rows.shape[1]), copy=False)
         return cls(rows.indptr.astype(np.int64), indices, rows.data)

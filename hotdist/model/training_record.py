@@ -72,25 +72,21 @@ def check_record(training: Mapping[str, Any]) -> None:
 
 
 def _fits(value: object, kind: Any) -> bool:
+    if kind is int:
+        return type(value) is int and 0 <= value < 2**53
+    if kind is float:
+        return isinstance(value, int | float) and abs(value) <= sys.float_info.max
+    if is_typeddict(kind):
+        fields = kind.__annotations__.items()
+        return isinstance(value, dict) and all(_fits(value.get(key), x) for key, x in fields)
     origin, arguments = get_origin(kind), get_args(kind)
     if origin is NotRequired:
         return value is None or _fits(value, arguments[0])
     if origin is UnionType:
         return any(_fits(value, each) for each in arguments)
     if origin is list:
-        if arguments == (int,) and isinstance(value, list):  # there is one for every node
-            return all(map(_is_count, value))
         return isinstance(value, list) and all(_fits(item, arguments[0]) for item in value)
-    if is_typeddict(kind):
-        fields = kind.__annotations__.items()
-        return isinstance(value, dict) and all(_fits(value.get(key), x) for key, x in fields)
-    if kind is float:
-        return isinstance(value, int | float) and abs(value) <= sys.float_info.max
-    return _is_count(value) if kind is int else type(value) is (origin or kind)
-
-
-def _is_count(value: object) -> bool:
-    return type(value) is int and 0 <= value < 2**53
+    return type(value) is (origin or kind)
 
 
 def describe_method(training: Mapping[str, Any]) -> str:

@@ -52,6 +52,9 @@ class Run(NamedTuple):
         return cls(first, support, rows._replace(starts=starts))
 
 
+_NO_WEIGHTS = Run.from_masks(0, np.zeros(0, np.int32), np.zeros(0, np.uint16), np.zeros(0))
+
+
 @dataclass(frozen=True, eq=False)
 class PanelWeights:
     """Each panel has a sorted support, and a sparse row of weights for each feature in it.
@@ -67,13 +70,12 @@ class PanelWeights:
 
     @classmethod
     def from_matrix(cls, panel_starts: np.ndarray, n_dense: int, matrix: sp.sparray) -> Self:
-        """Arrange a matrix of classifiers × features."""
-        matrix = sp.csc_array(matrix)
+        """Arrange a sparse matrix of classifiers × features."""
+        matrix = matrix.tocsc()
         dense = matrix[:, :n_dense].toarray(order="C")
-        by_feature = SparseArrays.from_scipy(matrix[:, n_dense:].T)
-        return cls(
-            panel_starts, matrix.shape[1], dense, *by_feature.by_panel(panel_starts, n_dense)
-        )
+        by_feature = SparseArrays.from_scipy((matrix[:, n_dense:] if n_dense else matrix).T)
+        supports, rows = by_feature.by_panel(panel_starts, first=n_dense)
+        return cls(panel_starts, matrix.shape[1], dense, supports, rows)
 
     @classmethod
     def from_runs(cls, panel_starts: np.ndarray, width: int, n_dense: int, runs: list[Run]) -> Self:
@@ -83,29 +85,30 @@ class PanelWeights:
         dense = np.zeros((panel_starts[-1], n_dense), np.float32)
         classifiers: np.ndarray = np.empty(sum(len(run.rows.values) for run in runs), small)
         values = np.empty(len(classifiers), np.float32)
-        supports: list[np.ndarray] = []
+        features: list[np.ndarray] = []  # by panel, as is the next
         sizes: list[np.ndarray] = []
         filled = 0
         for first, stop in pairwise(panel_starts.tolist()):
             own = []
             while runs and runs[-1].first < stop:
                 own.append(runs.pop())
-            run = Run.joined(own) if own else Run.from_masks(first, *np.zeros((3, 0), np.int32))
-            # The dense features come first in the support, and their weights first in the rows.
-            lead = np.searchsorted(run.support, n_dense)
-            split, counts = run.rows.starts[lead], run.rows.sizes()
-            places = run.rows.indices[:split], run.support[:lead].repeat(counts[:lead])
+            run = Run.joined(own) if own else _NO_WEIGHTS._replace(first=first)
+            # The dense features come first in the support, and so do their weights in the rows.
+            n_lead, counts = np.searchsorted(run.support, n_dense), run.rows.sizes()
+            split = run.rows.starts[n_lead]
+            places = run.rows.indices[:split], run.support[:n_lead].repeat(counts[:n_lead])
             dense[run.first :][places] = run.rows.values[:split]
+
             span = slice(filled, filled + len(run.rows.values) - split)
             classifiers[span] = run.rows.indices[split:] + small(run.first - first)
             values[span] = run.rows.values[split:]
-            supports.append(run.support[lead:].astype(narrow_type(width)))
-            sizes.append(counts[lead:].astype(small))
+            features.append(run.support[n_lead:].astype(narrow_type(width)))
+            sizes.append(counts[n_lead:].astype(small))
             filled = span.stop
-        lengths = np.array([len(support) for support in supports])
-        joined = SparseArrays.from_sizes(lengths, np.concatenate(supports), np.concatenate(sizes))
-        rows = SparseArrays.from_sizes(joined.values, classifiers[:filled], values[:filled])
-        return cls(panel_starts, width, dense, joined, rows)
+        lengths = np.array([len(each) for each in features])
+        supports = SparseArrays.from_sizes(lengths, np.concatenate(features), np.concatenate(sizes))
+        rows = SparseArrays.from_sizes(supports.values, classifiers[:filled], values[:filled])
+        return cls(panel_starts, width, dense, supports, rows)
 
     @property
     def count(self) -> int:
