@@ -85,5 +85,5 @@ def _start_warm(solver: Solver, request: FitRequest) -> None:
             logger.warning("The earlier model has no multipliers of these rows: the start is cold.")
         else:
             solver.start_near(carried_weights(start, loaded, plan), multipliers)
-    elif start and start.state and start.plan.has_constraints_of(plan):
+    elif start and start.state:
         solver.start_near(start.state.best, start.state.multipliers)

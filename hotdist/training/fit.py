@@ -33,8 +33,8 @@ def fit(
 ) -> Fit:
     """Solve `plan` on the loaded rows, less those held out.
 
-    `start` is a hint: another fit of these rows, or an earlier model. One that does not suit is
-    ignored. With `checkpoints`, the fit goes on from what they hold, and stores its progress.
+    `start` is where to start from: an earlier model, or a fit of these rows by the same method.
+    With `checkpoints`, the fit goes on from what they hold, and stores its progress.
     """
     started = time.perf_counter()
     loading_before = loaded.loading_seconds

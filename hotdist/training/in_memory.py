@@ -1,7 +1,5 @@
-"""Training on rows that are in this process already, with no cluster."""
+"""Rows to train on that are in this process already."""
 
-from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,7 +9,7 @@ from hotdist.execution import InlineRunner
 from hotdist.features.union import FeatureUnion
 from hotdist.model.model import Model
 from hotdist.settings.training import TrainSettings
-from hotdist.taxonomy import Taxonomy
+from hotdist.taxonomy import ROOT, Taxonomy
 from hotdist.training.folds import sum_by_label
 from hotdist.training.job import train
 
@@ -21,50 +19,39 @@ class _Size(NamedTuple):
     nonzeros: int
 
 
-@dataclass(frozen=True, eq=False)
 class RowsInMemory:
     """Implements `TrainingData`, with a shard for each part."""
 
-    parts: list[Rows]
-    taxonomy: Taxonomy
-    inner_labels: str = "leaf"
-    fingerprint: str = ""
+    def __init__(
+        self,
+        parts: list[Rows],
+        taxonomy: Taxonomy,
+        inner_labels: str = "leaf",
+        fingerprint: str = "",
+    ) -> None:
+        self.parts = parts
+        self.taxonomy = taxonomy
+        self.inner_labels = inner_labels
+        self.fingerprint = fingerprint
+        self.shards = [_Size(len(part), part.features.nnz) for part in parts]
 
-    @property
-    def featurizer(self) -> FeatureUnion:
-        return FeatureUnion.for_vectors(self.parts[0].features.shape[1])
+        width = parts[0].features.shape[1]
+        self.featurizer = FeatureUnion.for_vectors(width)
+        by_part = [np.bincount(part.features.indices, minlength=width) for part in parts]
+        self.feature_counts = np.sum(by_part, axis=0)
 
-    @property
-    def shards(self) -> list[_Size]:
-        return [_Size(len(part), part.features.nnz) for part in self.parts]
+        weights = [sum_by_label(part, part.weights, taxonomy) for part in parts]
+        counts = [sum_by_label(part, np.ones(len(part)), taxonomy) for part in parts]
+        self.label_weights = np.sum(weights, axis=0)
+        self.label_counts = np.sum(counts, axis=0).astype(np.int64)
+        self.label_counts[ROOT] = 0
 
-    @property
-    def multi_label(self) -> bool:
-        return self.parts[0].label_sets is not None
-
-    @cached_property
-    def label_counts(self) -> np.ndarray:
-        by_part = [sum_by_label(part, np.ones(len(part)), self.taxonomy) for part in self.parts]
-        counts = np.sum(by_part, axis=0)
-        return np.append(0, counts[1:]).astype(np.int64)
-
-    @cached_property
-    def label_weights(self) -> np.ndarray:
-        return np.sum(
-            [sum_by_label(part, part.weights, self.taxonomy) for part in self.parts], axis=0
-        )
-
-    @cached_property
-    def node_counts(self) -> np.ndarray:
-        sets = [part.label_sets for part in self.parts if part.label_sets is not None]
-        if not sets:
-            return self.taxonomy.subtree_sums(self.label_counts)
-        return np.sum([each.sum(axis=0) for each in sets], axis=0)
-
-    @cached_property
-    def feature_counts(self) -> np.ndarray:
-        matrices = [part.features for part in self.parts]
-        return np.sum([np.bincount(x.indices, minlength=x.shape[1]) for x in matrices], axis=0)
+        sets = [part.label_sets for part in parts if part.label_sets is not None]
+        self.multi_label = bool(sets)
+        if sets:
+            self.node_counts = np.sum([each.sum(axis=0) for each in sets], axis=0)
+        else:
+            self.node_counts = taxonomy.subtree_sums(self.label_counts)
 
     def read_shard(self, shard: int) -> Rows:
         return self.parts[shard]

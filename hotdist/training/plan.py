@@ -70,11 +70,6 @@ class FitPlan:
         given = self.settings.model_dump(exclude_unset=True)
         return replace(self, settings=TrainSettings.parse(given | changes))
 
-    def has_constraints_of(self, other: "FitPlan") -> bool:
-        """Tell whether the multipliers of one plan mean the same in the other."""
-        ours, theirs = self.method, other.method
-        return ours.margin == theirs.margin and ours.leaves_only == theirs.leaves_only
-
 
 def _suited(settings: TrainSettings, data: TrainingData) -> TrainSettings:
     """Give label sets their method, and refuse what the method cannot do."""

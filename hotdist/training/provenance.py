@@ -16,6 +16,7 @@ def _dataset_of(data: TrainingData) -> Dataset | None:
 
 
 def trained_rows(data: TrainingData) -> TrainedRows | None:
+    """Return the keys by which a model will know its training rows."""
     dataset = _dataset_of(data)
     if dataset is None:
         return None
@@ -23,6 +24,7 @@ def trained_rows(data: TrainingData) -> TrainedRows | None:
 
 
 def split_of(data: TrainingData) -> dict[str, float]:
+    """Return the settings by which ingest set test rows aside, if it did."""
     dataset = _dataset_of(data)
     if not (dataset and dataset.has_content_keys and dataset.manifest.settings["test_fraction"]):
         return {}

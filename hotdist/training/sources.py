@@ -23,6 +23,7 @@ Source = TrainingData | storage.Location | Sequence[storage.Location]
 def require_free(
     out: storage.Location | None, overwrite: bool, source: Source, reading: Mapping[str, Any]
 ) -> None:
+    """Refuse an output that is taken, is one of the inputs, or cannot be written."""
     if out is None:
         return
     given = (getattr(each, "url", each) for each in _listed(source))
@@ -43,6 +44,7 @@ def require_free(
 def open_data(
     source: Source, out: storage.Location | None, runner: Runner, reading: Mapping[str, Any]
 ) -> Iterator[TrainingData]:
+    """Open a dataset, or ingest raw files into one that lasts for the `with` block."""
     sources = _listed(source)
     if len(sources) == 1 and (hasattr(sources[0], "read_shard") or Dataset.is_at(sources[0])):
         if names := [name for name in reading if name != "checks"]:

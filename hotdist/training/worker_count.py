@@ -35,6 +35,8 @@ _BEST_LINK = Link(task_seconds=0.01, bytes_per_second=math.inf)
 
 
 def measure_link(runner: Runner) -> Link:
+    """Time an empty task, and one with a large result."""
+
     def seconds(size: int) -> float:
         started = time.perf_counter()
         next(runner.map(np.zeros, [size], np.uint8))
@@ -56,14 +58,14 @@ def solve_seconds(threads: Sequence[int], nonzeros: float, weights: int, link: L
 
 @dataclass
 class WorkerCount:
-    """Called with the workers whenever they change. It returns how many of them to use."""
+    """Chooses how many workers to use. The runner calls it whenever they change."""
 
     runner: Runner
     nonzeros: float
     weights: int
     shard_bytes: Sequence[int]
     round_bytes: int
-    _said: tuple[int, int] = 1, 1
+    _said: tuple[int, int] = 1, 1  # the last count, and of how many
 
     def __call__(self, workers: Sequence[WorkerResources]) -> int:
         count = self._fastest(workers, _BEST_LINK)
@@ -73,7 +75,8 @@ class WorkerCount:
             logger.info(
                 "The solver uses %d of the %d workers, since more would not be faster for these "
                 "rows. --blocks sets the number.",
-                *(count, len(workers)),
+                count,
+                len(workers),
             )
         self._said = count, len(workers)
         return count
@@ -83,7 +86,7 @@ class WorkerCount:
         return measure_link(self.runner)
 
     def _fewest(self, workers: Sequence[WorkerResources]) -> int:
-        """Those needed to keep the rows in memory, since reading them in every round costs more."""
+        """Count the workers that keep the rows in memory. Reading them each round costs more."""
         room = min(worker.room for worker in workers) - self.round_bytes
         if sum(self.shard_bytes) <= room:
             return 1

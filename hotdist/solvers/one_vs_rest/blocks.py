@@ -50,11 +50,6 @@ class _Sums:
     parts: tuple[Any, ...]
     multipliers: dict[int, Multipliers]
 
-    @property
-    def nbytes(self) -> int:
-        held = [panel for shard in self.multipliers.values() for panel in shard.values()]
-        return sum(getattr(part, "nbytes", 0) for part in (*self.parts, *held))
-
     def __add__(self, other: "_Sums") -> "_Sums":
         parts = tuple(a + b for a, b in zip(self.parts, other.parts, strict=True))
         return _Sums(parts, self.multipliers | other.multipliers)
@@ -66,6 +61,7 @@ def _shards(block: Block, loss: SquaredHinge) -> Iterator[tuple[int, Terms, Labe
 
 
 def _survey(loss: SquaredHinge, panels: list[np.ndarray], block: Block, _: object) -> _Sums:
+    """Sum the number of blocks, each panel's J(0), and the fields of `Sizes`."""
     total = _Sums((1, np.zeros(len(panels)), np.zeros(loss.width), 0.0, 0), {})
     for _, terms, labels in _shards(block, loss):
         at_zero = np.array([labels.signs(spans, terms.costs)[1] for spans in panels])
@@ -75,25 +71,30 @@ def _survey(loss: SquaredHinge, panels: list[np.ndarray], block: Block, _: objec
 
 def _loss(
     loss: SquaredHinge, spans: np.ndarray, weights: SparsePanel, block: Block, _: object
-) -> _Sums:
-    dense, total = weights.to_dense(loss.width), 0.0
+) -> float:
+    dense = weights.to_dense(loss.width)
+    total = 0.0
     for _, terms, labels in _shards(block, loss):
         total += measure_loss(terms, labels.signs(spans, terms.costs)[0], dense)
-    return _Sums((total,), {})
+    return total
 
 
 def _scores(
     loss: SquaredHinge, spans: np.ndarray, weights: SparsePanel, block: Block, _: object
-) -> _Sums:
-    dense, totals = weights.to_dense(loss.width), np.zeros((4, LANES))
+) -> np.ndarray:
+    dense = weights.to_dense(loss.width)
+    totals = np.zeros((4, LANES))
     for _, terms, labels in _shards(block, loss):
         add_scores(terms, labels.signs(spans, terms.costs)[0], dense, totals)
-    return _Sums((totals,), {})
+    return totals
 
 
 @dataclass(frozen=True)
 class _Ascent:
-    """Measure the loss at `points`, make one pass from `queries`, and sum V afresh."""
+    """Measure the loss at `points`, make one pass from `queries`, and sum V afresh.
+
+    Its sums are the number of blocks, and each panel's loss, V and totals of `add_multipliers`.
+    """
 
     loss: SquaredHinge
     panels: dict[int, np.ndarray]  # those still unsolved, by number
@@ -102,14 +103,11 @@ class _Ascent:
     by_feature: np.ndarray
     seed: int
 
-    @property
-    def nbytes(self) -> int:
-        return self.points.nbytes + self.queries.nbytes
-
     def __call__(self, block: Block, states: Mapping[int, Multipliers]) -> _Sums:
         weights, points = self.queries.copy(), self.points.copy()  # writable, as the kernels ask
         sums, totals = np.zeros(weights.shape), np.zeros((len(weights), 2, LANES))
-        losses, numbers = np.zeros(len(weights)), list(self.panels)
+        losses = np.zeros(len(weights))
+        numbers = list(self.panels)
 
         def work(at: int, terms: Terms, labels: Labels, steps: Steps, place: int) -> SparsePanel:
             signs = labels.signs(self.panels[numbers[place]], terms.costs)[0]
@@ -132,35 +130,46 @@ class _Ascent:
 def solve_in_rounds(
     blocks: Blocks, loss: SquaredHinge, panels: list[np.ndarray], goal: Goal, seed: int
 ) -> list[Certificate]:
-    def measure(number: int, weights: np.ndarray) -> float:
-        job = partial(_loss, loss, panels[number], SparsePanel.of(weights))
-        return float(blocks.run(job, {}).parts[0])
+    """Solve panels together, and return the certificate of each."""
 
-    count, at_zero, *sizes = blocks.run(partial(_survey, loss, panels), {}).parts
-    found = [Certificate(goal, value, Sizes(*sizes)) for value in at_zero.tolist()]
-    unsolved, proximal = np.arange(len(panels)), _PROXIMAL
+    def measure(number: int, weights: np.ndarray) -> float:
+        return blocks.run(partial(_loss, loss, panels[number], SparsePanel.of(weights)), {})
+
+    n_blocks, at_zero, *summed = blocks.run(partial(_survey, loss, panels), {}).parts
+    sizes = Sizes(*summed)
+    found = [Certificate(goal, value, sizes) for value in at_zero.tolist()]
+    unsolved = np.arange(len(panels))
+    proximal = _PROXIMAL
     points = queries = np.zeros((len(panels), loss.width, LANES), np.float32)
     multipliers: dict[int, Multipliers] = {}
     for done in range(1, goal.rule.max_rounds + 1):
-        step = ((count + proximal * count**2 * sizes[0]) ** -0.5).astype(np.float32)
+        step = ((n_blocks + proximal * n_blocks**2 * sizes.squares) ** -0.5).astype(np.float32)
         spans = {number: panels[number] for number in unsolved.tolist()}
         result = blocks.run(_Ascent(loss, spans, points, queries, step, seed + done), multipliers)
-        (count, losses, sums, totals), multipliers = result.parts, result.multipliers
+        n_blocks, losses, sums, totals = result.parts
+        multipliers = result.multipliers
         following = (points + step[:, None] * (sums - points)).astype(np.float32)
-        going, gaps = np.ones(len(unsolved), bool), 0.0
+
+        gaps = 0.0
         for place, number in enumerate(spans):
             panel = found[number]
+            panel.sweeps = done
             panel.offer_multipliers(sums[place], totals[place])
             gap = half_square(points[place]) + losses[place] - panel.bounds.lower
+            gaps += gap
             if gap <= SOLVING_SHARE * panel.allowed_gap or done == goal.rule.max_rounds:
                 job = partial(_scores, loss, panels[number], SparsePanel.of(following[place]))
-                (scores,) = blocks.run(job, {}).parts
+                scores = blocks.run(job, {})
                 panel.offer_weights(following[place], gap, scores, partial(measure, number))
-            panel.sweeps, going[place], gaps = done, not panel.is_met, gaps + gap
+
         lag = half_square((sums - following).reshape(-1, LANES))
-        proximal *= _PROXIMAL_PACE ** (int(lag < _LEAST_LAG * gaps) - int(lag > _MOST_LAG * gaps))
-        unsolved, points = unsolved[going], following[going]
-        queries = (points + step[:, None] * (sums[going] - points)).astype(np.float32)
-        if not len(unsolved):
+        if lag < _LEAST_LAG * gaps:
+            proximal *= _PROXIMAL_PACE
+        elif lag > _MOST_LAG * gaps:
+            proximal *= 1 / _PROXIMAL_PACE
+        going_on = np.array([not found[number].is_met for number in spans])
+        if not going_on.any():
             break
+        unsolved, points = unsolved[going_on], following[going_on]
+        queries = (points + step[:, None] * (sums[going_on] - points)).astype(np.float32)
     return [panel.finish(partial(measure, number)) for number, panel in enumerate(found)]

@@ -1,7 +1,7 @@
 """What is kept of a panel: its bounds, and the pruned weights whose objective is the upper one."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -36,10 +36,6 @@ class SparsePanel(NamedTuple):
         rows = np.flatnonzero(masks).astype(np.int32)
         return cls(rows, masks[rows], values[:count].copy())
 
-    @property
-    def nbytes(self) -> int:
-        return sum(array.nbytes for array in self)
-
     def to_dense(self, height: int) -> np.ndarray:
         dense = zero_panel(height)
         places, lanes = np.nonzero(self.masks[:, None] >> np.arange(LANES, dtype=np.uint16) & 1)
@@ -51,7 +47,7 @@ EMPTY = SparsePanel(np.zeros(0, np.int32), np.zeros(0, np.uint16), np.zeros(0, n
 
 
 def zero_panel(height: int, dtype: type = np.float32) -> np.ndarray:
-    """Each row starts a cache line."""
+    """Return height × 16 zeros, of which each row starts a cache line."""
     return aligned_zeros(height * LANES, dtype).reshape(-1, LANES)
 
 
@@ -81,17 +77,23 @@ class Goal:
 
 
 class Certificate:
-    """Panels that each meet their rule also meet the goal's together.
+    """A panel's best bounds so far, and the weights that have the upper one.
 
-    That still holds if one takes as `credit` the gap that another was allowed and did not use.
+    Panels that each meet their rule also meet the goal's together. That still holds if one takes
+    as `credit` the gap that another was allowed and did not use.
     """
 
     def __init__(self, goal: Goal, at_zero: float, sizes: Sizes, credit: float = 0.0) -> None:
-        tol, most, amount = goal.rule.tol, goal.rule.max_rounds, goal.rule.absolute_gap
-        share = None if amount is None else amount * at_zero / goal.whole_start
-        self.rule, self.prune, self.sizes = StoppingRule(tol, most, share), goal.prune, sizes
-        self.bounds, self.best = Bounds(at_zero, at_zero, 0.0), EMPTY
-        self.credit, self.totals, self.sweeps = credit, np.zeros((2, LANES)), 0.0
+        self.rule = goal.rule
+        if (whole_gap := goal.rule.absolute_gap) is not None:
+            self.rule = replace(goal.rule, absolute_gap=whole_gap * at_zero / goal.whole_start)
+        self.prune = goal.prune
+        self.sizes = sizes
+        self.credit = credit
+        self.bounds = Bounds(at_zero, at_zero, 0.0)
+        self.best = EMPTY
+        self.totals = np.zeros((2, LANES))  # the last of `add_multipliers`
+        self.sweeps = 0.0
 
     @property
     def is_met(self) -> bool:
@@ -138,6 +140,7 @@ class Certificate:
             budgets *= max(0.1, 0.8 * room / max(room, value - self.bounds.lower - gap))
 
     def finish(self, measure: Measure) -> Self:
+        """Drop the weights below the user's own threshold, and measure the upper bound again."""
         if self.prune:
             weights = self.best.to_dense(len(self.sizes.squares))
             weights[np.abs(weights) < self.prune] = 0

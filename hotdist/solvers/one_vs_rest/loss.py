@@ -28,6 +28,8 @@ class Labels(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class SquaredHinge:
+    """The loss of every classifier, for any rows."""
+
     width: int
     n_dense: int
     label_spans: np.ndarray  # for each taxonomy node, as `mark_signs` takes them
@@ -69,4 +71,5 @@ def make_steps(terms: Terms, by_feature: np.ndarray, slowed: np.ndarray) -> Step
 
 
 def panels_of(spans: np.ndarray) -> list[np.ndarray]:
+    """Cut the classifiers' spans into panels of sixteen."""
     return [spans[first : first + LANES] for first in range(0, len(spans), LANES)]

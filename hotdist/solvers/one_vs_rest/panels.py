@@ -24,7 +24,7 @@ _SWEEPS_PER_CHECK = 30  # before the first exact bounds, if the estimate says th
 
 
 class PanelSolver:
-    """The rule's `max_rounds` counts sweeps over the rows."""
+    """Solves panels that have the same rows. The rule's `max_rounds` counts sweeps over them."""
 
     def __init__(self, terms: Terms, width: int, labels: Labels, goal: Goal, seed: int) -> None:
         self.terms, self.labels, self.goal, self.seed = terms, labels, goal, seed
@@ -36,11 +36,14 @@ class PanelSolver:
         self.credit = 0.0
 
     def solve(self, spans: np.ndarray) -> Certificate:
+        """Solve the panel of the classifiers with these spans, which are at most sixteen."""
         terms, weights, sums, multipliers = self.terms, self.weights, self.sums, self.multipliers
         signs, at_zero = self.labels.signs(spans, terms.costs)
         found = Certificate(self.goal, at_zero, self.sizes, self.credit)
         measure = partial(measure_loss, terms, signs)
-        rule, steps, proximal, share = found.rule, self.first_steps, _PROXIMAL, SOLVING_SHARE
+        rule = found.rule
+        steps, proximal = self.first_steps, _PROXIMAL
+        share = SOLVING_SHARE  # of the allowed gap, at which the sweeps stop for a check
         weights.fill(0)
         multipliers.fill(0)
         sweeps = 0.0
@@ -48,11 +51,13 @@ class PanelSolver:
             centres = weights[steps.slowed]
             if sweeps:  # this also clears what float32 has lost on the way
                 weights += steps.by_feature[:, None] * (sums - weights)
-            amount = rule.absolute_gap
-            aim = (share * rule.tol, at_zero, 0.0) if amount is None else (0.0, 0.0, share * amount)
+            if rule.absolute_gap is None:
+                aim = (share * rule.tol, at_zero, 0.0)
+            else:
+                aim = (0.0, 0.0, share * rule.absolute_gap)
             most = float(min(rule.max_rounds - sweeps, max(_SWEEPS_PER_CHECK, sweeps)))
-            state, seed = (weights, centres, multipliers, self.order), self.seed + int(sweeps)
-            gap, lag, done = ascend(terms, steps, signs, *state, aim, most, seed)
+            state = weights, centres, multipliers, self.order
+            gap, lag, done = ascend(terms, steps, signs, *state, aim, most, self.seed + int(sweeps))
             sweeps += done
 
             totals, scores = np.zeros((2, LANES)), np.zeros((4, LANES))
@@ -66,7 +71,8 @@ class PanelSolver:
             if not found.is_met and lag > gap / 2:
                 proximal /= 16
                 steps = self._steps(proximal)
-        found.sweeps, self.credit = sweeps, max(0.0, found.unused_gap)
+        found.sweeps = sweeps
+        self.credit = max(0.0, found.unused_gap)
         return found.finish(measure)
 
     def _steps(self, proximal: float) -> Steps:
