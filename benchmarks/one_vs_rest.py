@@ -26,7 +26,7 @@ from benchmarks.measuring import (
 )
 from hotdist import Dataset, Model
 from hotdist.catalog.generators import TopicParameters, write_topics
-from hotdist.dataset.batches import plan_batches, read_batch
+from hotdist.dataset.batches import plan_batches, read_batches
 from hotdist.execution import InlineRunner, usable_cores
 
 
@@ -34,7 +34,9 @@ def read_test(sources: list[str], data: Dataset) -> tuple[sp.csr_array, np.ndarr
     pieces = plan_batches(
         sources, data.featurizer, data.taxonomy, labelled=True, runner=InlineRunner()
     )
-    batches = [read_batch(piece, data.featurizer, data.taxonomy) for piece in pieces]
+    batches = [
+        batch for piece in pieces for batch in read_batches(piece, data.featurizer, data.taxonomy)
+    ]
     paths = [path for batch in batches for (path,) in batch.label_paths]
     labels = np.array([data.taxonomy.index.get(path, -1) for path in paths])
     return sp.vstack([batch.features for batch in batches], format="csr"), labels
@@ -55,7 +57,11 @@ def compare(args: argparse.Namespace, scratch: Path) -> None:
         scorer = Model.load(scratch / "model").scorer
         predicted = scorer.tree.nodes[scorer.predict_columns(test)]
         seconds = median_seconds(lambda: scorer.predict_columns(test, args.threads), 3)
-        found = {"predict_seconds": seconds, "weights": scorer.weights.nnz, "predicted": predicted}
+        found = {
+            "predict_seconds": seconds,
+            "weights": scorer.by_panel.count,
+            "predicted": predicted,
+        }
         print(*flags, f"{result['solve_seconds']:.1f} s", gigabytes(result), flush=True)
         return result | found
 

@@ -89,7 +89,6 @@ METHODS = {
 }
 LABEL_SET_METHOD = "one-vs-rest"  # for rows with several labels, where the user names no method
 FASTEST_METHOD = "one-vs-rest"  # for `tune` to compare features with, and for `audit`
-ONE_VS_REST = "one-vs-rest"
 
 
 @dataclass(frozen=True, eq=False)

@@ -6,17 +6,18 @@ the held-out fit, and the probabilities are fitted to its scores on those rows.
 
 import logging
 import math
-from collections.abc import Iterator
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from hotdist.dataset.rows import Rows
-from hotdist.model.calibrating import fit_calibration
-from hotdist.model.calibration import Calibration
+from hotdist.model.head import Head
+from hotdist.model.path_fitting import fit_path_head
+from hotdist.model.path_head import PathHead
 from hotdist.model.scorer import Scorer
-from hotdist.model.set_fitting import ScoredRows, fit_set_rule
-from hotdist.model.set_rule import SetRule
+from hotdist.model.set_fitting import ScoredRows, fit_set_head
+from hotdist.model.set_head import SetHead
 from hotdist.solvers.dual.solver import DualSolver
 from hotdist.solvers.loss import HeldOut
 from hotdist.solvers.pruning import trial_weights
@@ -38,82 +39,87 @@ _WARM_SHARE = 0.02  # without more of its rows, the model is a worse start than 
 _LOOSE_GAP = 0.05
 # The solver stays the same: under RDA, no multipliers may pile up on the coordinator.
 _LOOSE = {"averaging": "accelerated", "tol": _LOOSE_GAP, "max_rounds": 100, "absolute_gap": None}
-# Rare labels need more held-out rows than a few temperatures do, so a small dataset is held out
-# whole, fold by fold. Each fold costs one more loose fit.
+# Rare labels need more held-out rows than a few temperatures do. Each fold of them costs a fit.
 _MOST_ROWS_OF_SETS = 15_000
 _NONZEROS_WORTH_TELLING = 20_000_000
 
 
-def calibrate_by_held_out_fit(
-    loaded: LoadedRows, plan: FitPlan, fitted: Fit | None = None
-) -> Calibration | SetRule | None:
-    """Return what turns a fit's scores into answers. `fitted`, the fit itself, may save work."""
-    can_hold_out = plan.settings.calibrate and loaded.n_rows >= _FEWEST_ROWS
+def calibrate_by_held_out_fit(loaded: LoadedRows, plan: FitPlan, fitted: Fit | None = None) -> Head:
+    """Return the head that turns a fit's scores into answers. `fitted`, that fit, may save work."""
+    if not plan.settings.calibrate or loaded.n_rows < _FEWEST_ROWS:
+        return _unfitted_set_head(loaded.data, plan) if loaded.data.multi_label else PathHead()
     if loaded.data.multi_label:
-        rule = _unfitted_rule(loaded.data, plan)
-        folds = list(_scored_folds(loaded, plan, rule)) if can_hold_out else []
-        return fit_set_rule(rule, ScoredRows.stack(folds)) if folds else rule
-    if not can_hold_out:
-        return None
+        return _calibrate_sets_by_folds(loaded, plan)
     held_out = HeldOut(0, min(_MOST_SHARE, _MOST_ROWS / loaded.n_rows), plan.settings.seed)
     rows = loaded.held_out_rows(held_out)
-    if not can_calibrate(rows, loaded.data, plan):
-        return None
+    if not _can_calibrate(rows, loaded.data, plan):
+        return PathHead()
     if held_out.stop > _WARM_SHARE or not (fitted and fitted.state):
-        return calibrate(_loose_fit(loaded, plan, held_out), rows)
-    if fitted.state.multipliers:
-        return calibrate(_fit_by_forgetting(loaded, fitted, held_out), rows)
-    return calibrate(_loose_fit(loaded, plan, held_out, _once_near(fitted)), rows)
+        scorer = _loose_fit(loaded, plan, held_out)
+    elif fitted.state.multipliers:
+        scorer = _fit_by_forgetting(loaded, fitted, held_out)
+    else:
+        scorer = _loose_fit(loaded, plan, held_out, _once_near(fitted))
+    return fit_head(scorer, rows, loaded.data, plan)
 
 
-def can_calibrate(rows: Rows, data: TrainingData, plan: FitPlan) -> bool:
-    """Tell whether a fit without these rows would fare on them as the model does on new ones."""
-    if len(np.unique(rows.keys[rows.weights > 0])) < _FEWEST_HELD_OUT:
-        return False
-    held, whole = sum_by_label(rows, rows.weights, data.taxonomy), own_label_weights(data)
-    is_trained = plan.label_costs > 0
-    return can_judge(held * is_trained, whole * is_trained)
+def fit_head(scorer: Scorer, rows: Rows, data: TrainingData, plan: FitPlan) -> Head:
+    """Fit a head, for paths or for sets, on rows of `data` that the scorer was not trained on."""
+    if data.multi_label:
+        head = _unfitted_set_head(data, plan)
+        return fit_set_head(head, _scored(head, scorer, rows))
+    return calibrate(scorer, rows)
 
 
-def calibrate(scorer: Scorer, rows: Rows) -> Calibration | None:
-    """Fit on rows that the scorer was not trained on. Copies add weight, but no evidence."""
+def calibrate(scorer: Scorer, rows: Rows) -> Any:
+    # Copies of a row add weight, but no evidence.
     pairs = np.column_stack([rows.keys, rows.labels.astype(np.uint64)])
     _, firsts, owners = np.unique(pairs, axis=0, return_index=True, return_inverse=True)
     weights = np.bincount(owners.ravel(), rows.weights)
-    found = fit_calibration(scorer, rows.features[firsts], rows.labels[firsts], weights)
-    return found if found.rows else None
+    return fit_path_head(scorer, rows.features[firsts], rows.labels[firsts], weights)
 
 
-def calibrate_sets(scorer: Scorer, rows: Rows, data: TrainingData, plan: FitPlan) -> SetRule:
-    """Fit the rule for label sets on rows of `data` that the scorer was not trained on."""
-    rule = _unfitted_rule(data, plan)
-    return fit_set_rule(rule, _scored(rule, scorer, rows))
+calibrate_sets: Any = fit_head
 
 
-def _unfitted_rule(data: TrainingData, plan: FitPlan) -> SetRule:
-    counts = np.array(data.node_counts)
-    counts[ROOT] = sum(shard.rows for shard in data.shards)
-    return SetRule.unfitted(data.taxonomy, plan.settings.set_metric, counts, data.label_counts > 0)
-
-
-def _scored_folds(loaded: LoadedRows, plan: FitPlan, rule: SetRule) -> Iterator[ScoredRows]:
+def _calibrate_sets_by_folds(loaded: LoadedRows, plan: FitPlan) -> SetHead:
+    """Hold out one fold after another, until enough rows are scored for the rare labels too."""
+    head = _unfitted_set_head(loaded.data, plan)
     wanted = min(1, _MOST_ROWS_OF_SETS / loaded.n_rows)
     share = min(_MOST_SHARE, wanted)
+    scored = []
     for fold in range(round(wanted / share)):
         held_out = HeldOut(fold * share, (fold + 1) * share, plan.settings.seed)
         rows = loaded.held_out_rows(held_out)
-        if can_calibrate(rows, loaded.data, plan):
-            yield _scored(rule, _loose_fit(loaded, plan, held_out), rows)
+        if _can_calibrate(rows, loaded.data, plan):
+            scored.append(_scored(head, _loose_fit(loaded, plan, held_out), rows))
+    return fit_set_head(head, ScoredRows.stack(scored)) if scored else head
 
 
-def _scored(rule: SetRule, scorer: Scorer, rows: Rows) -> ScoredRows:
+def _can_calibrate(rows: Rows, data: TrainingData, plan: FitPlan) -> bool:
+    """Tell whether a fit without these rows would fare on them as the model does on new ones."""
+    if len(np.unique(rows.keys[rows.weights > 0])) < _FEWEST_HELD_OUT:
+        return False
+    is_trained = plan.label_costs > 0
+    held = np.where(is_trained, sum_by_label(rows, rows.weights, data.taxonomy), 0)
+    return can_judge(held, np.where(is_trained, own_label_weights(data), 0))
+
+
+def _unfitted_set_head(data: TrainingData, plan: FitPlan) -> SetHead:
+    counts = np.array(data.node_counts)
+    counts[ROOT] = sum(shard.rows for shard in data.shards)
+    return SetHead.unfitted(data.taxonomy, plan.settings.set_metric, counts, data.label_counts > 0)
+
+
+def _scored(head: SetHead, scorer: Scorer, rows: Rows) -> ScoredRows:
     assert rows.label_sets is not None
-    return ScoredRows.of(rule, scorer, rows.features, rows.label_sets, rows.weights, counted=True)
+    return ScoredRows.of(head, scorer, rows.features, rows.label_sets, rows.weights, counted=True)
 
 
 def _loose_fit(
     loaded: LoadedRows, plan: FitPlan, held_out: HeldOut, on_round: OnRound | None = None
 ) -> Scorer:
+    """Fit from zero without the held-out rows, and to a wider gap."""
     if loaded.n_rows * loaded.row_size > _NONZEROS_WORTH_TELLING:
         logger.info("Fitting a looser model without some rows, for the probabilities.")
     return fit(loaded, plan.with_settings(**_LOOSE), held_out, on_round=on_round).scorer

@@ -168,7 +168,8 @@ class Checkpoints:
                 header = json.loads(arrays["header"].tobytes())
                 refusal = self._refusal(header)
                 if not refusal:
-                    stored = decode(*upgrade_checkpoint(header, arrays))
+                    upgrade_checkpoint(header, arrays)
+                    stored = decode(header, arrays)
                     self.input_map = InputMap.from_arrays(_within("input_map", arrays))
                     if self._takes_stored_averaging:
                         averaging = header["settings"]["averaging"]

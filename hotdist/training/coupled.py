@@ -4,6 +4,7 @@ import logging
 from collections.abc import Callable
 
 from hotdist.execution import Blocks
+from hotdist.model.layout import Layout
 from hotdist.model.model import Model
 from hotdist.model.scorer import Scorer
 from hotdist.settings.training import TrainSettings
@@ -41,6 +42,7 @@ def solve_whole(request: FitRequest) -> Fit:
             plan.rule,
             lambda played: progress.end_round(played, solver.state()),
         )
+        progress.finish(solver.bounds)
 
     saved, state = solve(problem, loaded.blocks, plan.settings, plan.rule, play)
     multipliers = keyed_multipliers(problem, state.multipliers, plan.objective.columns)
@@ -71,8 +73,9 @@ def solve(
 
 
 def scorer_of(saved: SavedWeights, loaded: LoadedRows, plan: FitPlan) -> Scorer:
+    layout = Layout.of_tree(plan.tree, plan.method.rule, saved.mixing)
     weights = plan.objective.model_weights(saved.residuals)
-    return Scorer(plan.tree, plan.method.rule, loaded.input_map, weights, saved.mixing)
+    return Scorer.from_matrix(layout, loaded.input_map, weights)
 
 
 def _start_warm(solver: Solver, request: FitRequest) -> None:

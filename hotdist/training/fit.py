@@ -42,7 +42,5 @@ def fit(
         request = FitRequest(loaded, plan, held_out, start, progress)
         split = _SPLITTERS[plan.method.subproblems](request)
         fitted = solve_whole(request) if split is None else solve_as_tasks(request, split)
-        if plan.rule.ran_out(fitted.bounds):
-            progress.store()  # so that --resume can go on to more rounds
     loading = loaded.loading_seconds - loading_before
     return replace(fitted, seconds=time.perf_counter() - started - loading)

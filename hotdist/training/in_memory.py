@@ -1,17 +1,13 @@
 """Rows to train on that are in this process already."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from hotdist.dataset.rows import Rows
-from hotdist.execution import InlineRunner
 from hotdist.features.union import FeatureUnion
-from hotdist.model.model import Model
-from hotdist.settings.training import TrainSettings
 from hotdist.taxonomy import ROOT, Taxonomy
 from hotdist.training.folds import sum_by_label
-from hotdist.training.job import train
 
 
 class _Size(NamedTuple):
@@ -55,10 +51,3 @@ class RowsInMemory:
 
     def read_shard(self, shard: int) -> Rows:
         return self.parts[shard]
-
-
-def fit_rows(
-    rows: Rows, taxonomy: Taxonomy, settings: TrainSettings, inner_labels: str, k: Any = None
-) -> Model:
-    data = RowsInMemory([rows], taxonomy, inner_labels)
-    return train(data, cluster=InlineRunner(), k=k, checks=False, **dict(settings))

@@ -81,12 +81,12 @@ def train(
             # in memory together.
             calibrates_first = not plan.method.warm_start
             if calibrates_first:
-                calibration = calibrate_by_held_out_fit(loaded, plan)
+                head = calibrate_by_held_out_fit(loaded, plan)
             fitted = fit(loaded, plan, None, warm_start, on_round, checkpoints)
             _report_poor_fit(loaded, fitted, stop=checks)
             if not calibrates_first:
-                calibration = calibrate_by_held_out_fit(loaded, plan, fitted)
-            model = build_model(loaded, fitted, calibration)
+                head = calibrate_by_held_out_fit(loaded, plan, fitted)
+            model = build_model(loaded, fitted, head)
         if out is not None:
             model.save(out, overwrite)
 

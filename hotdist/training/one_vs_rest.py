@@ -2,29 +2,28 @@
 
 import logging
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
-import scipy.sparse as sp
 
-from hotdist.execution import Blocks, release_freed_memory
+from hotdist.execution import Blocks
 from hotdist.kernels.lanes import LANES
-from hotdist.kernels.panel_weights import count_weights, scatter
+from hotdist.lazy_sparse import SparseArrays
 from hotdist.model.model import Model
 from hotdist.model.scorer import Scorer
+from hotdist.model.weights import Run
 from hotdist.objective.scopes import Scopes
 from hotdist.solvers.loss import LoadedShard
 from hotdist.solvers.one_vs_rest.blocks import solve_in_rounds
-from hotdist.solvers.one_vs_rest.certificate import Certificate, Goal, SparsePanel
+from hotdist.solvers.one_vs_rest.certificate import Certificate, Goal
 from hotdist.solvers.one_vs_rest.loss import SquaredHinge, panels_of
 from hotdist.solvers.one_vs_rest.panels import PanelSolver
 from hotdist.solvers.rounds import Bounds
-from hotdist.training.memory import WORTH_TELLING_BYTES
 from hotdist.training.request import FitRequest
 from hotdist.training.result import Fit
 from hotdist.training.subproblems import Solution, Split, Subproblem
-from hotdist.training.tiers import choose_scopes, make_tiers, reshared
+from hotdist.training.tiers import choose_scopes, reshared, tier_layout
 
 logger = logging.getLogger(__name__)
 
@@ -49,10 +48,10 @@ def split(request: FitRequest) -> Split:
     loaded.tell_memory(_BYTES_PER_WEIGHT * n_weights + working)
     goal = Goal(plan.rule, sum(each.start for each in subproblems), plan.settings.prune)
 
-    def scorer_of(solutions: Mapping[Subproblem, Solution]) -> Scorer:
-        weights = _gather(solutions, (len(scopes.columns), loaded.input_map.width))
-        tiers = make_tiers(scopes, plan.settings.ancestor_share)
-        return Scorer(scopes.tree, "leaf", loaded.input_map, weights, tiers=tiers)
+    def scorer_of(solutions: dict[Subproblem, Solution]) -> Scorer:
+        runs = [_run(each, solutions.pop(each)) for each in list(solutions)]
+        layout = tier_layout(scopes, plan.settings.ancestor_share)
+        return Scorer.from_runs(layout, loaded.input_map, runs)
 
     return Split(subproblems, _Solver(loss, scopes.spans, goal, plan.settings.seed), scorer_of)
 
@@ -60,10 +59,9 @@ def split(request: FitRequest) -> Split:
 def with_ancestor_share(fitted: Fit, share: float) -> Fit:
     """Change the share of a fit that had one above 0. Its weights and bounds stay as they are."""
     plan, scorer = fitted.plan, fitted.scorer
-    assert scorer.tiers
-    tiers = reshared(scorer.tiers, scorer.tree, share / plan.settings.ancestor_share)
+    layout = reshared(scorer.layout, share / plan.settings.ancestor_share)
     plan = plan.with_settings(ancestor_share=share)
-    return replace(fitted, plan=plan, scorer=replace(scorer, tiers=tiers))
+    return replace(fitted, plan=plan, scorer=replace(scorer, layout=layout))
 
 
 def _loss(request: FitRequest, scopes: Scopes) -> SquaredHinge:
@@ -155,43 +153,19 @@ class _Solver:
 
 
 def _solution(found: list[Certificate], features: np.ndarray) -> Solution:
-    start, upper, lower = np.sum(
-        [(c.bounds.start, c.bounds.upper, c.bounds.lower) for c in found], 0
-    )
-    sweeps = math.ceil(max(panel.sweeps for panel in found))
-    rows, masks, values = zip(*(panel.best for panel in found), strict=True)
-    arrays = {
-        "features": features[np.concatenate(rows)].astype(np.int32),
-        "masks": np.concatenate(masks),
-        "values": np.concatenate(values),
-        "sizes": np.array([(len(a), len(b)) for a, b in zip(rows, values, strict=True)]),
-    }
-    return Solution(Bounds(float(start), float(upper), float(lower)), arrays, sweeps)
+    """Join panels of sixteen into the form that the model holds, so that workers share that job."""
+    runs = []
+    for place, certificate in enumerate(found):
+        rows, masks, values = certificate.best
+        runs.append(Run.from_masks(LANES * place, features[rows].astype(np.int32), masks, values))
+    run = Run.joined(runs)
+    terms = [(each.bounds.start, each.bounds.upper, each.bounds.lower) for each in found]
+    bounds = Bounds(*np.sum(terms, axis=0).tolist())
+    sweeps = math.ceil(max(each.sweeps for each in found))
+    return Solution(bounds, {"support": run.support, **run.rows._asdict()}, sweeps)
 
 
-def _panels(solution: Solution) -> list[SparsePanel]:
-    arrays, cuts = solution.arrays, np.cumsum(solution.arrays["sizes"], axis=0)[:-1]
-    features, masks = (
-        np.split(arrays["features"], cuts[:, 0]),
-        np.split(arrays["masks"], cuts[:, 0]),
-    )
-    return list(map(SparsePanel, features, masks, np.split(arrays["values"], cuts[:, 1])))
-
-
-def _gather(solutions: Mapping[Subproblem, Solution], shape: tuple[int, int]) -> sp.csc_array:
-    """Write the weights straight into their matrix. A subproblem with no solution has none."""
-    solved = [(each.detail.start, solution) for each, solution in solutions.items()]
-    starts = np.zeros(shape[1] + 1, np.int64)
-    for _, solution in solved:
-        count_weights(solution.arrays["features"], solution.arrays["masks"], starts[1:])
-    starts = np.cumsum(starts)
-    if _BYTES_PER_WEIGHT * starts[-1] > WORTH_TELLING_BYTES:
-        release_freed_memory()
-    classifiers, values = np.empty(starts[-1], np.int32), np.empty(starts[-1], np.float32)
-    places = starts.copy()
-    for first, solution in solved:
-        for place, panel in enumerate(_panels(solution)):
-            scatter(*panel, first + LANES * place, places, classifiers, values)
-    if starts[-1] < 2**31:  # or SciPy would widen the classifiers to match
-        starts = starts.astype(np.int32)
-    return sp.csc_array((values, classifiers, starts), shape)
+def _run(subproblem: Subproblem, solution: Solution) -> Run:
+    arrays = solution.arrays
+    rows = SparseArrays(arrays["starts"], arrays["indices"], arrays["values"])
+    return Run(subproblem.detail.start, arrays["support"], rows)

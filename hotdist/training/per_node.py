@@ -14,6 +14,7 @@ import scipy.sparse as sp
 from hotdist.execution import Block, Blocks, InlineRunner
 from hotdist.kernels.layout import Multipliers
 from hotdist.model.input_map import InputMap
+from hotdist.model.layout import Layout
 from hotdist.model.model import Model
 from hotdist.model.scorer import Scorer
 from hotdist.objective.branches import Branch, cut, subtrees
@@ -111,15 +112,16 @@ def _subproblems(
     return subproblems, float(weights.sum())
 
 
-def _scorer(
-    tree: ColumnTree, input_map: InputMap, solutions: Mapping[Subproblem, Solution]
-) -> Scorer:
+def _scorer(tree: ColumnTree, input_map: InputMap, solutions: dict[Subproblem, Solution]) -> Scorer:
     def joined(name: str) -> np.ndarray:
         return np.concatenate([each.arrays[name] for each in solutions.values()])
 
     cells = np.repeat(joined("columns"), joined("sizes")), joined("features")
-    weights = sp.csc_array((joined("weights"), cells), (len(tree), input_map.width))
-    return Scorer(tree, "descent", input_map, weights)
+    entries = joined("weights"), cells
+    solutions.clear()
+    weights = sp.csc_array(entries, (len(tree), input_map.width))
+    del entries, cells
+    return Scorer.from_matrix(Layout.of_tree(tree, "descent"), input_map, weights)
 
 
 @dataclass(frozen=True)

@@ -4,15 +4,17 @@ import hashlib
 import logging
 import time
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Self
+
+import numpy as np
 
 from hotdist.errors import ClusterError, StorageError
 from hotdist.model.input_map import InputMap
 from hotdist.solvers.problem import State
-from hotdist.solvers.rounds import Round, StoppingRule
+from hotdist.solvers.rounds import Bounds, Round, StoppingRule
 from hotdist.training.checkpoints import Checkpoints, StoredTasks
 from hotdist.training.result import OnRound
-from hotdist.training.spill import Spill
 from hotdist.training.subproblems import Solution, Subproblem
 
 logger = logging.getLogger(__name__)
@@ -35,7 +37,6 @@ class Progress:
         self._subproblems: Sequence[Subproblem] = ()
         self._unstored: list[Subproblem] = []
         self._stored_at = time.monotonic()
-        self._spill = Spill()
 
     def resume_tasks(self, subproblems: Sequence[Subproblem]) -> dict[Subproblem, Solution]:
         """Begin a fit of these subproblems, and return the stored solutions that still serve."""
@@ -59,17 +60,29 @@ class Progress:
 
     def end_task(self, played: Round, solved: dict[Subproblem, Solution]) -> bool:
         """Keep a task's solutions, and tell whether the caller wants the fit to end."""
-        self.solutions |= {each: self._spill.keep(solution) for each, solution in solved.items()}
+        for each, solution in solved.items():
+            # Arrays that came in one message share its buffer, and could not be freed one by one.
+            arrays = {key: np.require(x, requirements="O") for key, x in solution.arrays.items()}
+            self.solutions[each] = replace(solution, arrays=arrays)
         self._unstored += solved
         return self._report(played)
 
     def _report(self, played: Round) -> bool:
         waited = time.monotonic() - self._stored_at
         if self.checkpoints and waited >= self.checkpoints.plan.settings.checkpoint_seconds:
-            self.store()
+            self._store()
         return self._on_round is not None and self._on_round(played) is True
 
-    def store(self) -> None:
+    def finish(self, bounds: Bounds) -> dict[Subproblem, Solution]:
+        """End the solving, and hand over the solutions, so that the model can take their memory."""
+        if self.checkpoints:
+            self.checkpoints.finished = []
+            if self.checkpoints.plan.rule.ran_out(bounds):
+                self._store()  # so that --resume can go on to more rounds
+        solved, self.solutions, self._unstored = self.solutions, {}, []
+        return {each: solved[each] for each in self._subproblems if each in solved}
+
+    def _store(self) -> None:
         """Write a checkpoint now, or warn that it cannot be done."""
         try:
             self._write()

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from hotdist.model.calibration import Calibration
+from hotdist.model.head import Head
 from hotdist.model.model import Model
 from hotdist.model.scorer import Scorer
-from hotdist.model.set_rule import SetRule
+from hotdist.model.training_record import TrainingRecord
 from hotdist.solvers.problem import State
 from hotdist.solvers.rounds import Bounds, Round
 from hotdist.training.loaded_rows import LoadedRows
@@ -68,38 +68,37 @@ class Fit:
     seconds: float = 0.0  # without the loading of rows
 
 
-def build_model(
-    loaded: LoadedRows, fitted: Fit, calibration: Calibration | SetRule | None
-) -> Model:
+def build_model(loaded: LoadedRows, fitted: Fit, head: Head) -> Model:
+    """Make a model of a fit, with the record of how it was trained."""
     data, plan, bounds = loaded.data, fitted.plan, fitted.bounds
-    training = {
-        "settings": plan.settings.model_dump(mode="json"),
-        "alpha": plan.objective.transfer.alpha,
-        "alpha_limit": plan.objective.transfer.alpha_limit,
-        "upper": float(bounds.upper),
-        "lower": float(bounds.lower),
-        "gap": float(bounds.gap) if math.isfinite(bounds.gap) else None,
-        "rounds": bounds.rounds,
-        **({"tasks": len(bounds.history)} if isinstance(bounds, SummedBounds) else {}),
-        "converged": bool(plan.rule.is_met(bounds)),
-        "solve_seconds": fitted.seconds,
-        "rows": loaded.n_rows,
-        "dataset_fingerprint": data.fingerprint,
-        "history": [
-            {name: value for name, value in each._asdict().items() if name != "gap"}
+    training = TrainingRecord(
+        settings=plan.settings.model_dump(mode="json"),
+        alpha=plan.objective.transfer.alpha,
+        alpha_limit=plan.objective.transfer.alpha_limit,
+        upper=float(bounds.upper),
+        lower=float(bounds.lower),
+        gap=float(bounds.gap) if math.isfinite(bounds.gap) else None,
+        rounds=bounds.rounds,
+        converged=bool(plan.rule.is_met(bounds)),
+        solve_seconds=fitted.seconds,
+        rows=loaded.n_rows,
+        dataset_fingerprint=data.fingerprint,
+        history=[
+            {"round": each.round, "upper": each.upper, "lower": each.lower, "seconds": each.seconds}
             for each in bounds.history
         ],
-        "label_counts": data.label_counts.tolist(),
-        "split": split_of(data),
-    }
+        label_counts=data.label_counts.tolist(),
+        split=split_of(data),
+    )
+    if isinstance(bounds, SummedBounds):
+        training["tasks"] = len(bounds.history)
     return Model(
         taxonomy=data.taxonomy,
-        scorer=fitted.scorer,
         featurizer=data.featurizer,
+        scorer=fitted.scorer,
+        head=head,
         inner_labels=data.inner_labels,
         training=training,
-        calibration=calibration if isinstance(calibration, Calibration) else None,
-        set_rule=calibration if isinstance(calibration, SetRule) else None,
         trained_rows=trained_rows(data),
         extras=fitted.multipliers,
     )

@@ -65,7 +65,7 @@ def open_data(
         url = storage.absolute(out) + ".hotdist-scratch"
         dataset = ingest(sources, url, cluster=runner, overwrite=True, **reading)
         try:
-            logger.info("%s", describe_dataset(dataset.summary()).rpartition("\n")[0])
+            logger.info("%s", describe_dataset(dataset).rpartition("\n")[0])
             yield dataset
         finally:
             with suppress(StorageError):

@@ -53,5 +53,5 @@ class Split:
 
     subproblems: list[Subproblem]
     solver: SubproblemSolver
-    # Joins the solutions. A subproblem that has none, in a fit that was ended, keeps zero weights.
-    scorer_of: Callable[[Mapping[Subproblem, Solution]], Scorer]
+    # Takes the weights out of the solutions. A subproblem that has none keeps zero weights.
+    scorer_of: Callable[[dict[Subproblem, Solution]], Scorer]

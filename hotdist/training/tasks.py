@@ -56,8 +56,7 @@ def solve_as_tasks(request: FitRequest, split: Split) -> Fit:
             bounds.history.append(Round(*played))
             if progress.end_task(played, solved):
                 break
-    finished = progress.solutions
-    solutions = {each: finished[each] for each in split.subproblems if each in finished}
+    solutions = progress.finish(bounds)
     multipliers = joined_multipliers([each.arrays for each in solutions.values()])
     return Fit(plan, split.scorer_of(solutions), bounds, multipliers)
 

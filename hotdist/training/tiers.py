@@ -5,7 +5,8 @@ from dataclasses import replace
 import numpy as np
 import scipy.sparse as sp
 
-from hotdist.model.tiers import Tiers
+from hotdist.lazy_sparse import SparseArrays
+from hotdist.model.layout import Layout
 from hotdist.objective.likeness import order_siblings, wide_siblings
 from hotdist.objective.scopes import Scopes, leaf_counts
 from hotdist.objective.tree import TOP, ColumnTree
@@ -24,22 +25,26 @@ _NONZEROS_FOR_MEANS = 20_000_000  # more would place rare siblings better, and c
 
 
 def has_one_tier(n_leaves: int, n_rows: int) -> bool:
-    """By default."""
+    """Tell whether a tree is small enough to have one tier by default."""
     return n_leaves <= max(FEW_LEAVES, min(_MOST_PAIRS // n_rows, _MOST_LEAVES))
 
 
 def choose_scopes(loaded: LoadedRows, plan: FitPlan, held_out: HeldOut | None) -> Scopes:
+    """Choose the size of the groups, and cut the tree into them."""
     tree, size = plan.tree, plan.settings.group_size
     n_leaves = len(tree.leaves)
     if size is None:
         size = n_leaves if has_one_tier(n_leaves, loaded.n_rows) else GROUP_SIZE
-    scopes = _cut(loaded, plan, held_out, size)
+    scopes = _scopes_of_size(loaded, plan, held_out, size)
     if len(scopes) == 1 and size < n_leaves:  # too few leaves were left over for a second group
-        return _cut(loaded, plan, held_out, n_leaves)
+        return _scopes_of_size(loaded, plan, held_out, n_leaves)
     return scopes
 
 
-def _cut(loaded: LoadedRows, plan: FitPlan, held_out: HeldOut | None, size: int) -> Scopes:
+def _scopes_of_size(
+    loaded: LoadedRows, plan: FitPlan, held_out: HeldOut | None, size: int
+) -> Scopes:
+    """Choose the columns that get a classifier, and put like siblings into the same group."""
     tree = plan.tree
     n_leaves, leaves = len(tree.leaves), leaf_counts(tree)
     trained = np.ones(len(tree), bool)
@@ -54,7 +59,7 @@ def _cut(loaded: LoadedRows, plan: FitPlan, held_out: HeldOut | None, size: int)
 
 
 def _lenders(tree: ColumnTree, leaves: np.ndarray, group_size: int) -> np.ndarray:
-    """The ancestors that add to a leaf's score. Those within a group add nothing to the group's."""
+    """Mark the ancestors that add to a leaf's score. Those within a group would add nothing."""
     return ~tree.is_leaf & (leaves > group_size)
 
 
@@ -86,9 +91,13 @@ def _shard_sums(
     return sp.csr_array((owners * counted[:, None]).T.tocsr() @ rows.features, dtype=np.float32)
 
 
-def make_tiers(scopes: Scopes, ancestor_share: float) -> Tiers:
-    """A leaf or a group takes a share of each classifier whose span holds its own."""
-    tree, spans, size = scopes.tree, scopes.spans, len(scopes.spans)
+def tier_layout(scopes: Scopes, ancestor_share: float) -> Layout:
+    """Lay out a model with a panel for each scope.
+
+    The score of a leaf or a group takes a share of each classifier whose span holds its own.
+    """
+    tree, spans = scopes.tree, scopes.spans
+    size = len(spans)
     children = np.full(size, -1, np.int32)
     children[scopes.groups] = np.arange(1, len(scopes))
     columns = scopes.columns.astype(np.int32)
@@ -97,11 +106,11 @@ def make_tiers(scopes: Scopes, ancestor_share: float) -> Tiers:
     # The columns of a chain of only children end together, and have the same number of leaves.
     leaves = leaf_counts(tree)
     chains = np.unique(scopes.column_spans[:, 1] * len(tree) + leaves, return_inverse=True)[1]
-    lengths = np.bincount(
-        chains, _lenders(tree, leaves, scopes.group_size if len(scopes) > 1 else 0)
-    )
+    lenders = _lenders(tree, leaves, scopes.group_size if len(scopes) > 1 else 0)
+    lengths = np.bincount(chains, lenders)
     given = base + ancestor_share * np.where(columns >= 0, lengths[chains[columns]], 0)
 
+    # Pair each classifier that gives a share with the leaves and groups within its span.
     takers = np.flatnonzero(base)
     takers = takers[np.argsort(spans[takers, 0], kind="stable")]
     firsts, stops = np.searchsorted(spans[takers, 0], spans.T)
@@ -111,16 +120,17 @@ def make_tiers(scopes: Scopes, ancestor_share: float) -> Tiers:
     inside = spans[takers, 1] <= spans[givers, 1]
     takers, givers = takers[inside].astype(np.int32), givers[inside].astype(np.int32)
     shares = sp.csr_array((given[givers], (takers, givers)), shape=(size, size))
-    return Tiers(scopes.starts.astype(np.int32), children, columns, shares)
+    return Layout.of_tiers(tree, scopes.starts.astype(np.int32), children, columns, shares)
 
 
-def reshared(tiers: Tiers, tree: ColumnTree, factor: float) -> Tiers:
+def reshared(layout: Layout, factor: float) -> Layout:
     """Multiply the ancestors' share."""
-    shares = tiers.shares.copy()
-    base = _base_shares(tree, tiers.child_panels, tiers.columns)[shares.indices]
-    shares.data = base + factor * (shares.data - base)
-    return replace(tiers, shares=shares)
+    assert layout.shares
+    starts, givers, shares = layout.shares
+    base = _base_shares(layout.tree, layout.child_panels, layout.columns)[givers]
+    return replace(layout, shares=SparseArrays(starts, givers, base + factor * (shares - base)))
 
 
 def _base_shares(tree: ColumnTree, children: np.ndarray, columns: np.ndarray) -> np.ndarray:
+    """Return the share that each classifier gives as a group or a leaf, and not as an ancestor."""
     return np.where(children >= 0, _GROUP_SHARE, tree.is_leaf[columns].astype(float))

@@ -100,7 +100,7 @@ def carried_weights(earlier: Model, loaded: LoadedRows, plan: FitPlan) -> Packed
     That cannot be done under a kernel, whose map differs from one dataset to the next.
     """
     old, new = earlier.scorer.input_map, loaded.input_map
-    if old.kernel or new.kernel or earlier.scorer.tiers:
+    if old.kernel or new.kernel or earlier.scorer.layout.in_tiers:
         return None
     names = _feature_names(earlier.featurizer, old)
     old_rows = {name: row for row, name in enumerate(names)}
@@ -117,11 +117,13 @@ def carried_weights(earlier: Model, loaded: LoadedRows, plan: FitPlan) -> Packed
         weights[known] = residuals[sources[sources >= 0]][:, features[features >= 0]].toarray()
 
     # What a model stores is each column's difference from a mix of its ancestors.
-    problem, mixing = loaded.problem(plan, None), earlier.scorer.mixing
+    problem, mixing = loaded.problem(plan, None), earlier.scorer.layout.mixing
     penalty = problem.penalty
     if mixing is not None and len(penalty.ancestors):
         lower, upper = old_columns[penalty.descendants], old_columns[penalty.ancestors]
-        ratios = np.where((lower >= 0) & (upper >= 0), -mixing[lower, upper], 0)
+        ratios = np.where(
+            (lower >= 0) & (upper >= 0), -mixing.to_scipy(len(columns))[lower, upper], 0
+        )
         factors = TreeMatrix(penalty.pair_starts, penalty.ancestors, penalty.diagonal, ratios)
         problem.sweeper.sweep(factors, entries, RESIDUALS_TO_WEIGHTS, in_place=True)
     return PackedWeights.pack(entries.astype(np.float32), panels)

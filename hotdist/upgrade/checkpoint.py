@@ -3,16 +3,36 @@
 from typing import Any
 
 import numpy as np
+import scipy.sparse as sp
 
-VERSION = 2
+from hotdist.lazy_sparse import SparseArrays
+
+VERSION = 3
+_LANES = 16
 
 Header = dict[str, Any]
 Arrays = dict[str, np.ndarray]
 
 
-def upgrade_checkpoint(header: Header, arrays: Arrays) -> tuple[Header, Arrays]:
-    """Return a file's header and arrays as version `VERSION` has them."""
+def upgrade_checkpoint(header: Header, arrays: Arrays) -> None:
+    """Change a file's header and arrays to what version `VERSION` has."""
     if header["version"] < 2:
         # Every panel was full, so no weight was implied by a sign. One value stands for all.
-        arrays = arrays | {"full_panels": np.array(True), "best_signs": np.array(0.0)}
-    return header, arrays
+        arrays |= {"full_panels": np.array(True), "best_signs": np.array(0.0)}
+    if header["version"] < 3:
+        for place, (*_, keys) in enumerate(header.get("solutions", [])):
+            if "masks" in keys:
+                unpacked = _unpack_masks({key: arrays.pop(f"{place}/{key}") for key in keys})
+                arrays |= {f"{place}/{key}": array for key, array in unpacked.items()}
+                keys[:] = unpacked
+
+
+def _unpack_masks(old: Arrays) -> Arrays:
+    """Join one-vs-rest's panels, in which a feature had a bit for each classifier with a weight."""
+    n_panels = len(old["sizes"])
+    panels = np.repeat(np.arange(n_panels), old["sizes"][:, 0])
+    entries, lanes = np.nonzero(old["masks"][:, None] >> np.arange(_LANES, dtype=np.uint16) & 1)
+    support, rows = np.unique(old["features"], return_inverse=True)
+    cells = rows[entries], _LANES * panels[entries] + lanes
+    matrix = sp.csr_array((old["values"], cells), (len(support), _LANES * n_panels))
+    return {"support": support, **SparseArrays.from_scipy(matrix)._asdict()}

@@ -86,9 +86,10 @@ def weights_of(model):
     """A model's weights, features × columns, from the definition of its file."""
     scorer = model.scorer
     residuals = scorer.weights.toarray().astype(float)
-    if scorer.mixing is None:
+    if scorer.layout.mixing is None:
         return residuals.T
-    return np.linalg.solve(np.eye(len(residuals)) - scorer.mixing.toarray(), residuals).T
+    mixing = scorer.layout.mixing.to_scipy(len(residuals)).toarray()
+    return np.linalg.solve(np.eye(len(residuals)) - mixing, residuals).T
 
 
 def objective(model, features, labels, costs):

@@ -108,6 +108,18 @@ def test_stored_checkpoints_of_each_format_resume(tmp_path, name):
     assert model.training["lower"] <= 27.3705 <= model.training["upper"]
 
 
+@pytest.mark.parametrize("version", [2, 3])
+def test_stored_tasks_of_one_vs_rest_give_their_weights(tmp_path, version):
+    sample = random_sample(5, rows=200, nodes=90)
+    options, seen = {"method": "one-vs-rest", "group_size": 24}, []
+    stored = FIXTURES / f"checkpoint-v{version}-one-vs-rest"
+    shutil.copytree(stored, tmp_path / "model.checkpoints")
+    resumed = sample.train(tmp_path / "model", resume=True, on_round=seen.append, **options)
+    assert not seen
+    found, fresh = resumed.scorer.weights, sample.train(**options).scorer.weights
+    np.testing.assert_allclose(found.toarray(), fresh.toarray(), atol=0.01)
+
+
 @pytest.mark.parametrize("method", ["orthogonal", "flat", "per-node", "path-loss"])
 def test_a_warm_start_after_rows_were_added_begins_nearer(tmp_path, method):
     sample, options = random_sample(2, rows=2000, features=30), {"method": method, "blocks": 3}

@@ -46,7 +46,7 @@ def fitted(data, held_out=None, on_round=None, **options):
 
 def members(scorer):
     """Classifiers × columns: the columns that lie wholly within each node or group."""
-    tiers, below = scorer.tiers, scorer.paths.toarray().T > 0
+    tiers, below = scorer.layout, scorer.layout.paths.toarray().T > 0
     leaves = below & scorer.tree.is_leaf
     found = np.zeros((len(tiers.columns), len(scorer.tree)), bool)
     for c in reversed(range(len(found))):
@@ -60,7 +60,7 @@ def members(scorer):
 
 def targets(scorer, data):
     """Rows × classifiers: +1, −1, or 0 where a row is out of scope or its label leaves it open."""
-    tiers, within = scorer.tiers, members(scorer)
+    tiers, within = scorer.layout, members(scorer)
     if data.multi_label:
         has = sp.vstack([part.label_sets for part in data.parts]).toarray()[:, scorer.tree.nodes]
         positive, y = has @ within.T, -np.ones((len(has), len(within)))
@@ -68,7 +68,7 @@ def targets(scorer, data):
         labels = np.concatenate([part.labels for part in data.parts])
         columns = scorer.tree.label_columns(len(data.taxonomy))[labels]
         positive = within.T[columns]
-        y = (scorer.paths.toarray().T[columns] @ within.T > 0) - 1.0
+        y = (scorer.layout.paths.toarray().T[columns] @ within.T > 0) - 1.0
     y[positive] = 1
     for group in np.flatnonzero(tiers.child_panels >= 0):
         y[np.ix_(~positive[:, group], tiers.panel_of == tiers.child_panels[group])] = 0
@@ -144,7 +144,7 @@ def test_bounds_hold_for_label_sets(seed, group_size):
     result = fitted(data, group_size=group_size)
     check(result, data, sample.weights.astype(float))
     assert result.bounds.gap <= 0.01
-    columns = result.scorer.tiers.columns
+    columns = result.scorer.layout.columns
     assert sorted(result.scorer.tree.nodes[columns[columns >= 0]]) == list(
         range(1, len(data.taxonomy))
     )
@@ -154,15 +154,15 @@ def test_bounds_hold_for_label_sets(seed, group_size):
 def test_a_leaf_takes_shares_of_its_groups_and_ancestors(seed, group_size):
     sample = random_sample(seed, rows=70, nodes=4 + seed % 45)
     result = fitted(sample.data(), group_size=group_size, ancestor_share=0.3)
-    scorer, tiers = result.scorer, result.scorer.tiers
-    below = (scorer.paths.toarray().T > 0)[:, scorer.tree.leaves]
+    scorer, tiers = result.scorer, result.scorer.layout
+    below = (scorer.layout.paths.toarray().T > 0)[:, scorer.tree.leaves]
     within = members(scorer)[:, scorer.tree.leaves]
-    lends = ~scorer.tree.is_leaf & (below.sum(axis=1) > (group_size if tiers.count > 1 else 0))
+    lends = ~scorer.tree.is_leaf & (below.sum(axis=1) > (group_size if tiers.n_tiers > 1 else 0))
     raw = scorer.input_map.apply(sample.features).toarray() @ scorer.weights.toarray().T
     expected = raw @ (within * np.where(tiers.child_panels >= 0, 1.5, within.sum(1) == 1)[:, None])
     for leaves in below[lends]:
         expected += 0.3 * raw[:, (within == leaves).all(axis=1).argmax(), None] * leaves
-    every_group = replace(scorer, tiers=replace(tiers, beam=100))
+    every_group = replace(scorer, layout=replace(tiers, beam=100))
     found = every_group.scores(sample.features)[:, scorer.tree.leaves]
     np.testing.assert_allclose(found, expected, atol=1e-4)
 
@@ -193,7 +193,7 @@ def test_a_wide_node_is_cut_into_groups_of_like_children():
     scorer = fitted(
         Sample(taxonomy, features, nodes, np.ones(320, np.float32)).data(), group_size=16
     ).scorer
-    groups = members(scorer)[scorer.tiers.child_panels >= 0]
+    groups = members(scorer)[scorer.layout.child_panels >= 0]
     assert sorted(tuple(set(kinds[group])) for group in groups) == [(0,), (1,), (2,), (3,)]
     assert (scorer.predict_columns(features) == labels).all()
 
@@ -267,7 +267,7 @@ def test_a_saved_model_gives_every_kind_of_answer(options, tmp_path):
     predicted = model.predict(rows)
     assert np.mean(np.array(model.taxonomy.names)[sample.labels] == predicted) > 0.85
     assert model.training["converged"]
-    assert model.calibration.rows > 0
+    assert model.head.rows > 0
     assert [ranked[0][0] for ranked in model.top_k(rows, 3)] == predicted
     assert model.probabilities(rows)[:, model.taxonomy.depths == 1].sum(axis=1) == pytest.approx(1)
     assert model.predict(rows, confidence=0.999) != predicted

@@ -90,7 +90,7 @@ def test_known_optima_are_bracketed(tree, solver, tol, tmp_path):
 def test_it_calibrates_and_keeps_an_absolute_gap_on_worker_processes(two_workers):
     data = random_sample(1, rows=200, nodes=20).data()
     model = as_tasks(data, cluster=two_workers, calibrate=True, absolute_gap=0.5)
-    assert model.calibration.rows
+    assert model.head.rows
     assert model.training["upper"] - model.training["lower"] <= 0.5
 
 

@@ -11,7 +11,6 @@ from hotdist.errors import InputError
 from hotdist.execution import InlineRunner, WorkerResources
 from hotdist.settings.training import TrainSettings
 from hotdist.solvers.rounds import Bounds
-from hotdist.training import spill
 from hotdist.training.checkpoints import Checkpoints
 from hotdist.training.loaded_rows import load_rows
 from hotdist.training.plan import FitPlan
@@ -78,15 +77,6 @@ def solve(solver, runner=None, out=None, on_round=None, subproblems=SUBPROBLEMS,
         request = FitRequest(loaded, plan, None, None, progress)
         fitted = solve_as_tasks(request, Split(subproblems, solver, scorer_of=dict))
     return [fitted.scorer.get(each) for each in subproblems], fitted.bounds
-
-
-def test_solutions_past_a_size_wait_on_disk_and_reach_the_checkpoint(monkeypatch, tmp_path):
-    monkeypatch.setattr(spill, "MOST_BYTES_IN_MEMORY", 10_000)
-    solutions, bounds = solve(Echo(), out=tmp_path / "model", checkpoint_seconds=0)
-    assert {isinstance(each.arrays, dict) for each in solutions} == {True, False}
-    check(solutions, bounds)
-    check(*solve(resumed := Echo(), out=tmp_path / "model"))
-    assert not resumed.seen
 
 
 def check(solutions, bounds):
