@@ -5,13 +5,7 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
-from hotdist.cli.options import (
-    add_cluster,
-    add_output,
-    add_settings,
-    given,
-    open_cluster,
-)
+from hotdist.cli.options import add_cluster, add_output, add_settings, given, open_cluster
 from hotdist.cli.output import show
 from hotdist.cli.parser import Commands, add_command
 from hotdist.cli.tables import aligned

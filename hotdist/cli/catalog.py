@@ -5,11 +5,7 @@ import textwrap
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
-from hotdist.cli.options import (
-    add_output,
-    add_settings,
-    given,
-)
+from hotdist.cli.options import add_output, add_settings, given
 from hotdist.cli.output import show
 from hotdist.cli.parser import Commands, Parser, Run, add_actions, add_command
 from hotdist.cli.run import add_assignments

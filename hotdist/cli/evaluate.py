@@ -4,13 +4,7 @@ import argparse
 from dataclasses import asdict
 
 from hotdist.cli.metrics_text import describe_metrics
-from hotdist.cli.options import (
-    add_cluster,
-    add_output,
-    add_settings,
-    given,
-    open_cluster,
-)
+from hotdist.cli.options import add_cluster, add_output, add_settings, given, open_cluster
 from hotdist.cli.output import show
 from hotdist.cli.parser import Commands, add_command
 from hotdist.cli.predict import add_model_and_rows

@@ -2,13 +2,7 @@
 
 import argparse
 
-from hotdist.cli.options import (
-    add_cluster,
-    add_output,
-    add_reading,
-    given,
-    open_cluster,
-)
+from hotdist.cli.options import add_cluster, add_output, add_reading, given, open_cluster
 from hotdist.cli.output import show
 from hotdist.cli.parser import Commands, add_command
 from hotdist.dataset.description import describe_dataset

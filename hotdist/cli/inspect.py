@@ -4,11 +4,7 @@ import argparse
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
-from hotdist.cli.options import (
-    add_output,
-    add_settings,
-    given,
-)
+from hotdist.cli.options import add_output, add_settings, given
 from hotdist.cli.output import show
 from hotdist.cli.parser import Commands, add_command
 from hotdist.cli.tables import aligned

@@ -2,9 +2,7 @@
 
 import argparse
 
-from hotdist.cli.options import (
-    add_output,
-)
+from hotdist.cli.options import add_output
 from hotdist.cli.output import show
 from hotdist.cli.parser import Commands, add_command
 from hotdist.wording import counted

@@ -2,12 +2,7 @@
 
 import argparse
 
-from hotdist.cli.options import (
-    add_cluster,
-    add_output,
-    add_settings,
-    given,
-)
+from hotdist.cli.options import add_cluster, add_output, add_settings, given
 from hotdist.cli.output import show
 from hotdist.cli.parser import Commands, add_command
 from hotdist.cli.run_text import describe_plan, describe_run, run_as_json

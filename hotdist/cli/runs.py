@@ -7,9 +7,7 @@ from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from hotdist.cli.options import (
-    add_output,
-)
+from hotdist.cli.options import add_output
 from hotdist.cli.output import show
 from hotdist.cli.parser import Commands, Parser, Run, add_actions, add_command
 from hotdist.cli.run import add_assignments
