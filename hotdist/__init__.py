@@ -21,7 +21,7 @@ _HOMES = {
     "minimize_rda": "hotdist.solvers.rda.averaging",
     "predict": "hotdist.inference.prediction",
     "report": "hotdist.evaluation.reporting",
-    "run_pipeline": "hotdist.pipeline",
+    "run_pipeline": "hotdist.pipeline.run",
     "train": "hotdist.training",
     "tune": "hotdist.tuning",
 }

@@ -1,4 +1,4 @@
-"""The `hotdist` command. Each module named in `COMMAND_MODULES` registers its own commands."""
+"""The `hotdist` command. `commands.py` declares each command, and other modules run them."""
 
 import io
 import os
@@ -6,41 +6,11 @@ import sys
 from collections.abc import Sequence
 from importlib import import_module
 
-from hotdist import __version__, interrupts
-from hotdist.cli.output import logger, report_failure, start_logging
-from hotdist.cli.parser import Parser
+from hotdist import interrupts
+from hotdist.cli.commands import build_parser
+from hotdist.cli.output import logger, start_logging
+from hotdist.cli.parser import typed_settings
 from hotdist.errors import HotdistError
-
-COMMAND_MODULES: tuple[str, ...] = (
-    "ingest",
-    "train",
-    "predict",
-    "evaluate",
-    "inspect",
-    "audit",
-    "rename",
-    "run",
-    "runs",
-    "catalog",
-    "reproduce",
-)
-_EXAMPLE = """\
-hotdist train products.csv --out products.model
-hotdist predict products.model --text 'blue enamel kettle'"""
-
-
-def build_parser() -> Parser:
-    parser = Parser(
-        prog="hotdist",
-        description="Train classifiers whose labels form a tree.",
-        epilog="`hotdist COMMAND --help` describes a command.",
-        example=_EXAMPLE,
-    )
-    parser.add_argument("--version", action="version", version=f"hotdist {__version__}")
-    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for name in COMMAND_MODULES:
-        import_module(f"hotdist.cli.{name}").register(commands)
-    return parser
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -51,11 +21,16 @@ def main(argv: Sequence[str] | None = None) -> int:
         with interrupts.unwinding():
             args = build_parser().parse_args(argv)
             start_logging(args.log_format)
-            code = args.run(args) or 0
+            args.options, args.cluster = typed_settings(args)
+            # Only now, so that `--help` and a mistyped flag pay for no large library.
+            run = import_module(f"hotdist.cli.{args.module}").COMMANDS[args.command]
+            code: int = run(args) or 0
             sys.stdout.flush()
             return code
     except HotdistError as error:
-        report_failure(str(error))
+        from hotdist.storage import redact
+
+        logger.error(redact(str(error)))
         return error.exit_code
     except KeyboardInterrupt as interrupt:
         # It may have left a module half imported, so nothing more can be imported.

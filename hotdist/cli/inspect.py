@@ -1,60 +1,39 @@
 """`hotdist inspect`."""
 
-import argparse
+from argparse import Namespace
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from hotdist.cli.options import add_output, add_settings, given
+import numpy as np
+
 from hotdist.cli.output import show
-from hotdist.cli.parser import Commands, add_command
 from hotdist.cli.tables import aligned
+from hotdist.dataset.dataset import Dataset
 from hotdist.dataset.description import describe_dataset
-from hotdist.model.description import describe_method, describe_outcome
-from hotdist.settings.prediction import InspectSettings
-
-if TYPE_CHECKING:
-    from hotdist.taxonomy import Taxonomy
+from hotdist.model.model import for_answering
+from hotdist.model.training_record import describe_method, describe_outcome
+from hotdist.taxonomy import Taxonomy
 
 MOST_LINES = 200
 
 
-def register(commands: Commands) -> None:
-    parser = add_command(
-        commands,
-        "inspect",
-        _inspect,
-        summary="Describe a dataset or a model, and draw its tree.",
-        usage="DATASET|MODEL",
-        example="hotdist inspect products.model --levels 2",
-    )
-    parser.add_argument("path", metavar="DATASET|MODEL", help="path or URL")
-    add_settings(parser, InspectSettings, "tree")
-    add_output(parser)
-
-
-def _inspect(args: argparse.Namespace) -> None:
-    import numpy as np
-
-    from hotdist.dataset.dataset import Dataset
-    from hotdist.model.model import for_answering
-
-    levels = InspectSettings.parse(given(args, InspectSettings)).levels
+def inspect(args: Namespace) -> None:
     if Dataset.is_at(args.path):
         dataset = Dataset.open(args.path)
         taxonomy, counts = dataset.taxonomy, dataset.node_counts
         facts = {"kind": "dataset", **dataset.summary()}
-        text = describe_dataset(facts)
+        text = describe_dataset(dataset)
     else:
         model = for_answering(args.path)
-        taxonomy, labelled = model.taxonomy, np.array(model.training["label_counts"], np.int64)
-        counts = model.set_rule.counts if model.set_rule else taxonomy.subtree_sums(labelled)
+        taxonomy, counts = model.taxonomy, model.node_counts
         facts = {"kind": "model", **model.summary()}
         text = _describe_model(facts)
     rows = counts.tolist()
     facts["tree"] = dict(zip(taxonomy.names[1:], rows[1:], strict=True))
     if any(taxonomy.titles):
         facts["names"] = dict(zip(taxonomy.names[1:], taxonomy.titles[1:], strict=True))
-    show(args, facts, f"{text}\n\n{draw_tree(taxonomy, rows, levels)}")
+    tree = draw_tree(taxonomy, rows, args.options.get("levels"))
+    show(args, facts, f"{text}\n\n{tree}")
 
 
 def _describe_model(facts: dict[str, Any]) -> str:
@@ -92,10 +71,8 @@ def _bounds(fit: dict[str, Any]) -> str:
     return f"{fit['lower']:,.6g} ≤ optimum ≤ {fit['upper']:,.6g}"
 
 
-def draw_tree(taxonomy: "Taxonomy", rows: Sequence[int], levels: int | None) -> str:
+def draw_tree(taxonomy: Taxonomy, rows: Sequence[int], levels: int | None) -> str:
     """Draw each node with the rows at or below it. By default, only the levels that fit."""
-    import numpy as np
-
     if levels is None:
         too_deep = taxonomy.depths[MOST_LINES + 1 :]
         levels = max(1, too_deep[0] - 1) if len(too_deep) else taxonomy.depths.max()
@@ -121,3 +98,6 @@ def draw_tree(taxonomy: "Taxonomy", rows: Sequence[int], levels: int | None) -> 
     if levels < taxonomy.depths.max():
         drawing += f"\nPass --levels {taxonomy.depths.max()} to see every node."
     return drawing
+
+
+COMMANDS = {"inspect": inspect}

@@ -46,12 +46,6 @@ def start_logging(log_format: str) -> None:
     logger.setLevel(logging.INFO)
 
 
-def report_failure(message: str) -> None:
-    from hotdist.storage import redact
-
-    logger.error(redact(message))
-
-
 def show(args: argparse.Namespace, result: Mapping[str, Any], text: str) -> None:
     """Print a command's result: the object under `--json`, the text otherwise."""
     print(json.dumps(result, allow_nan=False) if args.json else text)

@@ -1,85 +1,57 @@
-"""`hotdist runs`: list, show, compare, roll back and prune."""
+"""`hotdist run`, and the actions of `hotdist runs`."""
 
-import argparse
 import re
+from argparse import Namespace
 from collections.abc import Iterator, Mapping
 from itertools import islice
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from hotdist.cli.options import add_output
+import hotdist
+from hotdist.cli import run_text
 from hotdist.cli.output import show
-from hotdist.cli.parser import Commands, Parser, Run, add_actions, add_command
-from hotdist.cli.run import add_assignments
 from hotdist.cli.run_text import as_yaml, columns, describe_run, facts, figure, run_as_json
 from hotdist.errors import InputError
+from hotdist.pipeline import promotion
+from hotdist.pipeline.definition import DEFAULT_OUTPUTS, open_store, parse_assignments
+from hotdist.pipeline.pruning import prune
+from hotdist.pipeline.records import RunRecord, RunStore
+from hotdist.storage import redact
 from hotdist.wording import counted
-
-if TYPE_CHECKING:
-    from hotdist.pipeline.records import RunRecord, RunStore
 
 LISTED = ("id", "status", "train_rows", "test_rows", "error", "macro_f1", "gap", "seconds")
 RUN_NAME = re.compile("latest|current|[0-9a-f-]+")
-RUN_HELP = "a run's id or its last characters, 'latest' or 'current'"
 
 
-def register(commands: Commands) -> None:
-    actions = add_actions(
-        commands,
-        "runs",
-        summary="List, compare, roll back and prune a pipeline's runs.",
-        example="hotdist runs nightly.yaml\nhotdist runs rollback nightly.yaml",
+def run(args: Namespace) -> int:
+    overrides = parse_assignments(args.set)
+    if args.cluster.keys() & {"scheduler", "workers"}:
+        overrides |= {"cluster.scheduler": None, "cluster.workers": None}
+    overrides |= {f"cluster.{name}": value for name, value in args.cluster.items()}
+    record = hotdist.run_pipeline(
+        args.pipeline,
+        overrides=overrides,
+        date=args.date,
+        dry_run=args.dry_run,
+        accept_change=args.accept_change,
+        **args.options,
     )
-
-    def add(name: str, run: Run, summary: str, usage: str, example: str = "") -> Parser:
-        example = f"hotdist runs {name} nightly.yaml {example}".strip()
-        parser = add_command(actions, name, run, summary=summary, usage=usage, example=example)
-        parser.add_argument(
-            "pipeline",
-            nargs=None if name in ("rollback", "prune") else "?",
-            metavar="PIPELINE",
-            help="a pipeline as `hotdist run` takes it, or its output folder",
-        )
-        add_assignments(parser, "as given to `hotdist run`, if it changed `name` or `output`")
-        add_output(parser)
-        return parser
-
-    parser = add("list", list_runs, "List the runs, newest first.", "[PIPELINE]")
-    parser.add_argument("--limit", type=int, default=50, metavar="N", help="(default: 50)")
-
-    parser = add("show", show_run, "Show one run.", "[PIPELINE] [RUN]", "current")
-    parser.add_argument("id", nargs="?", metavar="RUN", help=f"{RUN_HELP} (default: latest)")
-
-    summary = "Show runs side by side, with the settings that differ."
-    parser = add("compare", compare, summary, "[PIPELINE] [RUN...]", "current latest")
-    parser.add_argument(
-        "ids", nargs="*", metavar="RUN", help=f"{RUN_HELP} (default: the last two that trained)"
-    )
-
-    summary = "Make the model before the current one current again."
-    parser = add("rollback", roll_back, summary, "PIPELINE")
-    parser.add_argument("--to", metavar="RUN", help="another run that once promoted its model")
-
-    summary = "Remove old runs, but never the current model."
-    parser = add("prune", prune_runs, summary, "PIPELINE --keep N", "--keep 30")
-    parser.add_argument("--keep", type=int, required=True, metavar="N", help="newest runs to keep")
-    parser.add_argument("--dry-run", action="store_true", help="only say what would go")
+    if args.dry_run:
+        show(args, run_as_json(record) | {"dry_run": True}, run_text.describe_plan(record))
+        return 0
+    show(args, run_as_json(record), describe_run(record))
+    return record.exit_code
 
 
-def _store(args: argparse.Namespace) -> "RunStore":
-    from hotdist.pipeline.definition import open_store, parse_assignments
-    from hotdist.storage import redact
-
+def _store(args: Namespace) -> RunStore:
     store = open_store(args.pipeline, parse_assignments(args.set))
     if not store.ids():
         raise InputError(f"There are no runs in {redact(store.url)}.")
     return store
 
 
-def _runs_named(args: argparse.Namespace, typed: list[str]) -> list[str]:
+def _runs_named(args: Namespace, typed: list[str]) -> list[str]:
     """Where the pipeline was left out, argparse has taken the first run for it."""
-    from hotdist.pipeline.definition import DEFAULT_OUTPUTS
-
     first = args.pipeline or ""
     if (
         not RUN_NAME.fullmatch(first)
@@ -91,21 +63,17 @@ def _runs_named(args: argparse.Namespace, typed: list[str]) -> list[str]:
     return [first, *typed]
 
 
-def _find(store: "RunStore", typed: str) -> "RunRecord":
-    from hotdist.pipeline.promotion import current
-
+def _find(store: RunStore, typed: str) -> RunRecord:
     if typed == "current":
-        if (head := current(store)) is None:
+        if (head := promotion.current(store)) is None:
             raise InputError("No model is current.")
         return store.find(head.run)
     return store.find(store.ids()[0] if typed == "latest" else typed)
 
 
-def list_runs(args: argparse.Namespace) -> None:
-    from hotdist.pipeline.promotion import current
-
+def list_runs(args: Namespace) -> None:
     store = _store(args)
-    head = current(store)
+    head = promotion.current(store)
     runs = [facts(record) for record in islice(store.records(), max(args.limit, 0))]
     current_run = head.run if head else None
     sets = any("micro_f1" in run for run in runs)
@@ -122,7 +90,7 @@ def list_runs(args: argparse.Namespace) -> None:
     show(args, {"current": current_run, "runs": runs}, f"{table}\n{note}")
 
 
-def show_run(args: argparse.Namespace) -> None:
+def show_run(args: Namespace) -> None:
     typed = _runs_named(args, [args.id] if args.id else [])
     record = _find(_store(args), typed[-1] if typed else "latest")
     steps = [
@@ -136,7 +104,7 @@ def show_run(args: argparse.Namespace) -> None:
     show(args, run_as_json(record), "\n\n".join([*parts, describe_run(record)]))
 
 
-def compare(args: argparse.Namespace) -> None:
+def compare(args: Namespace) -> None:
     named = _runs_named(args, args.ids)
     store = _store(args)
     records = [_find(store, typed) for typed in named]
@@ -159,7 +127,7 @@ def compare(args: argparse.Namespace) -> None:
     show(args, {"runs": figures, "differences": differences}, columns(rows))
 
 
-def _choices(record: "RunRecord") -> dict[str, Any]:
+def _choices(record: RunRecord) -> dict[str, Any]:
     """Return what was asked for, with what training chose or took by default."""
     trained = {"train": record.result("train")["settings"]} if record.result("train") else {}
     return record.settings | trained | {"versions": record.versions}
@@ -173,9 +141,7 @@ def _flatten(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str,
             yield prefix + key, value
 
 
-def roll_back(args: argparse.Namespace) -> None:
-    from hotdist.pipeline import promotion
-
+def roll_back(args: Namespace) -> None:
     decision = promotion.roll_back(_store(args), args.to)
     text = (
         f"The model of run {decision.run} is current again. The one it replaces stays out, and a "
@@ -184,10 +150,18 @@ def roll_back(args: argparse.Namespace) -> None:
     show(args, {"current": decision.run}, text)
 
 
-def prune_runs(args: argparse.Namespace) -> None:
-    from hotdist.pipeline.pruning import prune
-
+def prune_runs(args: Namespace) -> None:
     runs, paths = prune(_store(args), args.keep, args.dry_run)
     verb = "Would remove" if args.dry_run else "Removed"
     text = "\n".join([*paths, f"{verb} {counted(len(runs), 'run')}."])
     show(args, {"removed": runs, "paths": paths, "dry_run": args.dry_run}, text)
+
+
+COMMANDS = {
+    "run": run,
+    "list": list_runs,
+    "show": show_run,
+    "compare": compare,
+    "rollback": roll_back,
+    "prune": prune_runs,
+}

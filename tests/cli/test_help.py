@@ -2,6 +2,7 @@
 
 import re
 import shlex
+from importlib import import_module
 
 import pytest
 
@@ -43,7 +44,8 @@ def test_help_is_short_and_begins_with_an_example_that_parses(help_of, command):
     assert examples
     for example in examples:
         assert example.startswith(f"  hotdist {command}")
-        assert callable(build_parser().parse_args(shlex.split(example)[1:]).run)
+        args = build_parser().parse_args(shlex.split(example)[1:])
+        assert callable(import_module(f"hotdist.cli.{args.module}").COMMANDS[args.command])
 
 
 @pytest.mark.parametrize("command", COMMANDS)

@@ -1,104 +1,80 @@
-"""`hotdist predict` and `hotdist explain`."""
+"""The commands that use a model: predict, explain, evaluate, calibrate, report and rename."""
 
-import argparse
-from collections.abc import Collection
+from argparse import Namespace
+from collections.abc import Callable
 from itertools import starmap, zip_longest
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from hotdist.cli.options import (
-    add_cluster,
-    add_output,
-    add_reading,
-    add_settings,
-    given,
-    open_cluster,
-)
+import hotdist
+from hotdist.cli.metrics_text import describe_metrics
 from hotdist.cli.output import logger, show
-from hotdist.cli.parser import Commands, Parser, add_command
 from hotdist.cli.tables import aligned, percent, printable
 from hotdist.errors import InputError
-from hotdist.settings.ingest import LABEL_OPTIONS, BatchSettings
-from hotdist.settings.prediction import AnswerSettings, ExplainSettings, PredictSettings
-
-if TYPE_CHECKING:
-    from hotdist.model.model import Model
-
-
-def register(commands: Commands) -> None:
-    parser = add_command(
-        commands,
-        "predict",
-        _predict,
-        summary="Predict a path for each row or text.",
-        usage="MODEL (SOURCE... --out FILE | --text TEXT)",
-        example="hotdist predict products.model new.csv --out answers.csv\n"
-        "hotdist predict products.model --text 'blue enamel kettle' --top-k 3",
-    )
-    _add_unlabelled_rows(parser)
-    add_settings(parser, PredictSettings, "answers")
-    add_cluster(parser)
-    add_output(parser, "FILE", required=False)
-
-    parser = add_command(
-        commands,
-        "explain",
-        _explain,
-        summary="Show the features behind a row's path, or each node's strongest ones.",
-        usage="MODEL [SOURCE... | --text TEXT]",
-        example="hotdist explain products.model --text 'blue enamel kettle'",
-    )
-    _add_unlabelled_rows(parser)
-    add_settings(parser, ExplainSettings, "explanation")
-    add_cluster(parser)
-    add_output(parser)
+from hotdist.model.explanation import column_name, explain_rows, strongest_features
+from hotdist.model.model import Model, for_answering
+from hotdist.settings.ingest import BatchSettings
+from hotdist.settings.prediction import AnswerSettings, ExplainSettings
+from hotdist.storage import redact
+from hotdist.wording import counted
 
 
-def add_model_and_rows(parser: Parser, required: bool, skip: Collection[str] = ()) -> None:
-    parser.add_argument("model", metavar="MODEL", help="a file that train or tune wrote")
-    text = "a dataset, or raw files, read as in training unless flags say otherwise"
-    # With nargs="*", argparse would refuse a SOURCE that comes after a flag.
-    sources = parser.add_argument("sources", metavar="SOURCE", nargs="+", default=[], help=text)
-    sources.required = required
-    add_reading(parser, BatchSettings, skip)
+def _call(job: Callable[..., Any], args: Namespace) -> Any:
+    """Run a function of the library on the command's model, sources, options and cluster."""
+    output = {"out": args.out, "overwrite": args.overwrite} if "out" in args else {}
+    with hotdist.connect(**args.cluster) as cluster:
+        return job(args.model, args.sources, cluster=cluster, **output, **args.options)
 
 
-def _add_unlabelled_rows(parser: Parser) -> None:
-    add_model_and_rows(parser, required=False, skip=LABEL_OPTIONS)
-    text = "a text, in place of SOURCE; may be repeated"
-    parser.add_argument("--text", action="append", metavar="TEXT", help=text)
+def evaluate(args: Namespace) -> None:
+    metrics = _call(hotdist.evaluate, args)
+    show(args, metrics, describe_metrics(metrics))
 
 
-def _refuse_text_with_sources(args: argparse.Namespace) -> None:
+def calibrate(args: Namespace) -> None:
+    result = {**_call(hotdist.calibrate, args).head.summary(), "out": redact(args.out)}
+    show(args, result, f"Calibrated on {result['rows']:,} rows, and wrote {result['out']}.")
+
+
+def report(args: Namespace) -> None:
+    result = _call(hotdist.report, args)
+    show(args, result, f"Wrote {result['out']}.")
+
+
+def rename(args: Namespace) -> None:
+    from hotdist.io.outputs import require_free
+    from hotdist.model.renaming import renamed
+
+    require_free(args.out, args.overwrite, [args.label_map], {})
+    model, count = renamed(Model.load(args.model), args.label_map)
+    model.save(args.out, args.overwrite)
+    text = f"Renamed {counted(count, 'node')} and wrote {redact(args.out)}."
+    show(args, {"renamed": count, "out": redact(args.out)}, text)
+
+
+def _refuse_text_with_sources(args: Namespace) -> None:
     if args.text is not None and args.sources:
         raise InputError("Give SOURCE or --text, not both. Put a text of several words in quotes.")
 
 
-def _predict(args: argparse.Namespace) -> None:
+def predict(args: Namespace) -> None:
     _refuse_text_with_sources(args)
     if args.text is not None:
         _predict_text(args)
         return
     if not (args.sources and args.out):
         raise InputError('Give SOURCE and --out FILE, or a text with --text "…".')
-    from hotdist.inference.prediction import predict
-
-    options = given(args, PredictSettings, BatchSettings)
-    with open_cluster(args) as cluster:
-        result = predict(
-            args.model, args.sources, args.out, cluster=cluster, overwrite=args.overwrite, **options
-        )
+    result = _call(hotdist.predict, args)
     text = f"Wrote {result['rows']:,} predictions to {result['out']}."
     if "abstained" in result:
         text += f" Backed off on {result['backed_off']:,}, abstaining on {result['abstained']:,}."
     show(args, result, text)
 
 
-def _predict_text(args: argparse.Namespace) -> None:
+def _predict_text(args: Namespace) -> None:
     if args.out:
         raise InputError("--text prints its answer. Leave out --out, or give a SOURCE instead.")
-    from hotdist.model.model import for_answering
-
-    model, options = for_answering(args.model), given(args, AnswerSettings)
+    model = for_answering(args.model)
+    options = {key: args.options[key] for key in args.options.keys() & AnswerSettings.model_fields}
     rows = model.answers(args.text, **options)
     if "probability" in rows[0]:
         from hotdist.inference.sources import warn_if_uncalibrated
@@ -137,11 +113,9 @@ def _answer_lines(row: dict[str, Any]) -> list[list[str]]:
     )
 
 
-def _explain(args: argparse.Namespace) -> None:
+def explain(args: Namespace) -> None:
     _refuse_text_with_sources(args)
-    from hotdist.model.model import for_answering
-
-    settings = ExplainSettings.parse(given(args, ExplainSettings))
+    settings, reading = ExplainSettings.parse_apart(args.options, BatchSettings)
     has_rows = args.sources or args.text is not None
     if has_rows and settings.node is not None:
         raise InputError("--node shows a node's strongest features. Leave out SOURCE and --text.")
@@ -153,19 +127,15 @@ def _explain(args: argparse.Namespace) -> None:
         rows = model.explain(args.text, settings.features)
     else:
         from hotdist.inference.first_rows import first_rows
-        from hotdist.model.explanation import explain_rows
 
-        with open_cluster(args) as cluster:
-            overrides = given(args, BatchSettings)
-            ids, features = first_rows(model, args.sources, settings.rows, cluster, overrides)
+        with hotdist.connect(**args.cluster) as cluster:
+            ids, features = first_rows(model, args.sources, settings.rows, cluster, reading)
         explained = explain_rows(model, features, settings.features)
         rows = [{"id": name, **row} for name, row in zip(ids, explained, strict=True)]
     show(args, {"rows": rows}, "\n\n".join(_explained(x, model.taxonomy.separator) for x in rows))
 
 
-def _explain_nodes(args: argparse.Namespace, model: "Model", settings: ExplainSettings) -> None:
-    from hotdist.model.explanation import column_name, strongest_features
-
+def _explain_nodes(args: Namespace, model: Model, settings: ExplainSettings) -> None:
     found = strongest_features(model, settings.features, settings.node)
     nodes = {column_name(model, column): parts for column, parts in found.items()}
     titles = [model.taxonomy.titles[model.scorer.tree.nodes[column]] for column in found]
@@ -205,3 +175,6 @@ def _explained(row: dict[str, Any], separator: str) -> str:
 
 def _with_name(path: str, name: str | None) -> str:
     return f"{path} {name}" if name and not path.endswith(name) else path
+
+
+COMMANDS = {run.__name__: run for run in (predict, explain, evaluate, calibrate, report, rename)}
