@@ -56,25 +56,31 @@ def compare(
 
 def _losses_and_swaps(
     own: Sequence[Outcome], other: Sequence[Outcome], by_group: sp.csr_array, metric: str
-) -> tuple[np.ndarray, np.ndarray]:
+) -> tuple[list[float], np.ndarray]:
     """Return both losses, and how far a swap of each group of copies moves their difference."""
-    earned, possible = _term_matrices([*own, *other], metric)
-    sides = slice(len(own)), slice(len(own), None)
-    earned, possible = ([by_group @ terms[side] for side in sides] for terms in (earned, possible))
-    more_earned, more_possible = earned[1] - earned[0], possible[1] - possible[0]
+    matrices = _term_matrices([*own, *other], metric)
+    ours = [by_group @ matrix[: len(own)] for matrix in matrices]
+    theirs = [by_group @ matrix[len(own) :] for matrix in matrices]
+    our_loss, our_gains = _loss_and_gains(ours, theirs)
+    their_loss, their_gains = _loss_and_gains(theirs, ours)
+    return [our_loss, their_loss], our_gains - their_gains
+
+
+def _loss_and_gains(own: list[sp.csr_array], other: list[sp.csr_array]) -> tuple[float, np.ndarray]:
+    """Return a model's loss, and what it would gain by the other's answer to each group."""
+    earned, possible = (terms.sum(axis=0) for terms in own)
+    scores = _divided(earned, possible)
+    n_ratios = max(np.count_nonzero(possible), 1)
+    more_earned, more_possible = other[0] - own[0], other[1] - own[1]
     groups, ratios = (abs(more_earned) + abs(more_possible)).nonzero()
-    losses, swaps = np.zeros(2), np.zeros(by_group.shape[0])
-    for side, sign in enumerate((1, -1)):
-        above, below = earned[side].sum(axis=0), possible[side].sum(axis=0)
-        scores, count = _divided(above, below), max(np.count_nonzero(below), 1)
-        losses[side] = 1 - scores.sum() / count
-        if len(groups):
-            swapped = _divided(
-                above[ratios] + sign * more_earned[groups, ratios],
-                below[ratios] + sign * more_possible[groups, ratios],
-            )
-            swaps += np.bincount(groups, sign * (swapped - scores[ratios]) / count, len(swaps))
-    return losses, swaps
+    gains = np.zeros(more_earned.shape[0])
+    if len(groups):
+        swapped = _divided(
+            earned[ratios] + more_earned[groups, ratios],
+            possible[ratios] + more_possible[groups, ratios],
+        )
+        gains += np.bincount(groups, (swapped - scores[ratios]) / n_ratios, len(gains))
+    return 1 - scores.sum() / n_ratios, gains
 
 
 def _divided(above: np.ndarray, below: np.ndarray) -> np.ndarray:

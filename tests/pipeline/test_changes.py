@@ -7,8 +7,9 @@ from pathlib import Path
 import pytest
 
 import hotdist
-from hotdist.pipeline import promotion, run_pipeline
+from hotdist.pipeline import promotion
 from hotdist.pipeline.records import RunStore
+from hotdist.pipeline.run import run_pipeline
 from tests.pipeline.tickets import LABELS, WORDS, noisy_tickets, tickets, write_tickets
 
 CURRENT = Path("out/current.hotdist")

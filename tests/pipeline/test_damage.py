@@ -9,7 +9,7 @@ import pytest
 from fsspec.implementations.local import LocalFileSystem
 
 import hotdist
-from hotdist.pipeline import run_pipeline
+from hotdist.pipeline.run import run_pipeline
 from tests.pipeline.tickets import tickets, write_tickets
 
 CURRENT = Path("out/current.hotdist")

@@ -11,7 +11,7 @@ import pytest
 import hotdist
 from hotdist.errors import InputError
 from hotdist.execution import InlineRunner
-from hotdist.pipeline import run_pipeline
+from hotdist.pipeline.run import run_pipeline
 from tests.pipeline.tickets import LABELS, memorable_tickets, tickets, write_tickets
 
 OLD_RUNS = Path(__file__).parents[1] / "fixtures" / "runs-split-by-id"

@@ -5,8 +5,9 @@ from pathlib import Path
 
 import pytest
 
-from hotdist.pipeline import promotion, pruning, run_pipeline
+from hotdist.pipeline import promotion, pruning
 from hotdist.pipeline.records import RunStore
+from hotdist.pipeline.run import run_pipeline
 from tests.pipeline.tickets import tickets, write_tickets
 
 FIXTURE = Path(__file__).parents[1] / "fixtures" / "runs-v1"

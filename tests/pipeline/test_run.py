@@ -14,8 +14,9 @@ import pytest
 import hotdist
 from hotdist import storage
 from hotdist.features.encoder import Encoder
-from hotdist.pipeline import promotion, run_pipeline
+from hotdist.pipeline import promotion
 from hotdist.pipeline.records import RunStore
+from hotdist.pipeline.run import run_pipeline
 from hotdist.pipeline.stages import Stages
 from tests.features.encoders import write_encoder
 from tests.pipeline.tickets import lay_out, tickets, write_tickets
