@@ -1,9 +1,6 @@
 """Every method on random splits of each task, a split to a Dask task."""
 
-import tempfile
 import uuid
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,7 +10,7 @@ from hotdist.dataset.dataset import Dataset
 from hotdist.dataset.ingestion.progress import with_progress
 from hotdist.dataset.rows import Rows, stacked
 from hotdist.execution import InlineRunner, Runner
-from hotdist.paper.tasks import PUBLISHED, TASKS, ingest_task, train_share
+from hotdist.paper.tasks import PUBLISHED, TASKS, task_files, train_share
 from hotdist.settings.paper import ReproduceSettings
 from hotdist.settings.training import TrainSettings
 from hotdist.solvers.loss import HeldOut
@@ -23,6 +20,7 @@ from hotdist.training.loaded_rows import LoadedRows, load_rows
 from hotdist.training.plan import FitPlan
 from hotdist.training.result import Fit
 from hotdist.training.shards import TrainingData
+from hotdist.training.sources import open_data
 from hotdist.tuning.candidates import on_grid
 from hotdist.tuning.trials import LOOSE
 
@@ -40,8 +38,10 @@ def reproduce(settings: ReproduceSettings, runner: Runner) -> dict[str, Any]:
     results, seeds = {}, [(settings.seed, split) for split in range(settings.splits)]
     for task in dict.fromkeys(settings.tasks or TASKS):
         share = train_share(task, settings)
-        with _scratch(settings.scratch) as url:
-            dataset = ingest_task(task, settings, url, runner)
+        sources, reading = task_files(task, settings)
+        scratch = settings.scratch and storage.join(settings.scratch, f"paper-{uuid.uuid4().hex}")
+        with open_data(sources, scratch or None, runner, reading) as dataset:
+            assert isinstance(dataset, Dataset)
             splits = runner.map(_run_split, seeds, dataset, share)
             errors = list(with_progress(splits, len(seeds), f"{task}: %d of %d splits"))
         results[task] = {
@@ -52,17 +52,6 @@ def reproduce(settings: ReproduceSettings, runner: Runner) -> dict[str, Any]:
             },
         }
     return {"splits": settings.splits, "tasks": results}
-
-
-@contextmanager
-def _scratch(folder: str | None) -> Iterator[str]:
-    """Yield an address for a dataset, in `folder` or on this machine, and then remove it."""
-    with tempfile.TemporaryDirectory(prefix="hotdist-") as local:
-        url = storage.join(folder or local, f"paper-{uuid.uuid4().hex}")
-        try:
-            yield url
-        finally:
-            storage.remove(url)
 
 
 class _Outcome(NamedTuple):

@@ -4,10 +4,7 @@ from typing import Any
 
 from hotdist import storage
 from hotdist.catalog.entries import Catalog
-from hotdist.dataset.dataset import Dataset
-from hotdist.dataset.ingestion import ingest
 from hotdist.errors import InputError
-from hotdist.execution import Runner
 from hotdist.settings.paper import ReproduceSettings
 
 # Mean and deviation of the test error, in percent.
@@ -30,8 +27,8 @@ def train_share(task: str, settings: ReproduceSettings) -> float:
     return 0.5 if settings.rcv1_sample else 23_149 / 804_414
 
 
-def ingest_task(task: str, settings: ReproduceSettings, out: str, runner: Runner) -> Dataset:
-    """Ingest all of a task's rows, training and test alike."""
+def task_files(task: str, settings: ReproduceSettings) -> tuple[list[str], dict[str, Any]]:
+    """Return the files of all a task's rows, training and test alike, and how to read them."""
     where = settings.model_dump(include={"catalog", "cache", "mirror"})
     entry = Catalog(**where).entry(f"paper-{task}")
     own = settings.news_archive if task == "20news" else settings.rcv1_sample
@@ -53,4 +50,4 @@ def ingest_task(task: str, settings: ReproduceSettings, out: str, runner: Runner
             "label_file": None,
             "taxonomy": storage.join(own, HIERARCHY),
         }
-    return ingest(sources, out, cluster=runner, **options)
+    return sources, options
