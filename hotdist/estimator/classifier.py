@@ -2,7 +2,7 @@
 
 import numbers
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, Self
 
@@ -15,12 +15,9 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from hotdist.dataset.rows import stacked
 from hotdist.errors import InputError
-from hotdist.estimator.fitting import MATRIX, fit_here, fit_on_workers, part_features
-from hotdist.estimator.label_sets import encode_sets, holds_sets, in_form
-from hotdist.estimator.labels import encode
-from hotdist.estimator.outputs import Outputs
+from hotdist.estimator.fitting import MATRIX, Targets, part_features
+from hotdist.estimator.labels import encode, encode_sets, holds_sets, in_form
 from hotdist.estimator.scorers import score_estimator
-from hotdist.estimator.targets import Targets, read_targets
 from hotdist.execution import usable_cores
 from hotdist.execution.dask.collections import (
     current_client,
@@ -31,12 +28,13 @@ from hotdist.execution.dask.collections import (
 )
 from hotdist.features.matrices import as_csr
 from hotdist.io.conventions import MAX_FEATURES
-from hotdist.model.model import for_answering
+from hotdist.model.model import Model, for_answering
+from hotdist.model.path_head import PathHead
+from hotdist.model.scorer import NEVER
+from hotdist.model.set_head import SetHead
 from hotdist.objective.methods import LABEL_SET_METHOD, METHODS
 from hotdist.settings.prediction import AnswerSettings
 from hotdist.settings.training import TrainSettings
-
-Output = Callable[[Outputs, sp.csr_array], np.ndarray | sp.csr_array]
 
 _DEFAULTS = TrainSettings.parse({})
 
@@ -139,14 +137,14 @@ class HierarchicalSVC(ClassifierMixin, BaseEstimator):
         y = gathered(y)
         as_sets = holds_sets(y, self.multi_path, self.method)
         labels = encode_sets(y, self.taxonomy) if as_sets else encode(y)
-        targets = read_targets(
+        targets = Targets.of(
             labels, sample_weight, self.taxonomy, self.label_separator, self.inner_labels
         )
         options = dict(self._settings(targets), k=self.k, checks=False)
         if features is None:
-            model = fit_on_workers(client, X, self.n_features_in_, targets, options)
+            model = targets.fit_on_workers(client, X, self.n_features_in_, options)
         else:
-            model = fit_here(features, targets, options)
+            model = targets.fit_here(features, options)
         self.model_ = for_answering(model)
         self.classes_ = targets.classes
         self.n_iter_ = model.training["rounds"]
@@ -209,7 +207,7 @@ class HierarchicalSVC(ClassifierMixin, BaseEstimator):
             return sp.vstack(map_parts(part_features, X), format="csr")
         return as_csr(validate_data(self, X, reset=False, **MATRIX), self.n_features_in_)
 
-    def _apply(self, output: Output, X: Any) -> Any:
+    def _apply(self, output: Callable[..., Any], X: Any) -> Any:
         check_is_fitted(self, "model_")
         settings = AnswerSettings.parse({"beam": self.beam})
         threads = 1 if is_collection(X) else self.threads or usable_cores()
@@ -217,8 +215,75 @@ class HierarchicalSVC(ClassifierMixin, BaseEstimator):
         if not is_collection(X):
             return output(outputs, self._features(X))
         validate_data(self, no_rows_of(X), reset=False, skip_check_array=True)
-        return stacked(map_parts(_apply_to_part, X, output, outputs))
+        return stacked(map_parts(lambda part, own: output(own, part_features(part)), X, outputs))
 
 
-def _apply_to_part(part: Any, output: Output, outputs: Outputs) -> Any:
-    return output(outputs, part_features(part))
+@dataclass(frozen=True)
+class Outputs:
+    """A model's answers, probabilities and margins, arranged by the estimator's classes."""
+
+    model: Model
+    class_nodes: np.ndarray  # two spellings of one path share a node; the first stands for it
+    settings: AnswerSettings
+    threads: int
+
+    def predictions(self, features: sp.csr_array) -> np.ndarray | sp.csr_array:
+        """Return each row's class; or, for sets of labels, rows × classes."""
+        model = self.model
+        answers = model.head.answer(model.scorer, features, self.settings, self.threads)
+        if model.label_sets:
+            return answers.to_matrix(len(model.taxonomy))[:, self.class_nodes]
+        return self._classes_of(answers.nodes)
+
+    def probabilities(self, features: sp.csr_array) -> np.ndarray:
+        head, scorer = self.model.head, self.model.scorer
+        if isinstance(head, PathHead):
+            return self._by_class(head.leaf_probabilities(scorer, features), features.shape[0], 0.0)
+        assert isinstance(head, SetHead)
+        return head.probabilities(scorer, features)[:, self.class_nodes].toarray()
+
+    def margins(self, features: sp.csr_array) -> np.ndarray:
+        head, scorer, n_rows = self.model.head, self.model.scorer, features.shape[0]
+        if isinstance(head, SetHead):
+            return self.probabilities(features) - head.thresholds[self.class_nodes]
+        spans = scorer.spans(n_rows, len(scorer.tree))
+        runs = ((span, self._leaf_margins(features[span])) for span in spans)
+        return self._by_class(runs, n_rows, NEVER)  # finite, as scikit-learn's metrics require
+
+    def _leaf_margins(self, features: sp.csr_array) -> np.ndarray:
+        """Return each leaf's lead over its best competitor, at the fork where it is least."""
+        scorer, tree = self.model.scorer, self.model.scorer.tree
+        scores = scorer.scores(features).astype(np.float64)
+        if scorer.layout.rule == "leaf":
+            return _leads(scores[:, tree.leaves], np.array([0, len(tree.leaves)]))
+        leads = _leads(scores, tree.group_starts)
+        for depth in range(2, tree.depths.max() + 1):
+            level = np.flatnonzero(tree.depths == depth)
+            leads[:, level] = np.minimum(leads[:, level], leads[:, tree.parents[level]])
+        return leads[:, tree.leaves]
+
+    def _classes_of(self, nodes: np.ndarray) -> np.ndarray:
+        distinct, first = np.unique(self.class_nodes, return_index=True)
+        return first[np.searchsorted(distinct, nodes)]
+
+    def _by_class(
+        self, runs: Iterable[tuple[slice, np.ndarray]], n_rows: int, unreachable: float
+    ) -> np.ndarray:
+        tree = self.model.scorer.tree
+        classes = self._classes_of(tree.nodes[tree.leaves])
+        result = np.full((n_rows, len(self.class_nodes)), unreachable)
+        for span, by_leaf in runs:
+            result[span, classes] = by_leaf
+        return result
+
+
+def _leads(scores: np.ndarray, starts: np.ndarray) -> np.ndarray:
+    """Return each score less the best other one in its run of columns; infinity if it is alone."""
+
+    def over_group(operation: np.ufunc, values: np.ndarray) -> np.ndarray:
+        return np.repeat(operation.reduceat(values, starts[:-1], axis=1), np.diff(starts), axis=1)
+
+    best = over_group(np.maximum, scores)
+    is_best = scores == best
+    second = over_group(np.maximum, np.where(is_best, -np.inf, scores))
+    return scores - np.where(is_best & (over_group(np.add, is_best) == 1), second, best)

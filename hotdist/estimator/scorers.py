@@ -8,9 +8,15 @@ from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_consistent_length
 
 from hotdist.errors import InputError
-from hotdist.estimator.label_sets import encode_sets, is_indicator, marked_nodes
-from hotdist.estimator.labels import Labels, encode, label_reader
-from hotdist.estimator.targets import row_weights
+from hotdist.estimator.labels import (
+    Labels,
+    encode,
+    encode_sets,
+    is_indicator,
+    label_reader,
+    marked_nodes,
+    row_weights,
+)
 from hotdist.evaluation.metrics import Metrics, confusion_of, score_confusion
 from hotdist.evaluation.set_metrics import SetSums, score_sets
 from hotdist.execution.dask.collections import gathered

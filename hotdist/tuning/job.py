@@ -18,14 +18,10 @@ from hotdist.training.folds import LONE_LABELS
 from hotdist.training.result import OnRound
 from hotdist.training.shards import TrainingData
 from hotdist.training.sources import Source, open_data, require_free
-from hotdist.tuning.budget import Budget
-from hotdist.tuning.candidates import Candidate
-from hotdist.tuning.journal import Journal
-from hotdist.tuning.sampling import Outline
-from hotdist.tuning.scoreboard import NO_TIME, Entry, Scoreboard
-from hotdist.tuning.search import Search
-from hotdist.tuning.spaces import ResidentSpaces, as_ingested, rows_in
-from hotdist.tuning.trials import plan_of
+from hotdist.tuning.candidates import Candidate, ResidentSpaces, as_ingested, rows_in
+from hotdist.tuning.scoreboard import NO_TIME, Budget, Entry, Scoreboard
+from hotdist.tuning.search import Outline, Search
+from hotdist.tuning.trials import Journal, plan_of
 
 logger = logging.getLogger(__name__)
 

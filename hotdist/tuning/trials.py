@@ -1,30 +1,41 @@
-"""The task that makes one fit without a fold of the rows, and scores it on that fold."""
+"""A trial, which scores one fit on a fold that it has not seen, and the journal of its results."""
 
+import json
+import logging
 import time
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
+from hotdist import storage
+from hotdist.dataset.manifest import json_checksum
 from hotdist.dataset.rows import Rows
-from hotdist.errors import InputError
+from hotdist.errors import InputError, StorageError
 from hotdist.evaluation.held_out import score_held_out_paths, score_held_out_sets
 from hotdist.evaluation.metrics import value_of
 from hotdist.execution import InlineRunner
 from hotdist.settings.training import FitSettings, TrainSettings, TuneSettings
 from hotdist.solvers.loss import HeldOut
 from hotdist.training.calibrating import calibrate_sets
+from hotdist.training.checkpoints import SUFFIX
 from hotdist.training.fit import fit
 from hotdist.training.loaded_rows import load_rows
 from hotdist.training.one_vs_rest import with_ancestor_share
 from hotdist.training.plan import FitPlan
 from hotdist.training.result import Fit
 from hotdist.training.shards import TrainingData
-from hotdist.tuning.candidates import SHARE, Candidate
-from hotdist.tuning.spaces import ResidentSpaces
+from hotdist.tuning.candidates import SHARE, Candidate, ResidentSpaces
+
+logger = logging.getLogger(__name__)
 
 # The errors of a model stop changing long before its gap has closed.
 LOOSE = {"tol": 0.05, "max_rounds": 25}
+
+
+FORMAT, VERSION = "hotdist-search", 1
+_FILE = "search.json"
 
 
 @dataclass(frozen=True)
@@ -85,3 +96,65 @@ def _score(
         head = calibrate_sets(scorer, fitting, data, fitted.plan)
         scores.append(value_of(score_held_out_sets(scorer, head, scoring), settings.metric))
     return sum(scores) / 2
+
+
+class Journal:
+    """A resumed search takes the same steps again, and finds their results here."""
+
+    def __init__(self, out: storage.Location | None, fingerprint: str, settings: TuneSettings):
+        self.folder = None if out is None else storage.absolute(out) + SUFFIX
+        deciding = settings.model_dump(mode="json", exclude={"budget_seconds", "threads", "blocks"})
+        self.identity = json_checksum([fingerprint, deciding])
+        self.results: dict[str, Result] = {}
+        # Each stage's number of shards. It goes by the clock, so a resumed search must be told.
+        self.samples: dict[str, int] = {}
+
+    def begin(self, resume: bool, overwrite: bool) -> None:
+        """Take up a stored search if `resume` is set. Refuse to lose one unasked."""
+        if self.folder is None or not storage.exists(url := storage.join(self.folder, _FILE)):
+            return
+        shown = storage.redact(url)
+        if not resume:
+            if overwrite:
+                return
+            raise InputError(
+                f"{shown} holds an unfinished search. Pass --resume to go on with it, or "
+                "--overwrite to start afresh."
+            )
+        try:
+            stored = json.loads(storage.read_bytes(url))
+            if stored.pop("checksum") != json_checksum(stored) or stored["version"] != VERSION:
+                raise ValueError
+        except (ValueError, KeyError, AttributeError, TypeError, RecursionError):
+            logger.warning("%s is damaged, so the search starts afresh.", shown)
+            return
+        if stored["identity"] != self.identity:
+            raise InputError(
+                f"{shown} is of a search on other rows or with other settings. Use those, or pass "
+                "--overwrite in place of --resume."
+            )
+        self.results = {key: Result(*result) for key, result in stored["results"].items()}
+        self.samples = stored["samples"]
+        logger.info("Resuming the search with %s results.", f"{len(self.results):,}")
+
+    def add(self, results: dict[str, Result]) -> None:
+        self.results |= results
+        if self.folder is None:
+            return
+        content = {
+            "format": FORMAT,
+            "version": VERSION,
+            "identity": self.identity,
+            "samples": self.samples,
+            "results": self.results,
+        }
+        text = json.dumps(content | {"checksum": json_checksum(content)})
+        try:
+            storage.write_bytes(storage.join(self.folder, _FILE), text.encode())
+        except StorageError as error:
+            logger.warning("The search goes on without this checkpoint. %s", error)
+
+    def clear(self) -> None:
+        if self.folder is not None:
+            with suppress(StorageError):  # the model is safe, which is what counts
+                storage.remove_own(self.folder, r"search\.json")

@@ -5,8 +5,7 @@ import pytest
 
 from hotdist.errors import InputError
 from hotdist.execution import InlineRunner
-from hotdist.paper.experiment import METHODS, reproduce
-from hotdist.paper.tasks import HIERARCHY
+from hotdist.paper.experiment import HIERARCHY, METHODS, reproduce
 from hotdist.settings.paper import ReproduceSettings
 
 PARENTS = {"MCAT": "Root", "CCAT": "Root"} | dict.fromkeys(["M11", "M12", "M13", "M14"], "MCAT")

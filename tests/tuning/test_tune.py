@@ -16,8 +16,7 @@ from hotdist.execution import InlineRunner
 from hotdist.execution.resources import WorkerResources
 from hotdist.objective.methods import METHODS
 from hotdist.tuning import scoreboard
-from hotdist.tuning.candidates import Space
-from hotdist.tuning.spaces import ResidentSpaces, as_ingested, rows_in
+from hotdist.tuning.candidates import ResidentSpaces, Space, as_ingested, rows_in
 from hotdist.tuning.trials import run_trial
 from tests.features.encoders import write_encoder
 from tests.training.problems import Sample, random_sample
@@ -28,7 +27,7 @@ AMPLE = {"budget_seconds": 1e6}  # so that nothing depends on the machine's spee
 
 @pytest.fixture(autouse=True)
 def two_folds(monkeypatch):
-    monkeypatch.setattr("hotdist.tuning.sampling._ENOUGH_HELD_OUT", 40)
+    monkeypatch.setattr("hotdist.tuning.search._ENOUGH_HELD_OUT", 40)
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -122,7 +121,7 @@ def noise():
 @pytest.fixture(scope="module")
 def tuned_on_noise(noise):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("hotdist.tuning.sampling._ENOUGH_HELD_OUT", 40)
+        patch.setattr("hotdist.tuning.search._ENOUGH_HELD_OUT", 40)
         return tune(noise, cluster=InlineRunner(threads=1), **AMPLE)
 
 
