@@ -35,7 +35,7 @@ from hotdist.settings.text import TextSettings
 from hotdist.settings.training import TrainSettings
 from hotdist.solvers.loss import HeldOut
 from hotdist.taxonomy import ROOT, Taxonomy
-from hotdist.training.calibrating import calibrate, calibrate_sets
+from hotdist.training.calibrating import fit_head
 from hotdist.training.fit import fit
 from hotdist.training.folds import LONE_LABELS, are_known, can_judge, fold_weights
 from hotdist.training.loaded_rows import load_rows
@@ -141,11 +141,7 @@ def _cross_validate(
             if len(sample) == loaded.n_rows:
                 raise InputError("No row can be held out, since all are copies of one row.")
             scorer = fit(loaded, plan, fold).scorer
-            head: Head = (
-                calibrate_sets(scorer, sample, data, plan)
-                if data.multi_label
-                else calibrate(scorer, sample) or PathHead()
-            )
+            head = fit_head(scorer, sample, data, plan)
             known = are_known(held[number], data.label_weights) @ data.taxonomy.lineage
             parts += runner.map(_opinions_on, shards, data, scorer, head, fold, known)
     return Opinions._make(map(stacked, zip(*parts, strict=True)))

@@ -16,9 +16,10 @@ from hotdist.errors import InputError, StorageError
 from hotdist.evaluation.held_out import score_held_out_paths, score_held_out_sets
 from hotdist.evaluation.metrics import value_of
 from hotdist.execution import InlineRunner
+from hotdist.model.set_head import SetHead
 from hotdist.settings.training import FitSettings, TrainSettings, TuneSettings
 from hotdist.solvers.loss import HeldOut
-from hotdist.training.calibrating import calibrate_sets
+from hotdist.training.calibrating import fit_head
 from hotdist.training.checkpoints import SUFFIX
 from hotdist.training.fit import fit
 from hotdist.training.loaded_rows import load_rows
@@ -93,7 +94,8 @@ def _score(
     halves = [rows.take(np.flatnonzero(sides == side)) for side in (0, 1)]
     scores = []
     for fitting, scoring in (halves, halves[::-1]):
-        head = calibrate_sets(scorer, fitting, data, fitted.plan)
+        head = fit_head(scorer, fitting, data, fitted.plan)
+        assert isinstance(head, SetHead)
         scores.append(value_of(score_held_out_sets(scorer, head, scoring), settings.metric))
     return sum(scores) / 2
 
