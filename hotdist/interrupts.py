@@ -40,7 +40,7 @@ def exit_at_once(code: int) -> None:
 
 
 def ignore() -> None:
-    """For the last of the shutdown, when Python gives handled signals their default effect."""
+    """Ignore the signals at the end of the shutdown, when Python would restore their defaults."""
     for number in SIGNALS:
         signal.signal(number, signal.SIG_IGN)
 

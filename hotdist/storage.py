@@ -10,14 +10,13 @@ import threading
 import time
 import uuid
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext, suppress
-from contextvars import ContextVar
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Any, BinaryIO, TypeVar
 from weakref import WeakKeyDictionary
 
 import fsspec
-from fsspec.implementations.local import LocalFileSystem, make_path_posix
+from fsspec.implementations.local import LocalFileSystem
 
 from hotdist.errors import HotdistError, InputError, StorageError
 
@@ -48,9 +47,10 @@ _WEB_QUERY = re.compile(
     r"[^\s'\"]*?(?=[.,:;]?(?:[\s'\"]|$))",
     re.IGNORECASE,
 )
-# So that a task which blocks can be named with its file.
+# For each thread: so that a task which blocks can be named with its file, and so that a worker is
+# found out if it writes on a disk that other machines do not see.
 last_used: WeakKeyDictionary[threading.Thread, str] = WeakKeyDictionary()
-_local_writes: ContextVar[list[str] | None] = ContextVar("local_writes", default=None)
+last_written: WeakKeyDictionary[threading.Thread, str] = WeakKeyDictionary()
 
 
 def redact(text: Location) -> str:
@@ -60,13 +60,14 @@ def redact(text: Location) -> str:
 
 
 def resolve(url: Location) -> tuple[fsspec.AbstractFileSystem, str]:
+    """Return the file system that a URL names, and the path within it."""
     address = last_used[threading.current_thread()] = os.fspath(url)
     if not address:
         raise InputError("A path is empty. Is a variable unset?")
-    if address.startswith("/") and "::" not in address:  # far quicker, which many small files feel
-        return _LOCAL, make_path_posix(address).rstrip("/") or "/"
+    if os.sep == "/" and address.startswith("/") and "::" not in address:
+        return _LOCAL, address.rstrip("/") or "/"  # far quicker, which many small files feel
     try:
-        return fsspec.core.url_to_fs(address, **_web_options(address))
+        return fsspec.url_to_fs(address, **_web_options(address))
     except ImportError as error:
         extra = next((_EXTRAS[x] for x in re.findall(r"(\w+)://", address) if x in _EXTRAS), None)
         remedy = f"Install hotdist with its '{extra}' extra: hotdist[{extra}]." if extra else error
@@ -78,7 +79,7 @@ def resolve(url: Location) -> tuple[fsspec.AbstractFileSystem, str]:
 
 
 def _web_options(address: str) -> dict[str, dict[str, object]]:
-    """Limit a silence. aiohttp would limit the whole transfer instead, however well it goes."""
+    """Return options that limit a web server's silence. aiohttp would limit the whole transfer."""
     schemes = re.findall(r"(?:^|::)(https?)://", address)
     if not schemes:
         return {}
@@ -148,7 +149,7 @@ def _naming_a_long_wait(verb: str, url: Location) -> Iterator[None]:
 
 
 def _underlying(error: BaseException, filesystem: fsspec.AbstractFileSystem) -> BaseException:
-    """fsspec's HTTP driver reports every failure to look at a file as a missing file."""
+    """Return the true error. fsspec's HTTP driver reports every failed look as a missing file."""
     cause = error.__cause__
     if "http" not in filesystem.protocol or not isinstance(error, FileNotFoundError):
         return error
@@ -156,6 +157,7 @@ def _underlying(error: BaseException, filesystem: fsspec.AbstractFileSystem) -> 
 
 
 def _may_pass(error: BaseException) -> bool:
+    """Tell whether another try could succeed."""
     refused = getattr(error, "status", None) in (400, 401, 403, 404, 405, 410)
     # By name, since botocore is optional.
     misconfigured = type(error).__name__ in ("NoCredentialsError", "ParamValidationError")
@@ -233,7 +235,7 @@ def remove(url: Location) -> None:
 
 
 def _remove_one_by_one(filesystem: fsspec.AbstractFileSystem, path: str) -> None:
-    """Go deepest first: SeaweedFS keeps emptied folders, and `find` does not show them all."""
+    """Remove a tree, deepest first. SeaweedFS keeps emptied folders, and `find` misses some."""
     if _kind(filesystem, path) == "directory":
         for name in _names(filesystem, path):
             _remove_one_by_one(filesystem, f"{path}/{name}")
@@ -265,15 +267,13 @@ def require_new(url: Location, overwrite: bool) -> None:
         raise InputError(f"{redact(url)} exists. Choose another name, or pass --overwrite.")
 
 
-@contextmanager
-def writing(url: Location, durable: bool = True) -> Iterator[BinaryIO]:
-    """Yield a seekable file that appears at `url` only if the block ends well.
+def writing(url: Location, durable: bool = True) -> AbstractContextManager[BinaryIO]:
+    """Open a seekable file that appears at `url` only if its `with` block ends well.
 
     A local file is renamed into place; a remote one is uploaded, which object stores do atomically.
     Scratch files need not be `durable`, that is, outlive a power cut.
     """
-    with _writing_local(url, durable) if is_local(url) else _writing_remote(url) as file:
-        yield file
+    return _writing_local(url, durable) if is_local(url) else _writing_remote(url)
 
 
 @contextmanager
@@ -304,12 +304,11 @@ def _writing_local(url: Location, durable: bool) -> Iterator[BinaryIO]:
     finally:
         with suppress(OSError):
             draft.unlink()
-    if (noted := _local_writes.get()) is not None:
-        noted.append(path)
+    last_written[threading.current_thread()] = path
 
 
 def _sync_folder(path: Path) -> None:
-    """Without this, a power cut can undo a rename."""
+    """Write a folder to the disk, or a power cut could undo a rename in it."""
     descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)
@@ -344,14 +343,3 @@ def make_parent(filesystem: fsspec.AbstractFileSystem, path: str) -> None:
 def write_bytes(url: Location, content: bytes, durable: bool = True) -> None:
     with writing(url, durable) as file:
         file.write(content)
-
-
-@contextmanager
-def noting_local_writes() -> Iterator[list[str]]:
-    """Yield a list of the local files that the block writes: other machines may not see them."""
-    noted: list[str] = []
-    token = _local_writes.set(noted)
-    try:
-        yield noted
-    finally:
-        _local_writes.reset(token)

@@ -3,10 +3,19 @@
 import queue
 import threading
 from collections.abc import Callable, Iterator
-from concurrent.futures import Future
+from concurrent.futures import Future, wait
 from typing import Any, Generic, TypeVar
 
 Value = TypeVar("Value")
+
+CHECK_SECONDS = 0.1  # waits are cut into steps, since a bare one is deaf to some signals
+
+
+def result_of(future: Future[Value], meanwhile: Callable[[], None] = lambda: None) -> Value:
+    """Wait for a result, and call `meanwhile` after each step of the wait."""
+    while not wait([future], CHECK_SECONDS).done:
+        meanwhile()
+    return future.result()
 
 
 class Pool:
@@ -26,7 +35,7 @@ class Pool:
         """Yield each item with its result, until none is pending. More may be added meanwhile."""
         while self.pending:
             try:
-                item, done = self._finished.get(timeout=0.1)  # a bare wait is deaf to some signals
+                item, done = self._finished.get(timeout=CHECK_SECONDS)
             except queue.Empty:
                 continue
             self.pending -= 1

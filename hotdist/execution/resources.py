@@ -63,7 +63,7 @@ def memory_at_hand() -> int:
 
 
 def release_freed_memory() -> None:
-    """glibc keeps what other threads have freed, and a large array cannot use it."""
+    """Give back the memory that glibc keeps for other threads, which a large array cannot use."""
     if sys.platform == "linux" and hasattr(libc := ctypes.CDLL(None), "malloc_trim"):
         libc.malloc_trim(0)
 

@@ -12,6 +12,7 @@ import textwrap
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from logging.handlers import BufferingHandler
 
 import dask.config
 import psutil
@@ -263,3 +264,14 @@ def test_overlapping_connections_leave_the_callers_settings_as_they_were():
     with ThreadPoolExecutor(2) as pool:
         list(pool.map(use, range(2)))
     assert state() == before
+
+
+def test_a_handler_that_dask_shares_with_the_caller_loses_only_dasks_records(monkeypatch):
+    handler = BufferingHandler(capacity=100)
+    for name in ("distributed", "caller"):
+        monkeypatch.setattr(logging.getLogger(name), "handlers", [handler])
+    with connect() as cluster:
+        assert cluster.slots
+        for name in ("distributed", "caller"):
+            logging.getLogger(name).error("Look.")
+    assert [record.name for record in handler.buffer] == ["caller"]

@@ -1,13 +1,13 @@
 """A user's Dask array or data frame, worked on part by part where it lies."""
 
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import wait
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
 from hotdist.errors import InputError
 from hotdist.execution.dask.runner import Cluster, connect
+from hotdist.execution.pool import result_of
 
 
 def is_collection(value: Any) -> bool:
@@ -25,7 +25,9 @@ def no_rows_of(value: Any) -> Any:
     if value.ndim != 2:
         raise InputError(f"X must have two dimensions, rows and columns, not {value.ndim}.")
     if not hasattr(value, "chunks"):
-        return value._meta
+        from dask.dataframe.utils import make_meta
+
+        return make_meta(value)
     import numpy as np
 
     return np.empty((0, value.shape[1]))
@@ -62,49 +64,40 @@ class HeldPart:
 
         # This gives up the task's thread meanwhile: rebuilding the value may need it.
         with worker_client() as client:
-            return client.submit(_same, TaskRef(self.key), pure=False).result()
+            return client.submit(lambda value: value, TaskRef(self.key), pure=False).result()
 
 
 class HeldCollection:
     """One value for each run of a collection's rows, kept on the workers."""
 
     def __init__(self, cluster: Cluster, collection: Any, prepare: Callable[[Any], Any]) -> None:
-        import dask
-
         self.cluster = cluster
         self._connection = cluster._open()
-        self._futures = self._start([dask.delayed(prepare)(part) for part in _parts(collection)])
+        self._values = _parts(collection)
+        self.advance([prepare] * len(self._values))
 
     @property
     def parts(self) -> list[HeldPart]:
-        return [HeldPart(future.key) for future in self._futures]
+        return [HeldPart(future.key) for future in self._values]
 
     def advance(self, steps: Sequence[Callable[[Any], Any]]) -> None:
         """Replace each value by what its own step makes of it."""
-        self._futures = self._apply(steps)
+        self._values = self._apply(steps)
 
     def map(self, function: Callable[[Any], Any]) -> list[Any]:
-        futures = self._apply([function] * len(self._futures))
-
-        async def results() -> list[Any]:
-            return [await future for future in futures]
-
-        fetching = self._connection.begin(results)
-        while not wait([fetching], 0.1).done:
-            self._connection.monitor.check()
-        return fetching.result()
+        """Return what a function makes of each value."""
+        connection, futures = self._connection, self._apply([function] * len(self._values))
+        fetching = connection.begin(lambda: connection.client.gather(futures, asynchronous=True))
+        return result_of(fetching, meanwhile=connection.monitor.check)
 
     def release(self) -> None:
-        self._futures.clear()
+        self._values.clear()
 
     def _apply(self, steps: Sequence[Callable[[Any], Any]]) -> list[Any]:
         import dask
 
-        pairs = zip(steps, self._futures, strict=True)
-        return self._start([dask.delayed(step)(future) for step, future in pairs])
-
-    def _start(self, work: Sequence[Any]) -> list[Any]:
         self._connection.monitor.wait_for_workers()
+        work = [dask.delayed(step)(value) for step, value in zip(steps, self._values, strict=True)]
         return list(self._connection.client.compute(work))
 
 
@@ -112,6 +105,7 @@ class HeldCollection:
 def holding(
     client: Any, collection: Any, prepare: Callable[[Any], Any]
 ) -> Iterator[HeldCollection]:
+    """Keep `prepare(part)` for each part of a collection on the workers, within a block."""
     with connect(client) as cluster:
         held = HeldCollection(cluster, collection, prepare)
         try:
@@ -124,7 +118,3 @@ def _parts(collection: Any) -> list[Any]:
     if hasattr(collection, "chunks"):
         return list(collection.rechunk({1: -1}).to_delayed().ravel())
     return list(collection.to_delayed())
-
-
-def _same(value: Any) -> Any:
-    return value

@@ -6,27 +6,25 @@ The caller's thread only waits, and so stays open to Ctrl-C.
 
 import asyncio
 import logging
-import math
 import time
 import weakref
 from collections.abc import Awaitable, Callable, Collection
-from concurrent.futures import CancelledError, Future, wait
+from concurrent.futures import Future, wait
 from contextlib import AsyncExitStack, ExitStack, suppress
 from typing import Any
 
-import dask.config
 import distributed
 
 from hotdist.errors import ClusterError
 from hotdist.execution.dask.internals import event_loop
 from hotdist.execution.dask.monitor import Worker, WorkerMonitor
 from hotdist.execution.dask.startup import open_client
+from hotdist.execution.pool import CHECK_SECONDS, result_of
 from hotdist.execution.protocols import Result
 from hotdist.settings.cluster import ClusterSettings
 
 logger = logging.getLogger(__name__)
 
-CHECK_SECONDS = 0.1
 CLOSE_SECONDS = 9.0
 _CLOSED = "The connection to the cluster is closed."
 
@@ -36,19 +34,18 @@ class Fault(Exception):
 
 
 class Connection:
+    """A client, the monitor of its workers, and whatever was started for them."""
+
     def __init__(self, settings: ClusterSettings, borrowed: distributed.Client | None) -> None:
         self.settings = settings
         self._sending: weakref.WeakSet[Future[distributed.Future]] = weakref.WeakSet()
         self._started = AsyncExitStack()
         with ExitStack() as stack:
-            theirs: Any = borrowed and borrowed.loop  # Tornado's, around one of asyncio
-            self._loop = theirs.asyncio_loop if theirs else _start_quiet_loop(stack)
+            self._loop = stack.enter_context(event_loop(borrowed))
             stack.callback(self._stop)
             starting = self.begin(lambda: open_client(settings, self._started, borrowed))
             stack.callback(starting.cancel)
-            while not wait([starting], CHECK_SECONDS).done:
-                pass
-            self.client = starting.result()
+            self.client = result_of(starting)
             self.monitor = WorkerMonitor(self.client, settings)
             stack.callback(self.begin(self.monitor.watch).cancel)
             if settings.scheduler:
@@ -80,31 +77,37 @@ class Connection:
         return asyncio.run_coroutine_threadsafe(run(), self._loop)
 
     def scatter(self, value: object, worker: Worker) -> Future[distributed.Future]:
-        """Equal values would share a key, and race in its release (distributed#4612)."""
+        """Begin to send a value to a worker."""
         self.monitor.check()
+        # With hashed keys, equal values would race in their release (distributed#4612).
         sending = self.begin(
             lambda: self.client.scatter(value, [worker.address], hash=False, asynchronous=True)
         )
         self._sending.add(sending)
         return sending
 
-    def is_done(self, call: Future[Any], workers: Collection[Worker], seconds: float) -> bool:
-        """Wait a while for a call, and raise `Fault` if Dask fails it or a worker is lost."""
-        deadline = time.monotonic() + seconds
+    def result(
+        self,
+        call: Future[Result],
+        workers: Collection[Worker],
+        when_slow: Callable[[], Any] = lambda: None,
+    ) -> Result:
+        """Wait for a call, and raise `Fault` if Dask fails it or one of `workers` is lost.
+
+        `when_slow` is called now and then while the wait lasts.
+        """
+        since = time.monotonic()
         while not wait([call], CHECK_SECONDS).done:
             self._require(workers)
-            if time.monotonic() > deadline:
-                return False
-        if error := CancelledError() if call.cancelled() else call.exception():
-            logger.debug("An attempt failed: %r", error)
-            self.monitor.refresh()
+            if time.monotonic() - since > self.settings.silence_seconds / 4:
+                when_slow()
+                since = time.monotonic()
+        try:
+            return call.result()
+        except Exception as error:
+            self.monitor.refresh()  # a lost worker is the likeliest cause, and the best to name
             self._require(workers)
-            raise Fault(f"Dask reported {error!r}")
-        return True
-
-    def result(self, call: Future[Result], workers: Collection[Worker]) -> Result:
-        self.is_done(call, workers, math.inf)
-        return call.result()
+            raise Fault(f"Dask reported {error!r}") from None
 
     def _require(self, workers: Collection[Worker]) -> None:
         self.monitor.check()
@@ -113,18 +116,11 @@ class Connection:
                 raise Fault(f"worker {worker.address} {worker.lost}")
 
 
-def _start_quiet_loop(stack: ExitStack) -> asyncio.AbstractEventLoop:
-    if not dask.config.get("logging", None):  # else the user has asked for Dask's logs
-        # A filter of its own, unlike a level, is rightly undone when connections overlap.
-        for handler in logging.getLogger("distributed").handlers:
-            handler.addFilter(silence := lambda _: False)
-            stack.callback(handler.removeFilter, silence)
-    loop = stack.enter_context(event_loop())
-    loop.set_exception_handler(lambda _, context: logger.debug("Event loop: %s", context))
-    return loop
-
-
 def retry(what: str, attempts: int, attempt: Callable[[], Result]) -> Result:
+    """Return `attempt()`, and call it again after a `Fault`.
+
+    Dask's own retries cannot do this, since a task that is pinned to a lost worker waits for ever.
+    """
     for _ in range(attempts):
         try:
             return attempt()

@@ -7,15 +7,14 @@ a worker than its memory allows.
 import threading
 from collections import Counter, deque
 from collections.abc import Callable, Generator, Sequence
-from concurrent.futures import CancelledError, Future, ThreadPoolExecutor, wait
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 from functools import partial
 from typing import Any, Self
 
-import pyarrow as pa
-
-from hotdist.execution.dask.connection import CHECK_SECONDS, Connection, retry
+from hotdist.execution.dask.connection import Connection, retry
 from hotdist.execution.dask.graph import Delivery, Graph
 from hotdist.execution.dask.monitor import Worker
+from hotdist.execution.pool import CHECK_SECONDS, result_of
 from hotdist.execution.protocols import Result
 from hotdist.execution.resources import tasks_at_once
 
@@ -27,21 +26,15 @@ DRAIN_AFTER_ERROR_SECONDS = 30.0
 DRAIN_AFTER_INTERRUPT_SECONDS = 1.0
 
 
-def _run(task: Callable[..., Result], item: object, trims: bool, shared: Sequence[Any]) -> Result:
-    try:
-        return task(item, *shared)
-    finally:
-        if trims:  # Dask pauses a worker for good on memory that Arrow has freed and keeps
-            pa.default_memory_pool().release_unused()
-
-
 class Dispatcher:
+    """Runs tasks that all get the same `shared` arguments, inside its `with` block."""
+
     def __init__(
         self, connection: Connection, shared: Sequence[object], threads: int | None = None
     ) -> None:
         self._connection, self._most_threads = connection, threads
         self._shared = Delivery(connection, shared, shared=True)
-        self._in_turn = ThreadPoolExecutor(1, "hotdist-turn")
+        self._in_turn = ThreadPoolExecutor(1, "hotdist-turn")  # so that tasks start in order
         self._waiting = ThreadPoolExecutor(MOST_PENDING, "hotdist-task")
         self._running: Counter[Worker] = Counter()
         self._freed = threading.Condition()
@@ -63,10 +56,12 @@ class Dispatcher:
             self._shared.release()
 
     def start(self, task: Callable[..., Result], item: object, name: str = "") -> Future[Result]:
-        call = partial(_run, task, item, not self._connection.settings.is_embedded)
+        """Begin `task(item, *shared)`. An error calls it by `name`."""
+        call = partial(_call, item, task)
         turns = [self._in_turn.submit(self._take_thread)]
 
         def attempt() -> Result:
+            # Only the first attempt waits for its turn.
             worker = turns.pop().result() if turns else self._take_thread()
             try:
                 graph = Graph(self._connection)
@@ -79,6 +74,8 @@ class Dispatcher:
         return self._waiting.submit(retry, name or _name_of(task), MOST_ATTEMPTS, attempt)
 
     def _take_thread(self) -> Worker:
+        """Wait for a free thread on the least busy worker, and count it as taken."""
+
         def load(worker: Worker) -> float:
             threads = min(worker.threads, self._most_threads or worker.threads)
             return self._running[worker] / tasks_at_once(threads, worker.memory_limit)
@@ -86,19 +83,12 @@ class Dispatcher:
         while not self._stopped:
             workers = self._connection.monitor.wait_for_workers()
             with self._freed:
-                if load(worker := min(workers, key=load)) < 1 and not self._stopped:
+                worker = min(workers, key=load)
+                if load(worker) < 1 and not self._stopped:
                     self._running[worker] += 1
                     return worker
                 self._freed.wait(CHECK_SECONDS)
         raise CancelledError
-
-
-def _name_of(task: object) -> str:
-    return getattr(task, "__name__", type(task).__name__)
-
-
-def _call(item: object, task: Callable[..., Result], *shared: object) -> Result:
-    return task(item, *shared)
 
 
 def map_in_order(
@@ -107,18 +97,22 @@ def map_in_order(
     items: Sequence[object],
     shared: Sequence[object],
 ) -> Generator[Result, None, None]:
+    """Implement `Runner.map`. The task is shared too, since it may be a large closure."""
     ahead: deque[Future[Result]] = deque()
-
-    def first_result() -> Result:
-        while not wait([ahead[0]], CHECK_SECONDS).done:
-            pass
-        return ahead.popleft().result()
-
-    connection.monitor.wait_for_workers()
-    with Dispatcher(connection, (task, *shared)) as dispatcher:
+    with Dispatcher(connection, (task, shared)) as dispatcher:
         for number, item in enumerate(items, 1):
             name = f"{_name_of(task)} (part {number} of {len(items)})"
             ahead.append(dispatcher.start(_call, item, name))
-            threads = sum(worker.threads for worker in connection.monitor.workers) or 1
-            while len(ahead) >= (AHEAD_PER_THREAD * threads if number < len(items) else 1):
-                yield first_result()
+            threads = sum(worker.threads for worker in connection.monitor.wait_for_workers())
+            while len(ahead) >= AHEAD_PER_THREAD * threads:
+                yield result_of(ahead.popleft())
+        while ahead:
+            yield result_of(ahead.popleft())
+
+
+def _name_of(task: object) -> str:
+    return getattr(task, "__name__", type(task).__name__)
+
+
+def _call(item: object, task: Callable[..., Result], shared: Sequence[Any]) -> Result:
+    return task(item, *shared)

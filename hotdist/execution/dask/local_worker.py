@@ -26,8 +26,8 @@ async def serve(threads: str, scheduler: str, memory: str, scratch: str) -> None
     threading.Thread(target=end_with_coordinator, daemon=True).start()
     if not dask.config.get("logging", None):
         logging.disable()
-    limits = {"nthreads": int(threads), "memory_limit": int(memory)}
-    async with PrivateWorker(scheduler, scratch, security, host=LOOPBACK, **limits) as worker:
+    options = {"nthreads": int(threads), "memory_limit": int(memory), "security": security}
+    async with PrivateWorker(scheduler, scratch, host=LOOPBACK, **options) as worker:
         await worker.finished()
 
 

@@ -1,8 +1,9 @@
 """Which workers can be given work, from the scheduler's view of their heartbeats.
 
-Dask drops a silent worker only after five minutes. Here it is set aside after `silence_seconds`,
-but not closed, since the cluster may be shared; if it speaks again, it joins again. The same
-goes for one whose tasks are blocked for `stall_seconds`.
+Dask's `worker-ttl` is the scheduler's setting, five minutes by default, and it ends the worker.
+Here a silent worker is set aside after `silence_seconds`, but not closed, since the cluster may be
+shared; if it speaks again, it joins again. The same goes for one whose tasks are blocked for
+`stall_seconds`.
 """
 
 import asyncio
@@ -19,7 +20,7 @@ from distributed import Client
 import hotdist
 from hotdist.errors import ClusterError
 from hotdist.execution.dask.internals import worker_reports
-from hotdist.execution.dask.stalls import Activity
+from hotdist.execution.dask.stalls import watch_tasks
 from hotdist.settings.cluster import ClusterSettings
 from hotdist.storage import redact
 
@@ -27,13 +28,12 @@ logger = logging.getLogger(__name__)
 
 POLL_SECONDS = 0.25
 BRIEF_SECONDS = 0.01  # between looks at what is about to change
-_LOOKS_PER_STALL, _LOOKS_TO_WARN = 20, 2
 _VERSION, _SOURCE = "hotdist:__version__", "hotdist.execution.installation:SOURCE_DIGEST"
 
 
 @dataclass(eq=False)
 class Worker:
-    """A worker for as long as it is usable without a break."""
+    """A worker, for as long as it is usable. One that comes back after a break is a new one."""
 
     address: str
     host: str
@@ -46,101 +46,90 @@ class Worker:
 class _Listing:
     """A worker that the scheduler lists. Times are on the monitor's clock."""
 
-    difference: asyncio.Task[str | None]  # from this installation
+    examining: asyncio.Task[None]
     listed_at: float
+    unpaused_at: float
     heard_at: float = 0.0
-    unpaused_at: float = 0.0
-    last_seen: float | None = None
-    worker: Worker | None = None
-    obstacle: str | None = None
-    watching: asyncio.Task[None] | None = None
-    stall: str | None = None
-
-    def forget(self) -> None:
-        for task in filter(None, [self.difference, self.watching]):
-            task.cancel()
+    last_seen: float | None = None  # on the scheduler's clock
+    is_compared: bool = False  # its installation, with this one
+    finding: str | None = None  # another installation, or a stall
+    worker: Worker | None = None  # while it is usable
+    obstacle: str | None = None  # while it is not
 
 
 class WorkerMonitor:
-    """`watch` runs on the client's event loop, and any thread may call the rest."""
+    """The usable workers. `watch` runs on the client's event loop; any thread may call the rest."""
 
     def __init__(self, client: Client, settings: ClusterSettings) -> None:
         self._client, self._settings = client, settings
         self._patience = math.inf if settings.is_embedded else settings.silence_seconds
         self._listings: dict[str, _Listing] = {}
-        self._clock, self._polls = 0.0, 0
-        self._began = self._decided = self._warned = False
+        self._clock = self._answered_at = 0.0
+        self._polls = 0
+        self._ready = False  # every worker that was there at first has been judged
+        self._began = False  # work has been given out
+        self._warned = False  # that there is no worker
         self.workers: list[Worker] = []
-        self.failure: Exception | None = None
+        self.failure: BaseException | None = None
 
     async def watch(self) -> None:
+        """Follow the cluster until the scheduler is lost, and then set `failure`."""
+        polling = asyncio.create_task(self._poll())
         try:
-            while True:
-                self._update(await self._ask_scheduler())
-                await self._pause(POLL_SECONDS if self._decided or self._began else BRIEF_SECONDS)
-        except Exception as error:
-            self.failure = self.failure or error
+            while self._clock <= self._answered_at + self._patience:
+                if self._client.status == "closed" or polling.done():
+                    break
+                started = time.monotonic()
+                await asyncio.wait([polling], timeout=POLL_SECONDS)
+                # The clock counts only time in which this process ran, so as not to blame others.
+                self._clock += min(time.monotonic() - started, 4 * POLL_SECONDS)
+            lost = ClusterError(
+                f"Lost the scheduler at {redact(self._settings.scheduler or 'this machine')}: it "
+                f"has closed, or has not answered for {self._patience:g} s (--silence-seconds)."
+            )
+            self.failure = self.failure or (polling.exception() if polling.done() else lost)
         finally:
+            polling.cancel()
             for listing in self._listings.values():
-                listing.forget()
+                listing.examining.cancel()
 
-    async def _pause(self, seconds: float, until: asyncio.Future[Any] | None = None) -> None:
-        """The clock counts only time in which this process ran, so as not to blame others."""
-        started = time.monotonic()
-        await asyncio.wait([until or asyncio.Future()], timeout=seconds)
-        self._clock += min(time.monotonic() - started, 4 * POLL_SECONDS)
-
-    async def _ask_scheduler(self) -> dict[str, dict[str, Any]]:
-        async def ask() -> dict[str, dict[str, Any]]:
-            while True:
-                with suppress(OSError, RuntimeError):
-                    if self._client.status == "running":
-                        return await worker_reports(self._client)
-                await asyncio.sleep(POLL_SECONDS)
-
-        asking, deadline = asyncio.create_task(ask()), self._clock + self._patience
-        try:
-            while self._clock <= deadline and self._client.status != "closed":
-                await self._pause(POLL_SECONDS, asking)
-                if asking.done():
-                    return asking.result()
-        finally:
-            asking.cancel()
-        raise ClusterError(
-            f"Lost the scheduler at {redact(self._settings.scheduler or 'this machine')}: it has "
-            f"closed, or has not answered for {self._patience:g} s (--silence-seconds)."
-        )
+    async def _poll(self) -> None:
+        while True:
+            with suppress(OSError, RuntimeError):  # the scheduler may yet come back
+                if self._client.status == "running":
+                    self._update(await worker_reports(self._client))
+            await asyncio.sleep(POLL_SECONDS if self._ready or self._began else BRIEF_SECONDS)
 
     def _update(self, reports: dict[str, dict[str, Any]]) -> None:
         for address in self._listings.keys() - reports.keys():
             self._set_aside(address, "has left")
-            self._listings.pop(address).forget()
+            self._listings.pop(address).examining.cancel()
         for address, report in reports.items():
             if address not in self._listings:
-                comparing = asyncio.create_task(self._compare_installations(address))
-                self._listings[address] = _Listing(comparing, self._clock, unpaused_at=self._clock)
+                examining = asyncio.create_task(self._examine(address))
+                self._listings[address] = _Listing(examining, self._clock, self._clock)
             listing = self._listings[address]
-            if obstacle := self._find_obstacle(address, report):
+            if obstacle := self._find_obstacle(listing, report):
                 self._set_aside(address, obstacle)
-            elif listing.difference.done() and not listing.worker:
+            elif listing.is_compared and not listing.worker:
                 limits = filter(None, [report["memory_limit"], self._settings.worker_memory])
-                limit, listing.obstacle = int(min(limits, default=0)), None
+                limit = int(min(limits, default=0))
                 listing.worker = Worker(address, report["host"], report["nthreads"], limit)
+                listing.obstacle = None
                 if self._began:
                     logger.info("Worker %s has joined.", address)
         self.workers = [each.worker for each in self._listings.values() if each.worker]
-        self._decided = all(each.worker or each.obstacle for each in self._listings.values())
+        self._ready = all(each.worker or each.obstacle for each in self._listings.values())
+        self._answered_at = self._clock
         self._polls += 1
 
-    def _find_obstacle(self, address: str, report: dict[str, Any]) -> str | None:
-        listing = self._listings[address]
+    def _find_obstacle(self, listing: _Listing, report: dict[str, Any]) -> str | None:
+        """Take in the scheduler's report on a worker, and return why it cannot be used, if so."""
         if report["last_seen"] != listing.last_seen:
             listing.last_seen, listing.heard_at = report["last_seen"], self._clock
         busy = report["metrics"].get("task_counts", {}).get("executing")
         if report["status"] != "paused" or busy:
             listing.unpaused_at = self._clock
-        if busy and (not listing.watching or listing.watching.done()):
-            listing.watching = asyncio.create_task(self._watch_tasks(address, listing))
         long_ago = self._clock - self._patience
         if listing.heard_at < long_ago:
             return f"has been silent for {self._patience:g} s"
@@ -148,20 +137,27 @@ class WorkerMonitor:
             return "is paused for lack of memory"
         if report["status"] not in ("init", "running", "paused"):
             return "is retiring"
-        if not listing.difference.done():
-            return "cannot be reached from the scheduler" if listing.listed_at < long_ago else None
-        difference = listing.difference.result()
-        if difference and not self._began:
-            raise ClusterError(
-                f"Worker {address} {difference}, and this machine has hotdist "
+        if not listing.is_compared and listing.listed_at < long_ago:
+            return "cannot be reached from the scheduler"
+        return listing.finding
+
+    async def _examine(self, address: str) -> None:
+        """Compare a worker's installation with this one, and then watch it for stalls."""
+        listing = self._listings[address]
+        if self._settings.scheduler:  # else the worker was started from this installation
+            listing.finding = await self._find_difference(address)
+        listing.is_compared = True
+        if not listing.finding:
+            async for stall in watch_tasks(self._client, address, self._settings.stall_seconds):
+                listing.finding = stall
+        elif not self._began:
+            self.failure = self.failure or ClusterError(
+                f"Worker {address} {listing.finding}, and this machine has hotdist "
                 f"{hotdist.__version__} with the source {pkgutil.resolve_name(_SOURCE)}. Install "
                 "the same hotdist on every worker, and start the workers again."
             )
-        return difference or listing.stall
 
-    async def _compare_installations(self, address: str) -> str | None:
-        if not self._settings.scheduler:  # the worker was started from this installation
-            return None
+    async def _find_difference(self, address: str) -> str | None:
         version = await self._look_up(_VERSION, address)
         if version != hotdist.__version__:
             return f"has hotdist {version}" if version else "does not have hotdist installed"
@@ -181,23 +177,6 @@ class WorkerMonitor:
             except Exception as error:
                 logger.debug("Worker %s did not give %s: %r", address, name, error)
                 await asyncio.sleep(POLL_SECONDS)
-
-    async def _watch_tasks(self, address: str, listing: _Listing) -> None:
-        """Look in on a worker for as long as it has tasks."""
-        most, earlier, blocked = self._settings.stall_seconds, None, 0
-        while not earlier or earlier.tasks:
-            await asyncio.sleep(most / _LOOKS_PER_STALL)
-            try:
-                now = (await self._client.run(Activity.of_this_worker, workers=[address]))[address]
-            except Exception:  # it is lost, or has no hotdist: both are found otherwise
-                break
-            blocked = blocked + 1 if earlier and now.is_stalled_since(earlier) else 0
-            if blocked == _LOOKS_TO_WARN:
-                seconds = most * blocked / _LOOKS_PER_STALL
-                logger.warning("Worker %s %s.", address, now.describe(seconds))
-            given_up = f"{now.describe(most)} (--stall-seconds)"
-            earlier, listing.stall = now, given_up if blocked >= _LOOKS_PER_STALL else None
-        listing.stall = None
 
     def _set_aside(self, address: str, reason: str) -> None:
         listing = self._listings[address]
@@ -225,20 +204,21 @@ class WorkerMonitor:
         deadline = self._clock + seconds
         while True:
             self.check()
-            if self._began or self._decided:
+            if self._ready or self._began:
                 if workers := [worker for worker in self.workers if not worker.lost]:
                     self._began, self._warned = True, False
                     return workers
                 if self._clock >= deadline:
-                    listings = list(self._listings.items())[:3]
-                    reasons = [
-                        f" Worker {name} {x.obstacle}." for name, x in listings if x.obstacle
-                    ]
-                    raise ClusterError(
-                        f"The cluster has had no usable worker for {seconds:g} s."
-                        f"{''.join(reasons)} Start workers, or raise --wait-seconds."
-                    )
+                    raise self._no_worker()
                 if not self._warned:
                     self._warned = True
                     logger.warning("No worker. Waiting up to %g s for one.", seconds)
             time.sleep(BRIEF_SECONDS)
+
+    def _no_worker(self) -> ClusterError:
+        first = list(self._listings.items())[:3]
+        reasons = [f" Worker {name} {each.obstacle}." for name, each in first if each.obstacle]
+        return ClusterError(
+            f"The cluster has had no usable worker for {self._settings.wait_seconds:g} s."
+            f"{''.join(reasons)} Start workers, or raise --wait-seconds."
+        )

@@ -16,13 +16,13 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from cloudpickle import Pickler
+import pyarrow as pa
+from cloudpickle import Pickler, dumps
 from dask.sizeof import sizeof
 from distributed.protocol import dask_deserialize, dask_serialize
 
 from hotdist import storage
-from hotdist.errors import ClusterError, HotdistError
-from hotdist.execution.dask.internals import dumps
+from hotdist.errors import ClusterError, HotdistError, StorageError
 from hotdist.execution.dask.stalls import running_task
 
 ALIGNMENT = 16
@@ -33,6 +33,8 @@ _in_process: "weakref.WeakValueDictionary[int, Payload]" = weakref.WeakValueDict
 
 @dataclass
 class Failure:
+    """What a task returns in place of raising."""
+
     error: BaseException
     missing_file: str | None = None
 
@@ -108,12 +110,44 @@ def apply(function: Payload, *arguments: Payload) -> Payload:
     try:
         values = [each.open() for each in arguments]
         failure = next((value for value in values if isinstance(value, Failure)), None)
-        with running_task(), storage.noting_local_writes() as written:
+        with running_task():
             result = Payload(failure or function.open()(*values), travels)
-        result.written_file = next(filter(os.path.exists, written), None)
+        written = storage.last_written.get(threading.current_thread())
+        result.written_file = written if written and os.path.exists(written) else None
         return result
     except BaseException as error:  # SystemExit would close the worker
         return Payload(_travelling_failure(error) if travels else Failure(error), travels)
+    finally:
+        if travels:  # Dask pauses a worker for good on memory that Arrow has freed and keeps
+            pa.default_memory_pool().release_unused()
+
+
+def unpack_result(payload: Payload, is_remote: bool) -> Any:
+    """Return what `apply` computed, or raise its error. A remote worker may have other disks."""
+    value = payload.open()
+    if is_remote and payload.written_file and not _is_visible(payload.written_file):
+        raise _not_shared(f"A worker wrote {payload.written_file} on a disk of its own")
+    if not isinstance(value, Failure):
+        return value
+    if is_remote and value.missing_file and os.path.exists(value.missing_file):
+        raise _not_shared(f"The workers cannot see {value.missing_file}")
+    if is_remote and isinstance(value.error, StorageError):
+        # Its drivers, credentials and mounts may differ from this machine's.
+        raise StorageError(f"On a worker: {value.error}")
+    raise value.error
+
+
+def _is_visible(path: str) -> bool:
+    """Tell whether a file is here. A network file system may remember that it was missing."""
+    folder, name = os.path.split(path)
+    return os.path.exists(path) or (os.path.isdir(folder) and name in os.listdir(folder))
+
+
+def _not_shared(finding: str) -> ClusterError:
+    return ClusterError(
+        f"{finding}: this machine does not share that folder with them. Use a folder that every "
+        "machine mounts at the same path, or object storage such as s3://bucket/name."
+    )
 
 
 def _look_up(number: int) -> Payload:
@@ -121,14 +155,14 @@ def _look_up(number: int) -> Payload:
 
 
 def _aligned(frame: Any) -> np.ndarray:
-    """Dask packs a message's small arrays end to end, but kernels need theirs aligned."""
+    """Align a buffer as the kernels need it. Dask packs a message's small arrays end to end."""
     content = np.frombuffer(frame, np.uint8)
     usable = content.flags.writeable and content.ctypes.data % ALIGNMENT == 0
     return content if usable else content.copy()
 
 
 def _travelling_failure(error: BaseException) -> Failure:
-    """Keep what pickling drops: the file that was not found, and a bug's traceback."""
+    """Wrap an error with what pickling drops: the file that was not found, and the traceback."""
     cause: BaseException | None = error
     while cause is not None and not isinstance(cause, FileNotFoundError):
         cause = cause.__context__

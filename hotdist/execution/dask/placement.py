@@ -11,15 +11,16 @@ import logging
 import operator
 import threading
 import uuid
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import partial, reduce
 from typing import Any, Self
 
+from dask.task_spec import Task, TaskRef
+
 from hotdist.errors import ClusterError, InputError
 from hotdist.execution.dask.connection import Connection, Fault, retry
-from hotdist.execution.dask.graph import Argument, Delivery, Graph, measure
-from hotdist.execution.dask.internals import find_unreached
+from hotdist.execution.dask.graph import Argument, CutLink, Delivery, Graph, measure
 from hotdist.execution.dask.monitor import Worker
 from hotdist.execution.dask.payload import Template
 from hotdist.execution.dask.plan import Capacity, Share, share_out
@@ -32,22 +33,28 @@ logger = logging.getLogger(__name__)
 MOST_ATTEMPTS = 10
 
 
+@dataclass(frozen=True)
+class _Kept:
+    """Stands for a shard's state where that is the multipliers which its worker returned."""
+
+    round: str
+
+
 @dataclass
 class _Holding:
     """What a worker keeps between rounds. Only `source` travels: the rest can be loaded again."""
 
     source: ShardSource
     shards: dict[int, Any] = field(default_factory=dict)
-    multipliers: dict[tuple[str, int], object] = field(default_factory=dict)  # by round and shard
+    multipliers: dict[_Kept, Mapping[int, object]] = field(default_factory=dict)  # of one round
 
-
-@dataclass(frozen=True)
-class _States:
-    """What a round starts from on one worker."""
-
-    round: str
-    sent: Mapping[int, object]
-    kept: Sequence[tuple[str, int]]  # among the holding's multipliers
+    def recall(self, shard: int, state: object) -> object:
+        if not isinstance(state, _Kept):
+            return state
+        try:
+            return self.multipliers[state][shard]
+        except KeyError:
+            raise Fault("a worker no longer had its multipliers") from None
 
 
 @dataclass(frozen=True)
@@ -61,17 +68,18 @@ class Assignment:
     loaders: int  # as many as there is memory for
 
     def load(self, first: int, step: int, holding: _Holding) -> None:
+        """Drop the shards that have moved, and load every `step`th of the resident ones."""
         for shard in set(holding.shards) - self.share.resident:
             holding.shards.pop(shard, None)
         for shard in sorted(self.share.resident)[first::step]:
             if shard not in holding.shards:
                 holding.shards[shard] = holding.source.load(shard)
 
-    def run(self, states: _States, holding: _Holding, job: Any, *constants: Any) -> Any:
-        kept = holding.multipliers
-        if not all(key in kept for key in states.kept):
-            raise Fault("a worker no longer had its multipliers")
-        own = {**states.sent, **{key[1]: kept[key] for key in states.kept}}
+    def run(
+        self, name: _Kept, states: dict[int, object], holding: _Holding, job: Any, *constants: Any
+    ) -> Any:
+        """Sum the job over this worker's blocks, and keep the sum's multipliers under `name`."""
+        states = {shard: holding.recall(shard, state) for shard, state in states.items()}
         self.load(0, 1, holding)  # after a restart, or if Dask has spilled them
         blocks, held = [], dict(holding.shards)
         for index, shards in enumerate(self.share.blocks, self.first_block):
@@ -80,9 +88,9 @@ class Assignment:
             blocks.append(
                 Block(index, self.n_blocks, self.threads, holding.source, resident, streamed)
             )
-        total = InlineBlocks(blocks).run(job.fill(*constants) if constants else job, own)
+        total = InlineBlocks(blocks).run(job.fill(*constants) if constants else job, states)
         if found := getattr(total, "multipliers", None):
-            holding.multipliers = {(states.round, shard): x for shard, x in found.items()}
+            holding.multipliers = {name: dict(found)}
         return total
 
 
@@ -98,16 +106,16 @@ class Placement:
             raise InputError("There are no rows to work on.")
         self._loading_bytes = max(1, source.loading_bytes)
         self._round_bytes = working_bytes + self._loading_bytes
-        self._embedded_holding = _Holding(source)
-        self._holding = Delivery(connection, self._embedded_holding, shared=True)
+        self._holding = Delivery(connection, _Holding(source), shared=True)
         self._resources: dict[Worker, WorkerResources] = {}  # before it held any shard
         self._assignments: dict[Worker, Assignment] = {}
         self._planned_for: list[Worker] = []
         self._planning = threading.Lock()
         self._streamed = 0
-        self._constants: tuple[Sequence[object], list[Delivery]] = (), []
-        self._returned: dict[tuple[Worker, int], tuple[str, object]] = {}  # round and multipliers
-        self._through_peers, self._released = True, False
+        self._constants = Delivery(connection, (), shared=True)
+        self._returned: dict[int, tuple[object, _Kept]] = {}  # multipliers that workers also hold
+        self._through_peers = True
+        self._released = False
 
     def __enter__(self) -> Self:
         try:
@@ -120,75 +128,56 @@ class Placement:
     def __exit__(self, *exception: object) -> None:
         self._released = True
         self._holding.release()
-        self._constants, self._returned = ((), []), {}
-        self._embedded_holding.shards.clear()
-        self._embedded_holding.multipliers = {}
+        self._constants.release()
+        self._returned = {}
+        self._holding.value.shards.clear()  # the embedded worker fills this very object
+        self._holding.value.multipliers = {}
 
     def run(self, job: Callable[..., Partial], states: Mapping[int, object]) -> Partial:
-        constants = () if self._connection.settings.is_embedded else getattr(job, "constants", ())
-        known, sent = self._constants if constants else ((), [])
-        if list(map(id, known)) != list(map(id, constants)):
-            sent = [Delivery(self._connection, constants, shared=True)]
-            self._constants = constants, sent
-        delivery = Delivery(self._connection, Template(job, constants) if constants else job)
-        return retry("a round", MOST_ATTEMPTS, lambda: self._run(delivery, sent, states))
+        connection = self._connection
+        constants = () if connection.settings.is_embedded else getattr(job, "constants", ())
+        if constants:
+            sent = self._constants
+            if list(map(id, constants)) != list(map(id, sent.value)):
+                sent = self._constants = Delivery(connection, constants, shared=True)
+            inputs = [Delivery(connection, Template(job, constants)), sent]
+        else:
+            inputs = [Delivery(connection, job)]
+        return retry("a round", MOST_ATTEMPTS, lambda: self._play(states, *inputs))
 
-    def _run(self, job: Delivery, constants: list[Delivery], states: Mapping[int, object]) -> Any:
-        assignments, graph, name = self._settle(), Graph(self._connection), uuid.uuid4().hex
+    def _play(self, states: Mapping[int, object], job: Delivery, *constants: Delivery) -> Any:
+        """Make one attempt at a round."""
+        assignments = self._settle()
+        graph, name = Graph(self._connection), _Kept(uuid.uuid4().hex)
         # Should this attempt fail, the next sends every state: some workers will have moved on.
         returned, self._returned = self._returned, {}
+        states = dict(states)
+        for shard, (multipliers, kept) in returned.items():
+            if states.get(shard) is multipliers:
+                states[shard] = kept
+
+        def add_round(worker: Worker, job_copy: Argument) -> TaskRef:
+            assignment = assignments[worker]
+            own = {shard: states[shard] for shard in assignment.share.shards if shard in states}
+            given = [self._holding.to(worker), job_copy, *(each.to(worker) for each in constants)]
+            return graph.add("round", worker, partial(assignment.run, name, own), *given)
+
         workers = list(assignments)
         # Between two workers, the tree would only add a hop.
-        direct = len(workers) <= 2 and self._connection.client.direct_to_workers
-        in_tree = self._through_peers and not direct
-        jobs: list[Argument] = []
-        sums = []
-        for index, (worker, assignment) in enumerate(assignments.items()):
-            if index == 0 or job.is_inline or not in_tree:
-                jobs.append(job.to(worker))
-            elif index % 2 or index + 1 == len(workers):  # it has no children
-                jobs.append(jobs[_parent(index)])
-            else:
-                jobs.append(graph.relay(worker, jobs[_parent(index)]))
-            sent, kept = {}, []
-            for shard in filter(states.__contains__, assignment.share.shards):
-                when, multipliers = returned.get((worker, shard), ("", None))
-                if when and multipliers is states[shard]:
-                    kept.append((when, shard))
-                else:
-                    sent[shard] = states[shard]
-            play = partial(assignment.run, _States(name, sent, kept))
-            given = self._holding.to(worker), jobs[index], *(x.to(worker) for x in constants)
-            sums.append(graph.add("round", worker, play, *given))
-        if in_tree:
-            for child in sorted(range(1, len(workers)), key=lambda child: child & -child):
-                at = _parent(child)
-                sums[at] = graph.add("sum", workers[at], operator.add, sums[at], sums[child])
-            [total] = graph.compute(sums[:1], when_slow=lambda: self._test_links(workers))
+        is_direct = len(workers) <= 2 and self._connection.client.direct_to_workers
+        if self._through_peers and not is_direct:
+            sums = [_add_tree(graph, workers, job.to(workers[0]), add_round)]
         else:
+            sums = [add_round(worker, job.to(worker)) for worker in workers]
+        try:
             total = reduce(operator.add, graph.compute(sums))
-        homes = {shard: worker for worker, x in assignments.items() for shard in x.share.shards}
-        found = getattr(total, "multipliers", {}).items()
-        self._returned = {(homes[shard], shard): (name, x) for shard, x in found} or returned
+        except CutLink as fault:
+            logger.warning("Rounds now go through the coordinator, since %s.", fault)
+            self._through_peers = False
+            raise
+        found = getattr(total, "multipliers", {})
+        self._returned = {shard: (state, name) for shard, state in found.items()} or returned
         return total
-
-    def _test_links(self, workers: Sequence[Worker]) -> None:
-        connection, addresses = self._connection, [worker.address for worker in workers]
-        neighbours: dict[str, list[str]] = {address: [] for address in addresses}
-        for index, child in enumerate(addresses[1:], 1):
-            neighbours[child].append(addresses[_parent(index)])
-            neighbours[addresses[_parent(index)]].append(child)
-        # Two seconds more than a silent worker gets, so that it is not taken for a cut link.
-        seconds = connection.settings.silence_seconds + 2
-        test = partial(
-            connection.client.run, find_unreached, neighbours, seconds, workers=addresses
-        )
-        for address, unreached in connection.result(connection.begin(test), workers).items():
-            if unreached:
-                fault = Fault(f"worker {address} cannot reach worker {unreached}")
-                logger.warning("Rounds now go through the coordinator, since %s.", fault)
-                self._through_peers = False
-                raise fault
 
     def _settle(self) -> dict[Worker, Assignment]:
         """Return assignments that hold every shard, for the workers that there are now."""
@@ -198,19 +187,18 @@ class Placement:
             workers = self._connection.monitor.wait_for_workers()
             if workers != self._planned_for:
                 self._assignments = self._assign(self._able(workers))
-                graph = Graph(self._connection)
-                loads = [
-                    graph.add(
-                        "load", worker, partial(x.load, i, x.loaders), self._holding.to(worker)
-                    )
-                    for worker, x in self._assignments.items()
-                    for i in range(x.loaders)
-                ]
+                self._returned = {}  # shards may have moved away from their multipliers
+                graph, loads = Graph(self._connection), []
+                for worker, assignment in self._assignments.items():
+                    for loader in range(assignment.loaders):
+                        load = partial(assignment.load, loader, assignment.loaders)
+                        loads.append(graph.add("load", worker, load, self._holding.to(worker)))
                 graph.compute(loads)
                 self._planned_for = workers
             return {worker: x for worker, x in self._assignments.items() if x.share.blocks}
 
     def _able(self, workers: list[Worker]) -> dict[Worker, WorkerResources]:
+        """Return the workers that have the memory for a round, or refuse if there is none."""
         if new := [worker for worker in workers if worker not in self._resources]:
             self._resources |= zip(new, measure(self._connection, new), strict=True)
         known = {worker: self._resources[worker] for worker in workers}
@@ -225,6 +213,7 @@ class Placement:
         )
 
     def _assign(self, able: dict[Worker, WorkerResources]) -> dict[Worker, Assignment]:
+        """Share the shards among workers, moving as few as will do."""
         held = {worker: each.share.shards for worker, each in self._assignments.items()}
         capacities = [
             Capacity(each.threads, max(0, each.room - self._round_bytes), held.get(worker, ()))
@@ -240,7 +229,8 @@ class Placement:
                 *(streamed, len(self._sizes), describe_bytes(sum(self._sizes))),
             )
         self._streamed = streamed
-        assignments, first, count = {}, 0, sum(len(share.blocks) for share in shares)
+        count = sum(len(share.blocks) for share in shares)
+        assignments, first = {}, 0
         for (worker, each), share in zip(able.items(), shares, strict=True):
             spare = each.free - self._round_bytes - sum(self._sizes[i] for i in share.resident)
             loaders = min(each.threads, 1 + spare // self._loading_bytes)
@@ -249,5 +239,20 @@ class Placement:
         return assignments
 
 
-def _parent(index: int) -> int:
-    return index & (index - 1)
+def _add_tree(
+    graph: Graph,
+    workers: list[Worker],
+    job: Argument,
+    add_round: Callable[[Worker, Argument], TaskRef],
+) -> TaskRef:
+    """Add the rounds of some workers, and their sum on the first of them, which has the job."""
+    if len(workers) == 1:
+        return add_round(workers[0], job)
+    half = 1 << ((len(workers) - 1).bit_length() - 1)  # the highest power of two below the count
+    near, far = workers[:half], workers[half:]
+    near_sum = _add_tree(graph, near, job, add_round)
+    if len(far) > 1 and not isinstance(job, Task):  # else it is small, and in the graph
+        # The job gets a new key, so that the far workers fetch it from the first of them.
+        job = graph.add("relay", far[0], lambda same: same, job)
+    far_sum = _add_tree(graph, far, job, add_round)
+    return graph.add("sum", near[0], operator.add, near_sum, far_sum)

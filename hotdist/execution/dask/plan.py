@@ -33,18 +33,20 @@ def share_out(
     # Where memory can hold all shards, that comes before balance.
     fits = sum(sizes) <= sum(worker.room for worker in chosen)
     room = {worker: worker.room if fits else sum(sizes) for worker in chosen}
+    # Each worker keeps what it holds, up to its fair share.
     fair = TOLERATED_EXCESS * sum(sizes) / sum(worker.threads for worker in chosen)
     piles = {x: _within(x.held, sizes, min(room[x], fair * x.threads)) for x in chosen}
     loads = {worker: sum(sizes[shard] for shard in pile) for worker, pile in piles.items()}
-    for shard in sorted(
-        set(range(len(sizes))).difference(*piles.values()), key=lambda i: -sizes[i]
-    ):
+    # The rest go, largest first, to the least loaded worker that has room.
+    unplaced = set(range(len(sizes))).difference(*piles.values())
+    for shard in sorted(unplaced, key=lambda shard: -sizes[shard]):
         after = {worker: loads[worker] + sizes[shard] for worker in chosen}
         taker = min(
             chosen, key=lambda x: (after[x] > room[x], after[x] / x.threads, shard not in x.held)
         )
         piles[taker].append(shard)
         loads[taker] = after[taker]
+    # Blocks beyond one for each worker go where the blocks are largest.
     counts = {worker: 1 for worker in chosen if piles[worker]}
     for _ in range(min(blocks or 0, len(sizes)) - len(counts)):
         divisible = (worker for worker in counts if counts[worker] < len(piles[worker]))
@@ -60,6 +62,7 @@ def share_out(
 
 
 def _within(shards: Collection[int], sizes: Sequence[int], room: float) -> list[int]:
+    """Return those of the shards, taken in order, that fit in `room`."""
     kept = []
     for shard in shards:
         if sizes[shard] <= room:

@@ -45,6 +45,7 @@ class Cluster:
             self._connection.close()
 
     def _open(self) -> "Connection":
+        """Return the connection, which is opened at the first call."""
         from hotdist.execution.dask.connection import Connection
 
         with self._starting:

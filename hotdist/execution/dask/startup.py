@@ -39,6 +39,8 @@ async def open_client(
 
 
 async def _start(node: Any, started: AsyncExitStack, **closing: bool) -> Any:
+    """Start a scheduler, worker or client, and put on `started` the way to stop it."""
+
     async def stop() -> None:
         with suppress(Exception):  # a node that failed to start, or lost its peer, may not stop
             await asyncio.wait_for(node.close(**closing), STOP_SECONDS)
@@ -48,7 +50,7 @@ async def _start(node: Any, started: AsyncExitStack, **closing: bool) -> Any:
 
 
 def _connect_seconds(settings: ClusterSettings) -> float:
-    """A wrong address fails soon, unless the user has said to wait for a scheduler that is late."""
+    """Return how long to try to connect: briefly, unless the user expects a late scheduler."""
     seconds, key = [settings.silence_seconds], "distributed.comm.timeouts.connect"
     if "wait_seconds" in settings.model_fields_set:
         seconds.append(settings.wait_seconds)
@@ -89,7 +91,9 @@ async def _start_private(settings: ClusterSettings, started: AsyncExitStack) -> 
                 while len(scheduler.running) < count:
                     await asyncio.sleep(0.02)
     else:
-        worker = PrivateWorker(address, scratch, security, nthreads=usable_cores(), memory_limit=0)
+        worker = PrivateWorker(
+            address, scratch, security=security, nthreads=usable_cores(), memory_limit=0
+        )
         await _start(worker, started, executor_wait=False)
     options = {"set_as_default": False, "security": security, "direct_to_workers": True}
     client = await _start(Client(address, asynchronous=True, **options), started)
@@ -100,7 +104,10 @@ async def _start_private(settings: ClusterSettings, started: AsyncExitStack) -> 
 def _keep_processes(
     count: int, arguments: list[str], security: Security, started: AsyncExitStack
 ) -> None:
-    """Dask's nannies would run the user's script again, which fails without a `__main__` guard."""
+    """Start worker processes, and replace any that ends.
+
+    Dask's nannies would run the user's script again, which fails without a `__main__` guard.
+    """
     threads = str(max(1, usable_cores() // count))
     path = os.pathsep.join(map(os.path.abspath, sys.path))
 
