@@ -1,34 +1,18 @@
 """The coordinator's two passes over W in a round of accelerated dual averaging.
 
-Steps are taken in a metric that is, for each column, a diagonal plus one term of rank one. So the
-inverse is in closed form (Sherman and Morrison), given two sums over the column: the first pass
-finds those, and the second takes the step.
+They take the step that solvers/rda/accelerated.py states, in a metric that is, for each column, a
+diagonal plus one term of rank one. So the inverse is in closed form (Sherman and Morrison), given
+two sums over the column: the first pass finds those, and the second takes the step.
 """
 
 from typing import NamedTuple
 
 import numpy as np
 
-from hotdist.kernels.compiling import inlined, kernel, vector_loop
+from hotdist.kernels import penalty
+from hotdist.kernels.compiling import kernel, vector_loop
 from hotdist.kernels.panels import PackedWeights
-from hotdist.kernels.penalty import (
-    RESIDUALS_TO_SUMS,
-    WEIGHTS_TO_RESIDUALS,
-    Products,
-    Tile,
-    Tiling,
-    TreeMatrix,
-    add_products,
-    add_scaled,
-    in_tile,
-    load_tile,
-    new_tile,
-    pack_column,
-    place_tile,
-    set_scaled,
-    tile_column,
-    transform,
-)
+from hotdist.kernels.penalty import Tiles, add_scaled, set_scaled, tile_column, tile_span
 
 _N_SUMS = 7  # the fields of `ColumnSums`
 _TELLING_CHANGE = 0.1  # of the descent's squared length
@@ -54,7 +38,7 @@ class Metric(NamedTuple):
 class ColumnSums(NamedTuple):
     """Products ⟨a, M⁻¹b⟩ over each column, where M is the metric's diagonal.
 
-    The pull is what moves the minimiser, and the change is that of the descent in the last step.
+    The pull is descent + λ (query − minimiser). The change is the descent's in the last step.
     """
 
     mean_mean: np.ndarray
@@ -101,140 +85,104 @@ def _mix(
 
 
 @vector_loop
-def _set_pull(
-    pull: np.ndarray, descent: np.ndarray, ridge: float, query: np.ndarray, minimizer: np.ndarray
-) -> None:
-    for j in range(len(pull)):
-        pull[j] = descent[j] + ridge * (query[j] - minimizer[j])
-
-
-@inlined
-def _load_pull(tiling: Tiling, tile: Tile, group: int, metric: Metric, now: Iterates) -> None:
-    """Put what moves a group's minimiser in the tile, less any common part.
+def _load_pull(tiles: Tiles, columns: range, metric: Metric, now: Iterates) -> None:
+    """Put the pull of a sibling group in the tile, less any common part.
 
     That part is the sum over the columns, and is left in the lineage's first row.
     """
-    panels, first, stop = tiling.panels, tiling.groups[group], tiling.groups[group + 1]
-    common = tile.lineage[0, : len(tile_column(tile, first))]
+    common = tiles.lineage[0, : len(tile_column(tiles, columns.start))]
     common[:] = 0
-    for column in range(first, stop):
-        _set_pull(
-            tile_column(tile, column),
-            in_tile(panels, tile, column, now.descent),
-            metric.ridge[column],
-            in_tile(panels, tile, column, now.query),
-            in_tile(panels, tile, column, now.minimizer),
-        )
-        add_scaled(common, 1.0, tile_column(tile, column))
-    for column in range(first, stop):
-        add_scaled(tile_column(tile, column), -metric.common_shares[column], common)
+    for column in columns:
+        pull, at, ridge = tile_column(tiles, column), tile_span(tiles, column), metric.ridge[column]
+        descent, query, minimizer = now.descent[at], now.query[at], now.minimizer[at]
+        for j in range(len(pull)):
+            pull[j] = descent[j] + ridge * (query[j] - minimizer[j])
+        add_scaled(common, 1.0, pull)
+    for column in columns:
+        add_scaled(tile_column(tiles, column), -metric.common_shares[column], common)
 
 
 @vector_loop
-def _add_sums(
-    variances: np.ndarray,
-    means: np.ndarray,
-    scale: float,
-    floor: float,
-    pull: np.ndarray,
-    descent: np.ndarray,
-    last_descent: np.ndarray,
-    query: np.ndarray,
-    last_query: np.ndarray,
-    out: np.ndarray,
+def _add_column_sums(
+    tiles: Tiles, columns: range, metric: Metric, now: Iterates, last: Iterates, out: np.ndarray
 ) -> None:
-    mean_mean = mean_pull = mean_change = mean_descent = changes = descents = change_move = 0.0
-    for j in range(len(pull)):
-        inverse = 1 / (scale * variances[j] + floor)
-        change, mean = np.float64(last_descent[j] - descent[j]), inverse * means[j]
-        mean_mean += mean * means[j]
-        mean_pull += mean * pull[j]
-        mean_change += mean * change
-        mean_descent += mean * descent[j]
-        changes += inverse * change * change
-        descents += inverse * descent[j] * descent[j]
-        change_move += change * (query[j] - last_query[j])
-    found = mean_mean, mean_pull, mean_change, mean_descent, changes, descents, change_move
-    for field in range(_N_SUMS):
-        out[field] += found[field]
+    """Add the tile's part to the `ColumnSums` of some columns, whose pull it holds."""
+    for column in columns:
+        pull, at = tile_column(tiles, column), tile_span(tiles, column)
+        variances, means = metric.variances[at], metric.means[at]
+        scale, floor = metric.scales[column], metric.floors[column]
+        descent, last_descent = now.descent[at], last.descent[at]
+        query, last_query = now.query[at], last.query[at]
+        mean_mean = mean_pull = mean_change = mean_descent = changes = descents = change_move = 0.0
+        for j in range(len(pull)):
+            inverse = 1 / (scale * variances[j] + floor)
+            change, mean = np.float64(last_descent[j] - descent[j]), inverse * means[j]
+            mean_mean += mean * means[j]
+            mean_pull += mean * pull[j]
+            mean_change += mean * change
+            mean_descent += mean * descent[j]
+            changes += inverse * change * change
+            descents += inverse * descent[j] * descent[j]
+            change_move += change * (query[j] - last_query[j])
+        found = mean_mean, mean_pull, mean_change, mean_descent, changes, descents, change_move
+        for field in range(_N_SUMS):
+            out[column, field] += found[field]
 
 
 @kernel
 def absorb(
-    factors: TreeMatrix,
-    tiling: Tiling,
-    edges: np.ndarray,
+    tiles: Tiles,
     sums: np.ndarray,
     average: np.ndarray,
     share: float,
     metric: Metric,
     now: Iterates,
-    last_query: np.ndarray,
-    last_descent: np.ndarray,
+    last: Iterates,
 ) -> np.ndarray:
-    """On the tiles between `edges`, set `now.descent` and turn `sums` into the new average.
+    """Set `now.descent` from a round's `sums`, and turn those into the new average.
 
     Return a row for each column, with the fields of `ColumnSums`.
     """
-    tile, panels = new_tile(tiling), tiling.panels
-    out = np.zeros((len(factors.diagonal), _N_SUMS))
-    unused = Products(np.empty(0), np.empty(0), np.empty(0))
-    for at in range(len(edges) - 1):
-        load_tile(panels, now.query, edges[at], edges[at + 1], tile)
-        transform(factors, tiling, tile, np.int64(WEIGHTS_TO_RESIDUALS | RESIDUALS_TO_SUMS), unused)
-        for group in range(len(tiling.groups) - 1):
-            first, stop = tiling.groups[group], tiling.groups[group + 1]
-            if not len(tile_column(tile, first)):
+    out = np.zeros((len(metric.scales), _N_SUMS))
+    for tile in range(len(tiles.edges) - 1):
+        penalty.load_tile(tiles, tile, now.query)
+        penalty.transform(tiles, np.int64(penalty.WEIGHTS_TO_RESIDUALS | penalty.RESIDUALS_TO_SUMS))
+        for group in range(len(tiles.groups) - 1):
+            columns = range(tiles.groups[group], tiles.groups[group + 1])
+            if not len(tile_column(tiles, columns.start)):
                 continue
-            for column in range(first, stop):
-                _mix(
-                    in_tile(panels, tile, column, sums),
-                    in_tile(panels, tile, column, average),
-                    share,
-                    tile_column(tile, column),
-                    in_tile(panels, tile, column, now.descent),
-                )
-            _load_pull(tiling, tile, group, metric, now)
-            for column in range(first, stop):
-                _add_sums(
-                    in_tile(panels, tile, column, metric.variances),
-                    in_tile(panels, tile, column, metric.means),
-                    metric.scales[column],
-                    metric.floors[column],
-                    tile_column(tile, column),
-                    in_tile(panels, tile, column, now.descent),
-                    in_tile(panels, tile, column, last_descent),
-                    in_tile(panels, tile, column, now.query),
-                    in_tile(panels, tile, column, last_query),
-                    out[column],
-                )
+            for column in columns:
+                at = tile_span(tiles, column)
+                _mix(sums[at], average[at], share, tile_column(tiles, column), now.descent[at])
+            _load_pull(tiles, columns, metric, now)
+            _add_column_sums(tiles, columns, metric, now, last, out)
     return out
 
 
 @vector_loop
-def _precondition(
-    pull: np.ndarray,
-    variances: np.ndarray,
-    means: np.ndarray,
-    scale: float,
-    floor: float,
-    along_mean: float,
-) -> None:
-    for j in range(len(pull)):
-        pull[j] = (pull[j] - along_mean * means[j]) / (scale * variances[j] + floor)
+def _precondition(tiles: Tiles, columns: range, metric: Metric, along_means: np.ndarray) -> None:
+    """Turn what `_load_pull` left into the direction of the step: the metric's inverse times it."""
+    common = tiles.lineage[0, : len(tile_column(tiles, columns.start))]
+    set_scaled(common, metric.common_steps[columns.start], common)
+    for column in columns:
+        pull, at = tile_column(tiles, column), tile_span(tiles, column)
+        variances, means, along_mean = metric.variances[at], metric.means[at], along_means[column]
+        scale, floor = metric.scales[column], metric.floors[column]
+        for j in range(len(pull)):
+            pull[j] = (pull[j] - along_mean * means[j]) / (scale * variances[j] + floor)
+        add_scaled(common, -metric.common_shares[column], pull)
+    for column in columns:
+        add_scaled(tile_column(tiles, column), 1.0, common)
 
 
 @vector_loop
 def _move(
-    direction: np.ndarray,
-    query: np.ndarray,
-    minimizer: np.ndarray,
-    strides: tuple[float, float, float],
-    next_query: np.ndarray,
-    next_minimizer: np.ndarray,
+    direction: np.ndarray, at: slice, strides: tuple[float, ...], now: Iterates, following: Iterates
 ) -> None:
-    """Take the step, and leave the next query in `direction` too."""
+    """Take the step on the entries `at`, and leave the next query in `direction` too."""
     weight, share, next_share = strides
+    query, minimizer = now.query[at], now.minimizer[at]
+    next_query, next_minimizer = following.query[at], following.minimizer[at]
     for j in range(len(direction)):
         step = weight * direction[j]
         point, least = query[j] + share * step, minimizer[j] + step
@@ -244,10 +192,7 @@ def _move(
 
 @kernel
 def step(
-    factors: TreeMatrix,
-    tiling: Tiling,
-    edges: np.ndarray,
-    out: Products,
+    tiles: Tiles,
     metric: Metric,
     along_means: np.ndarray,
     strides: tuple[float, float, float],
@@ -255,41 +200,20 @@ def step(
     following: Iterates,
     packed: PackedWeights,
 ) -> float:
-    """On the tiles between `edges`, write the `following` query and minimiser, and pack the query.
+    """Write the `following` query and minimiser, pack the query and find its products.
 
-    `strides` has the new plane's weight, its share of all the weight, and the next one's share.
-    The query's products are added to `out`.
+    `strides` has the new plane's weight a, its share t of all the weight, and the next one's t′.
     """
-    tile, panels = new_tile(tiling), tiling.panels
-    for at in range(len(edges) - 1):
-        place_tile(panels, edges[at], edges[at + 1], tile)
-        for group in range(len(tiling.groups) - 1):
-            first, stop = tiling.groups[group], tiling.groups[group + 1]
-            if not len(tile_column(tile, first)):
+    for tile in range(len(tiles.edges) - 1):
+        penalty.place_tile(tiles, tile)
+        for group in range(len(tiles.groups) - 1):
+            columns = range(tiles.groups[group], tiles.groups[group + 1])
+            if not len(tile_column(tiles, columns.start)):
                 continue
-            _load_pull(tiling, tile, group, metric, now)
-            common = tile.lineage[0, : len(tile_column(tile, first))]
-            set_scaled(common, metric.common_steps[first], common)
-            for column in range(first, stop):
-                _precondition(
-                    tile_column(tile, column),
-                    in_tile(panels, tile, column, metric.variances),
-                    in_tile(panels, tile, column, metric.means),
-                    metric.scales[column],
-                    metric.floors[column],
-                    along_means[column],
-                )
-                add_scaled(common, -metric.common_shares[column], tile_column(tile, column))
-            for column in range(first, stop):
-                add_scaled(tile_column(tile, column), 1.0, common)
-                _move(
-                    tile_column(tile, column),
-                    in_tile(panels, tile, column, now.query),
-                    in_tile(panels, tile, column, now.minimizer),
-                    strides,
-                    in_tile(panels, tile, column, following.query),
-                    in_tile(panels, tile, column, following.minimizer),
-                )
-                pack_column(tile, column, packed)
-        add_products(factors, tiling, tile, out)
-    return 0.0
+            _load_pull(tiles, columns, metric, now)
+            _precondition(tiles, columns, metric, along_means)
+            for column in columns:
+                _move(tile_column(tiles, column), tile_span(tiles, column), strides, now, following)
+                penalty.pack_column(tiles, column, packed)
+        penalty.add_products(tiles)
+    return 0.0  # it has nothing to add up over threads

@@ -9,57 +9,59 @@ dual method of Keerthi et al. (KDD 2008), with shrinking. Threads update the cop
 (Hogwild). The lower bound stays valid, because V is recomputed from the multipliers.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 
-from hotdist.kernels.compiling import inner, kernel, vector_loop
-from hotdist.kernels.hinge import climb, list_gains, true_side
-from hotdist.kernels.layout import (
-    Constraints,
-    Examples,
-    Multipliers,
-    SparseRows,
-    Steps,
-    Worst,
-)
+from hotdist.kernels.compiling import inlined, inner, kernel, vector_loop
+from hotdist.kernels.hinge import Scratch, climb, list_gains, new_scratch, prefetch_ahead, true_side
+from hotdist.kernels.layout import Constraints, Examples, Multipliers, SparseRows, Steps, Worst
 from hotdist.kernels.panels import PackedWeights, row_places
-from hotdist.kernels.scoring import prefetch_row
-from hotdist.kernels.vectors import MAX_LANES, prefetch
+from hotdist.kernels.vectors import prefetch
 
-SPARE_SLOTS = 3  # new rivals that an example can take on in a round; more cost memory
+_SPARE_SLOTS = 3  # new competitors that an example can take on in a round; more cost memory
 _ALL = 1 - 1e-12  # of an example's cost, less rounding
 _UNFELT_SCORE = 1e-14  # what is left of changes that cancel
 
 
-@kernel
-def make_room(
-    multipliers: Multipliers,
-    examples: Examples,
-    worst: Worst,
-    margin: float,
-    shrinking_margin: np.ndarray,
-) -> tuple[np.ndarray, Multipliers]:
-    """Copy the multipliers, with empty slots for new rivals; return each example's first slot too.
+class Slots(NamedTuple):
+    """A shard's multipliers during the ascent, with empty slots for new competitors."""
 
-    Set `shrinking_margin` to how far each example's scores could move before its multipliers
-    should. With `margin` of it or more an example is settled, and gets no empty slot.
-    """
-    n_examples, n_held = len(shrinking_margin), len(multipliers.examples)
-    starts = np.zeros(n_examples + 1, np.int64)
+    starts: np.ndarray  # int64: each example's first slot
+    multipliers: Multipliers
+    margins: np.ndarray  # float32: how far an example's scores can move before its multipliers do
+
+
+class _Candidates(NamedTuple):
+    """The constraints among which an example moves mass. Entry 0 is its unspent cost."""
+
+    pairs: np.ndarray  # the true side and the competitor; equal for entry 0, which has no columns
+    gains: np.ndarray
+    mass: np.ndarray  # a + δ
+    before: np.ndarray  # a
+
+
+@kernel
+def make_slots(multipliers: Multipliers, examples: Examples, worst: Worst, margin: float) -> Slots:
+    """Copy the multipliers into slots. With `margin` or more, an example gets no empty one."""
+    held_by, competitors, values = multipliers
+    n_examples = len(examples.costs)
+    starts, margins = np.zeros(n_examples + 1, np.int64), np.zeros(n_examples, np.float32)
     k = 0
     for example in range(n_examples):
         first = k
-        while k < n_held and multipliers.examples[k] == example:
+        while k < len(held_by) and held_by[k] == example:
             k += 1
-        held, shrinking_margin[example] = k - first, 0.0
+        held = k - first
         if held == 0:
-            shrinking_margin[example] = max(-worst.gains[example], 0.0)
+            margins[example] = max(-worst.gains[example], 0.0)
         elif (
             held == 1
-            and multipliers.rivals[first] == worst.rivals[example]
-            and multipliers.values[first] >= _ALL * examples.costs[example]
+            and competitors[first] == worst.competitors[example]
+            and values[first] >= _ALL * examples.costs[example]
         ):
-            shrinking_margin[example] = worst.leads[example]
-        spare = held // 2 + SPARE_SLOTS if shrinking_margin[example] < margin else 0
+            margins[example] = worst.leads[example]
+        spare = held // 2 + _SPARE_SLOTS if margins[example] < margin else 0
         starts[example + 1] = starts[example] + held + spare
     size = starts[-1]
     slots = Multipliers(np.empty(size, np.int32), np.zeros(size, np.int32), np.zeros(size))
@@ -67,37 +69,38 @@ def make_room(
     for example in range(n_examples):
         for slot in range(starts[example], starts[example + 1]):
             slots.examples[slot] = example
-            if k < n_held and multipliers.examples[k] == example:
-                slots.rivals[slot] = multipliers.rivals[k]
-                slots.values[slot] = multipliers.values[k]
+            if k < len(held_by) and held_by[k] == example:
+                slots.competitors[slot], slots.values[slot] = competitors[k], values[k]
                 k += 1
-    return starts, slots
+    return Slots(starts, slots, margins)
 
 
 @inner
 def _spread(
-    tree: Constraints, truth: int, rival: int, amount: float, metric: np.ndarray, out: np.ndarray
+    tree: Constraints, pair: np.ndarray, amount: float, metric: np.ndarray, out: np.ndarray
 ) -> None:
     """Add amount · M b to `out`."""
-    while truth != rival:
-        column, sign, truth, rival = climb(tree, truth, rival)
+    truth, competitor = pair[0], pair[1]
+    while truth != competitor:
+        column, sign, truth, competitor = climb(tree, truth, competitor)
         out[column] += sign * amount * metric[column]
 
 
 @inner
-def _gather(tree: Constraints, truth: int, rival: int, vector: np.ndarray) -> float:
+def _gather(tree: Constraints, pair: np.ndarray, vector: np.ndarray) -> float:
     """Return b · vector."""
-    total = 0.0
-    while truth != rival:
-        column, sign, truth, rival = climb(tree, truth, rival)
+    truth, competitor, total = pair[0], pair[1], 0.0
+    while truth != competitor:
+        column, sign, truth, competitor = climb(tree, truth, competitor)
         total += sign * vector[column]
     return total
 
 
 @inner
-def _clear(tree: Constraints, truth: int, rival: int, vector: np.ndarray) -> None:
-    while truth != rival:
-        column, _, truth, rival = climb(tree, truth, rival)
+def _clear(tree: Constraints, pair: np.ndarray, vector: np.ndarray) -> None:
+    truth, competitor = pair[0], pair[1]
+    while truth != competitor:
+        column, _, truth, competitor = climb(tree, truth, competitor)
         vector[column] = 0.0
 
 
@@ -109,17 +112,62 @@ def _squared_norm(rows: SparseRows, row: int, feature_steps: np.ndarray) -> floa
     return np.float64(total)
 
 
+@inlined
+def _choose_candidates(
+    slots: Slots, example: int, cost: float, scratch: Scratch, n_competitors: int, out: _Candidates
+) -> int:
+    """List the competitors that hold mass, and the worst of those that could take some.
+
+    Return the length of the list, and set the example's margin. The `scratch` is used up.
+    """
+    pairs, gains, mass, before = out
+    column_gains, competitors = scratch.gains, scratch.competitors
+    first, stop = slots.starts[example], slots.starts[example + 1]
+    count, spent, least = 1, 0.0, np.inf  # `least` is the least gain of any holder of mass
+    for slot in range(first, stop):
+        if slots.multipliers.values[slot] > 0:
+            competitor = slots.multipliers.competitors[slot]
+            pairs[count, 1], gains[count] = competitor, column_gains[competitor]
+            mass[count] = before[count] = slots.multipliers.values[slot]
+            column_gains[competitor] = -np.inf
+            spent += mass[count]
+            least = min(least, gains[count])
+            count += 1
+    gains[0] = mass[0] = 0.0
+    holders = count - 1
+    if spent < _ALL * cost:
+        mass[0], least = cost - spent, min(least, 0.0)
+        holders += 1
+    runner_up = np.inf
+    while count <= min(stop - first, n_competitors):
+        best_gain = -np.inf
+        for k in range(n_competitors):
+            best_gain = max(best_gain, column_gains[competitors[k]])
+        if best_gain <= max(least, 0.0):
+            runner_up = best_gain if count == 1 else max(best_gain, 0.0)
+            break
+        k = 0
+        while k < n_competitors - 1 and column_gains[competitors[k]] != best_gain:
+            k += 1
+        pairs[count, 1], gains[count] = competitors[k], best_gain
+        mass[count] = before[count] = 0.0
+        column_gains[competitors[k]] = -np.inf
+        count += 1
+    # Where one entry holds all the mass and no other could take any, its lead is the margin.
+    alone = holders == 1 and count == (1 if spent == 0 else 2)
+    slots.margins[example] = max(least - runner_up, 0.0) if alone else 0.0
+    return count
+
+
 @inner
 def _solve_example(
-    tree: Constraints,
-    count: int,
-    pairs: np.ndarray,
-    gains: np.ndarray,
-    mass: np.ndarray,
-    metric: np.ndarray,
-    direction: np.ndarray,
+    tree: Constraints, candidates: _Candidates, count: int, metric: np.ndarray, zeros: np.ndarray
 ) -> None:
-    """Improve `mass[:count]`. Entry 0 is the unspent cost, which has no columns and gain 0."""
+    """Move mass from the least gain to the largest, until they are nearly level.
+
+    `metric` is ‖x‖² M by column. `zeros` holds the direction of each move, and is cleared again.
+    """
+    pairs, gains, mass, _ = candidates
     enough = 0.0
     for _ in range(2 * count):
         taker, giver = 0, -1
@@ -132,17 +180,16 @@ def _solve_example(
         if slope <= enough:
             return
         enough = max(enough, 0.05 * slope)
-        _spread(tree, pairs[taker, 0], pairs[taker, 1], 1.0, metric, direction)
-        _spread(tree, pairs[giver, 0], pairs[giver, 1], -1.0, metric, direction)
-        curvature = _gather(tree, pairs[taker, 0], pairs[taker, 1], direction)
-        curvature -= _gather(tree, pairs[giver, 0], pairs[giver, 1], direction)
+        _spread(tree, pairs[taker], 1.0, metric, zeros)
+        _spread(tree, pairs[giver], -1.0, metric, zeros)
+        curvature = _gather(tree, pairs[taker], zeros) - _gather(tree, pairs[giver], zeros)
         moved = mass[giver] if slope >= curvature * mass[giver] else slope / curvature
         mass[taker] += moved
         mass[giver] -= moved
         for p in range(1, count):
-            gains[p] -= moved * _gather(tree, pairs[p, 0], pairs[p, 1], direction)
-        _clear(tree, pairs[taker, 0], pairs[taker, 1], direction)
-        _clear(tree, pairs[giver, 0], pairs[giver, 1], direction)
+            gains[p] -= moved * _gather(tree, pairs[p], zeros)
+        _clear(tree, pairs[taker], zeros)
+        _clear(tree, pairs[giver], zeros)
 
 
 @inner
@@ -155,6 +202,7 @@ def _move_weights(
     by: float,
     steps: Steps,
 ) -> None:
+    """Add `by` times the row to a column's weights, with each feature's own step."""
     feature_steps = steps.by_feature[steps.grades[column]]
     panels, start = weights.panels, np.uint64(rows.starts[row])
     panel = np.int64(panels.of_column[column])
@@ -168,100 +216,62 @@ def _move_weights(
 
 @kernel
 def ascend(
-    rows: SparseRows,
     examples: Examples,
     order: np.ndarray,
-    slot_starts: np.ndarray,
-    slots: Multipliers,
+    slots: Slots,
     weights: PackedWeights,
     tree: Constraints,
     steps: Steps,
-    scratch: np.ndarray,
-    shrinking_margin: np.ndarray,
 ) -> None:
-    """Visit the examples in `order`, and update their slots, their margins and the weights."""
-    n_columns = len(tree.parents)
-    scores = np.empty(n_columns + MAX_LANES, np.float32)
-    column_gains = np.empty(n_columns, np.float64)
-    rivals = np.empty(n_columns + 1, np.uint32)
-    change, metric = np.zeros(n_columns), np.zeros(n_columns)
-    norms = np.zeros(len(steps.by_feature))
-    pairs = np.zeros((n_columns + 1, 2), np.int64)
-    gains, mass, before = np.zeros(n_columns + 1), np.zeros(n_columns + 1), np.zeros(n_columns + 1)
+    """Visit the examples in `order`, and update their slots and the weights."""
+    rows, starts, held = examples.rows, slots.starts, slots.multipliers
+    scratch, size = new_scratch(examples, weights), len(tree.parents) + 1
+    pairs, mass, before = np.zeros((size, 2), np.int64), np.zeros(size), np.zeros(size)
+    candidates = _Candidates(pairs, np.zeros(size), mass, before)
+    change, metric = np.zeros(size), np.zeros(size)  # by column
+    norms = np.zeros(len(steps.by_feature))  # the row's ‖x‖² under each grade of steps
     for turn in range(len(order)):
         later, next_one = order[min(turn + 4, len(order) - 1)], order[min(turn + 1, len(order) - 1)]
-        prefetch(rows.starts, later // examples.per_row)
-        prefetch(slot_starts, later)
+        prefetch(starts, later)
         prefetch(examples.columns, later)
         prefetch(examples.costs, later)
-        prefetch_row(rows, next_one // examples.per_row)
-        prefetch(slots.values, slot_starts[next_one])
-        prefetch(slots.rivals, slot_starts[next_one])
+        prefetch_ahead(examples, order, turn + 1, turn + 4)
+        prefetch(held.values, starts[next_one])
+        prefetch(held.competitors, starts[next_one])
 
         example = order[turn]
-        row, truth = example // examples.per_row, np.int64(examples.columns[example])
-        n_rivals = list_gains(
-            rows, row, truth, weights, tree, scratch, scores, column_gains, rivals
-        )
-        first, stop = slot_starts[example], slot_starts[example + 1]
-
-        # The candidates are the rivals that hold mass, and the worst of those that could take some.
-        count, spent, least = 1, 0.0, np.inf
-        for slot in range(first, stop):
-            if slots.values[slot] > 0:
-                rival = slots.rivals[slot]
-                pairs[count, 1], gains[count] = rival, column_gains[rival]
-                mass[count] = before[count] = slots.values[slot]
-                column_gains[rival] = -np.inf
-                spent += mass[count]
-                least = min(least, gains[count])
-                count += 1
-        gains[0], mass[0], holders = 0.0, 0.0, count - 1
-        if spent < _ALL * examples.costs[example]:
-            mass[0], least = examples.costs[example] - spent, min(least, 0.0)
-            holders += 1
-        challenger = np.inf
-        while count <= min(stop - first, n_rivals):
-            best_gain = -np.inf
-            for k in range(n_rivals):
-                best_gain = max(best_gain, column_gains[rivals[k]])
-            if best_gain <= max(least, 0.0):
-                challenger = best_gain if count == 1 else max(best_gain, 0.0)
-                break
-            k = 0
-            while k < n_rivals - 1 and column_gains[rivals[k]] != best_gain:
-                k += 1
-            pairs[count, 1], gains[count] = rivals[k], best_gain
-            mass[count] = before[count] = 0.0
-            column_gains[rivals[k]] = -np.inf
-            count += 1
-        alone = holders == 1 and count == (1 if spent == 0 else 2)
-        shrinking_margin[example] = max(least - challenger, 0.0) if alone else 0.0
-        if shrinking_margin[example] > 0 or count == 1:
+        cost = examples.costs[example]
+        n_competitors = list_gains(examples, example, weights, tree, scratch)
+        count = _choose_candidates(slots, example, cost, scratch, n_competitors, candidates)
+        if slots.margins[example] > 0 or count == 1:
             continue
 
+        # Find the metric on the columns that the candidates touch, and solve.
+        row, truth = example // examples.per_row, np.int64(examples.columns[example])
         for grade in range(len(norms)):
             norms[grade] = -1.0
         for p in range(1, count):
-            rival = pairs[p, 1]
-            winner = pairs[p, 0] = true_side(tree, truth, rival)
-            while winner != rival:
-                column, _, winner, rival = climb(tree, winner, rival)
+            competitor = pairs[p, 1]
+            winner = pairs[p, 0] = true_side(tree, truth, competitor)
+            while winner != competitor:
+                column, _, winner, competitor = climb(tree, winner, competitor)
                 grade = steps.grades[column]
                 if norms[grade] < 0:
                     norms[grade] = _squared_norm(rows, row, steps.by_feature[grade])
                 metric[column] = steps.by_column[column] * norms[grade]
-        _solve_example(tree, count, pairs, gains, mass, metric, change)
-        for p in range(1, stop - first + 1):
-            slots.values[first + p - 1] = mass[p] if p < count else 0.0
+        _solve_example(tree, candidates, count, metric, change)
+
+        # Store the multipliers, and move each column's weights once.
+        for slot in range(starts[example], starts[example + 1]):
+            p = 1 + slot - starts[example]
+            held.values[slot] = mass[p] if p < count else 0.0
             if p < count:
-                slots.rivals[first + p - 1] = pairs[p, 1]
-                moved = mass[p] - before[p]
-                _spread(tree, pairs[p, 0], pairs[p, 1], moved, steps.by_column, change)
+                held.competitors[slot] = pairs[p, 1]
+                _spread(tree, pairs[p], mass[p] - before[p], steps.by_column, change)
         for p in range(1, count):
-            winner, rival = pairs[p, 0], pairs[p, 1]
-            while winner != rival:
-                column, _, winner, rival = climb(tree, winner, rival)
+            winner, competitor = pairs[p, 0], pairs[p, 1]
+            while winner != competitor:
+                column, _, winner, competitor = climb(tree, winner, competitor)
                 if abs(change[column]) * norms[steps.grades[column]] > _UNFELT_SCORE:
-                    _move_weights(rows, row, weights, scratch, column, change[column], steps)
+                    _move_weights(rows, row, weights, scratch.places, column, change[column], steps)
                 change[column] = 0.0

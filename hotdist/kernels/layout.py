@@ -1,4 +1,4 @@
-"""The arrays that kernels work on."""
+"""The records of arrays that kernels work on."""
 
 from typing import NamedTuple, Self
 
@@ -9,13 +9,11 @@ _CACHE_LINE = 64
 
 
 class SparseRows(NamedTuple):
+    """A matrix of rows × features, in CSR form."""
+
     starts: np.ndarray  # int64
     indices: np.ndarray  # uint16 where the width allows, else uint32
     values: np.ndarray  # float32
-
-    @property
-    def nbytes(self) -> int:
-        return sum(array.nbytes for array in self)
 
     def take(self, chosen: np.ndarray) -> "SparseRows":
         sizes = self.starts[chosen + 1] - self.starts[chosen]
@@ -33,45 +31,43 @@ def index_type(width: int) -> np.dtype:
 
 
 class Constraints(NamedTuple):
-    """What an example must satisfy, for its true column and each rival of it.
+    """What an example must satisfy, for its true column and each *competitor*: a competing column.
 
-    With the true side v and the rival u, the gain Δ + s(u) − s(v) should be at most 0, where s sums
-    w·x along a column's path. Between siblings the shared part of the paths cancels.
+    With the true side v and the competitor u, the *gain* Δ + s(u) − s(v) should be at most 0, where
+    s sums w·x along a column's path. Between siblings the shared part of the paths cancels.
     """
 
     parents: np.ndarray  # int32; −1 at the top
     depths: np.ndarray  # int32; 1 at the top, and a last entry 0, which the index −1 finds
     leaves: np.ndarray  # int32
-    among_leaves: bool  # rivals are all other leaves, instead of siblings
-    whole_path: bool  # rivals include the siblings of the true column's ancestors
+    among_leaves: bool  # competitors are all other leaves, instead of siblings
+    whole_path: bool  # competitors include the siblings of the true column's ancestors
     by_distance: bool  # Δ is half the edges between the two, instead of 1
 
 
 class Examples(NamedTuple):
     """The terms of the loss, each with one slack. Example e is on row `e // per_row`."""
 
+    rows: SparseRows
     columns: np.ndarray  # int32: the true column
     costs: np.ndarray  # float64: C times the weights; 0 where the example takes no part
     per_row: int
+    longest_row: int  # in non-zeros
 
 
 class Multipliers(NamedTuple):
     """Dual variables of a shard, sorted by example. An example's values sum to at most its cost."""
 
     examples: np.ndarray  # int32
-    rivals: np.ndarray  # int32
+    competitors: np.ndarray  # int32
     values: np.ndarray  # float64
 
     @classmethod
     def none(cls) -> Self:
         return cls(np.zeros(0, np.int32), np.zeros(0, np.int32), np.zeros(0))
 
-    @property
-    def nbytes(self) -> int:
-        return sum(array.nbytes for array in self)
-
     def where(self, keep: np.ndarray) -> "Multipliers":
-        return Multipliers(self.examples[keep], self.rivals[keep], self.values[keep])
+        return Multipliers(*(array[keep] for array in self))
 
 
 class Steps(NamedTuple):
@@ -88,7 +84,7 @@ class Steps(NamedTuple):
 class Worst(NamedTuple):
     """Each example's most violated constraint."""
 
-    rivals: np.ndarray  # int32; −1 where none is violated
+    competitors: np.ndarray  # int32; −1 where none is violated
     gains: np.ndarray  # float64
     leads: np.ndarray  # float32: its gain over the next worst's and 0, where it is violated
 

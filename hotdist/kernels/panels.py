@@ -10,7 +10,7 @@ from typing import NamedTuple, Self
 import numpy as np
 import scipy.sparse as sp
 
-from hotdist.kernels.compiling import inner, kernel, view
+from hotdist.kernels.compiling import inlined, inner, kernel, view
 from hotdist.kernels.layout import SparseRows, aligned_zeros
 from hotdist.kernels.vectors import MAX_LANES
 
@@ -36,7 +36,7 @@ class Panels(NamedTuple):
 
     @classmethod
     def over(cls, supports: sp.csr_array, starts: np.ndarray, full: np.ndarray) -> Self:
-        """`supports` is panels × features. Its rows for full panels are not used."""
+        """Lay panels out over `supports`, (panels × features), whose full ones are not read."""
         supports = supports.sorted_indices()
         sizes, widths = np.diff(supports.indptr).astype(np.int64), np.diff(starts)
         features = supports.indices[np.repeat(~full, sizes)].astype(np.int32)
@@ -63,10 +63,6 @@ class Panels(NamedTuple):
     def size(self) -> int:
         return int(self.offsets[-1])
 
-    @property
-    def nbytes(self) -> int:
-        return self.features.nbytes + self.slots.nbytes
-
     def support(self, panel: int) -> np.ndarray:
         if self.full[panel]:
             return np.arange(self.n_features, dtype=np.int32)
@@ -81,10 +77,10 @@ class Panels(NamedTuple):
     def to_csr(self, entries: np.ndarray) -> sp.csr_array:
         """Return the entries that are not zero, as columns × features."""
         values, indices, counts = [], [], []
-        for panel, block in enumerate(self.split(entries)):
-            kept = block != 0
-            values.append(block[kept])
-            indices.append(np.broadcast_to(self.support(panel), block.shape)[kept])
+        for panel, matrix in enumerate(self.split(entries)):
+            kept = matrix != 0
+            values.append(matrix[kept])
+            indices.append(np.broadcast_to(self.support(panel), matrix.shape)[kept])
             counts.append(kept.sum(axis=1))
         starts = _starts(np.concatenate(counts))
         starts = starts.astype(np.int32 if starts[-1] < 2**31 else np.int64)
@@ -118,18 +114,23 @@ class PackedWeights(NamedTuple):
 
     def unpack(self, dtype: type = np.float32) -> np.ndarray:
         entries: np.ndarray = np.empty(self.panels.size, dtype)
-        blocks = zip(self.panels.split(self.data), self.panels.split(entries), strict=True)
-        for source, target in blocks:
+        matrices = zip(self.panels.split(self.data), self.panels.split(entries), strict=True)
+        for source, target in matrices:
             target[:] = source.reshape(source.shape[::-1]).T
         return entries
 
-    def copy(self) -> Self:
-        return self.scaled(1)
-
     def scaled(self, factor: float) -> Self:
-        twin = self.zeros(self.panels)
-        np.multiply(self.data, np.float32(factor), twin.data)
-        return twin
+        """Return a float32 copy, times `factor`."""
+        copy = self.zeros(self.panels)
+        np.multiply(self.data, np.float32(factor), copy.data)
+        return copy
+
+
+@inlined
+def column_start(panels: Panels, column: int) -> int:
+    """Return where a column begins in an array over the entries."""
+    panel = panels.of_column[column]
+    return panels.offsets[panel] + (column - panels.starts[panel]) * panels.heights[panel]
 
 
 @inner

@@ -1,4 +1,4 @@
-"""The coordinator's work, on a matrix K that couples only columns and their ancestors.
+"""Multiply and solve with a penalty's matrix K, which couples only columns and their ancestors.
 
 Eliminating leaves first, such a matrix factors as LᵀDL with no fill. So a solve costs the entries
 of W times their depth, and no columns × columns matrix is ever formed.
@@ -14,12 +14,16 @@ import numpy as np
 
 from hotdist.kernels.compiling import inlined, inner, kernel, vector_loop, view
 from hotdist.kernels.layout import Steps
-from hotdist.kernels.panels import PackedWeights, Panels, locate
+from hotdist.kernels.panels import PackedWeights, Panels, column_start, locate
 
-# What `sweep` can do to its source, in this order.
-SUMS_TO_RESIDUALS, RESIDUALS_TO_WEIGHTS, MEASURE, WEIGHTS_TO_RESIDUALS, RESIDUALS_TO_SUMS = (
-    1 << bit for bit in range(5)
-)
+# The stages that `sweep` can take an array through, in this order.
+SUMS_TO_RESIDUALS = 1  # z = D⁻¹ L⁻ᵀ V
+RESIDUALS_TO_WEIGHTS = 2  # W = L⁻¹ z
+MEASURE = 4  # find the `Products` of W
+WEIGHTS_TO_RESIDUALS = 8  # z = L W
+RESIDUALS_TO_SUMS = 16  # V = Lᵀ D z
+
+_YES, _NO = np.True_, np.False_  # for Python's own, Numba would compile a function once for each
 
 
 class TreeMatrix(NamedTuple):
@@ -32,31 +36,28 @@ class TreeMatrix(NamedTuple):
 
 
 class Products(NamedTuple):
-    """The same entries of WᵀW, which are all that a penalty depends on."""
+    """The entries of WᵀW that a `TreeMatrix` has, which are all that a penalty depends on."""
 
-    norms: np.ndarray
-    pairs: np.ndarray
+    norms: np.ndarray  # ‖w_v‖²
+    pairs: np.ndarray  # w_u·w_v
     covered: np.ndarray  # for each pair, the ancestor's squared norm within the column's support
 
 
-class Tiling(NamedTuple):
-    """W is worked on in tiles: ranges of features whose entries fit the cache together."""
+class Tiles(NamedTuple):
+    """A thread's part of a pass over W, in *tiles*: ranges of features that fit the cache."""
 
+    factors: TreeMatrix
     panels: Panels
-    groups: np.ndarray  # int32: the first column of each sibling group, and last their number
+    groups: np.ndarray  # the first column of each sibling group, and last their number
     above: np.ndarray  # int32, beside `panels.features`: each one's place in the parent's panel
-    most_entries: int  # in a tile
-    most_features: int
-    depth: int
-
-
-class Tile(NamedTuple):
-    data: np.ndarray
-    firsts: np.ndarray  # the first place of each panel that lies in the tile
-    sizes: np.ndarray
+    edges: np.ndarray  # tile t has the features edges[t]:edges[t + 1]
+    products: Products  # summed over the tiles so far
+    # The rest is about the tile at hand.
+    data: np.ndarray  # float64: its entries, one column after another
     starts: np.ndarray  # of each column in `data`
+    firsts: np.ndarray  # the first place of each panel that lies in the tile
     lineage: np.ndarray  # a group's ancestors on its features, the parent first; and a spare row
-    places: np.ndarray
+    places: np.ndarray  # uint32: of a group's features in an ancestor's panel
 
 
 @kernel
@@ -77,7 +78,7 @@ def factor_in_place(matrix: TreeMatrix) -> bool:
 
 @kernel
 def find_in_parents(panels: Panels, parents: np.ndarray, above: np.ndarray) -> None:
-    """Turn a copy of `panels.features` into `Tiling.above`."""
+    """Turn a copy of `panels.features` into `Tiles.above`, given each panel's parent panel."""
     for panel in range(len(parents)):
         if not panels.full[panel] and parents[panel] >= 0 and not panels.full[parents[panel]]:
             span = slice(panels.support_starts[panel], panels.support_starts[panel + 1])
@@ -86,7 +87,7 @@ def find_in_parents(panels: Panels, parents: np.ndarray, above: np.ndarray) -> N
 
 @kernel
 def add_implied_products(factors: TreeMatrix, panels: Panels, products: Products) -> None:
-    """Where a panel is not full, a sweep gives z_v·w. Turn that into w_v·w, from the top down."""
+    """Turn z_v·w, which a sweep gives where a panel is not full, into w_v·w, from the top down."""
     starts, ancestors, _, ratios = factors
     for column in range(len(products.norms)):
         if panels.full[panels.of_column[column]]:
@@ -120,95 +121,78 @@ def set_scaled(target: np.ndarray, ratio: float, source: np.ndarray) -> None:
         target[j] = ratio * source[j]
 
 
-@kernel
-def new_tile(tiling: Tiling) -> Tile:
-    n_panels, width = len(tiling.panels.full), tiling.most_features
-    return Tile(
-        np.empty(tiling.most_entries),
-        np.empty(n_panels, np.int64),
-        np.empty(n_panels, np.int64),
-        np.empty(len(tiling.panels.of_column) + 1, np.int64),
-        np.empty((tiling.depth + 1, width)),
-        np.empty(width, np.uint32),
-    )
-
-
 @view
-def tile_column(tile: Tile, column: int) -> np.ndarray:
-    return tile.data[tile.starts[column] : tile.starts[column + 1]]
-
-
-@view
-def in_tile(panels: Panels, tile: Tile, column: int, entries: np.ndarray) -> np.ndarray:
-    """Return the part of an array over all entries that lies in the tile and the column."""
-    panel = panels.of_column[column]
-    first = panels.offsets[panel] + (column - panels.starts[panel]) * panels.heights[panel]
-    return entries[first + tile.firsts[panel] :][: tile.sizes[panel]]
-
-
-@inner
-def _count_below(support: np.ndarray, feature: int) -> int:
-    low, high = 0, len(support)
-    while low < high:
-        middle = (low + high) // 2
-        low, high = (middle + 1, high) if support[middle] < feature else (low, middle)
-    return low
-
-
-@inner
-def place_tile(panels: Panels, first: int, stop: int, tile: Tile) -> None:
-    """Lay the tile out for the features `first:stop`."""
-    tile.starts[0] = 0
-    for panel in range(len(panels.full)):
-        low, high = first, stop
-        if not panels.full[panel]:
-            support = panels.features[panels.support_starts[panel] :][: panels.heights[panel]]
-            low, high = _count_below(support, first), _count_below(support, stop)
-        tile.firsts[panel], tile.sizes[panel] = low, high - low
-        for column in range(panels.starts[panel], panels.starts[panel + 1]):
-            tile.starts[column + 1] = tile.starts[column] + high - low
-
-
-@inner
-def load_tile(panels: Panels, source: np.ndarray, first: int, stop: int, tile: Tile) -> None:
-    place_tile(panels, first, stop, tile)
-    for column in range(len(panels.of_column)):
-        set_scaled(tile_column(tile, column), 1.0, in_tile(panels, tile, column, source))
+def tile_column(tiles: Tiles, column: int) -> np.ndarray:
+    return tiles.data[tiles.starts[column] : tiles.starts[column + 1]]
 
 
 @inlined
-def pack_column(tile: Tile, column: int, weights: PackedWeights) -> None:
+def tile_span(tiles: Tiles, column: int) -> slice:
+    """Return where `tile_column` lies in an array over all the entries."""
+    first = column_start(tiles.panels, column) + tiles.firsts[tiles.panels.of_column[column]]
+    return slice(first, first + tiles.starts[column + 1] - tiles.starts[column])
+
+
+@inner
+def place_tile(tiles: Tiles, tile: int) -> None:
+    """Lay out the columns of a tile."""
+    panels = tiles.panels
+    tiles.starts[0] = 0
+    for panel in range(len(panels.full)):
+        low, high = tiles.edges[tile], tiles.edges[tile + 1]
+        if not panels.full[panel]:
+            support = panels.features[panels.support_starts[panel] :][: panels.heights[panel]]
+            low, high = np.searchsorted(support, low), np.searchsorted(support, high)
+        tiles.firsts[panel] = low
+        for column in range(panels.starts[panel], panels.starts[panel + 1]):
+            tiles.starts[column + 1] = tiles.starts[column] + high - low
+
+
+@inner
+def load_tile(tiles: Tiles, tile: int, source: np.ndarray) -> None:
+    """Lay out a tile, and fill it from an array over all the entries."""
+    place_tile(tiles, tile)
+    for column in range(len(tiles.panels.of_column)):
+        set_scaled(tile_column(tiles, column), 1.0, source[tile_span(tiles, column)])
+
+
+@inlined
+def pack_column(tiles: Tiles, column: int, weights: PackedWeights) -> None:
     """Copy a column of the tile to its places among packed weights."""
-    panels, entries = weights.panels, tile_column(tile, column)
+    panels, entries = weights.panels, tile_column(tiles, column)
     panel = panels.of_column[column]
     stride = np.uint64(panels.starts[panel + 1] - panels.starts[panel])
     place = np.uint64(panels.offsets[panel] + column - panels.starts[panel])
-    place += np.uint64(tile.firsts[panel]) * stride
+    place += np.uint64(tiles.firsts[panel]) * stride
     for j in range(len(entries)):
         weights.data[place] = entries[j]
         place += stride
 
 
 @inner
-def _exchange(factors: TreeMatrix, tiling: Tiling, tile: Tile, column: int, add: bool) -> None:
+def _exchange(tiles: Tiles, column: int, add: bool) -> None:
     """Copy a column's ancestors, on its features, to the lineage; or add the lineage to them."""
-    panels = tiling.panels
-    panel = panels.of_column[column]
-    direct, size, places = panels.full[panel], tile.sizes[panel], tile.places
-    for j in range(0 if direct else size):
-        places[j] = tile.firsts[panel] + j
+    factors, panels, places = tiles.factors, tiles.panels, tiles.places
+    panel, size = panels.of_column[column], len(tile_column(tiles, column))
+    all_full = panels.full[panel]  # as those above a full panel are
+    if not all_full:
+        for j in range(size):
+            places[j] = tiles.firsts[panel] + j
     for pair in range(factors.pair_starts[column], factors.pair_starts[column + 1]):
-        row = tile.lineage[pair - factors.pair_starts[column], :size]
-        entries = tile_column(tile, factors.ancestors[pair])
-        if direct:
-            add_scaled(entries, 1.0, row) if add else set_scaled(row, 1.0, entries)
+        row = tiles.lineage[pair - factors.pair_starts[column], :size]
+        entries = tile_column(tiles, factors.ancestors[pair])
+        if all_full:
+            if add:
+                add_scaled(entries, 1.0, row)
+            else:
+                set_scaled(row, 1.0, entries)
             continue
         if not panels.full[panel]:
-            above = tiling.above[panels.support_starts[panel] :]
+            above = tiles.above[panels.support_starts[panel] :]
             for j in range(size):
                 places[j] = above[places[j]]
         panel = panels.of_column[factors.ancestors[pair]]
-        shift = np.uint64(tile.firsts[panel])
+        shift = np.uint64(tiles.firsts[panel])
         for j in range(size):
             if add:
                 entries[np.uint64(places[j]) - shift] += row[j]
@@ -217,99 +201,98 @@ def _exchange(factors: TreeMatrix, tiling: Tiling, tile: Tile, column: int, add:
 
 
 @inner
-def _multiply(
-    factors: TreeMatrix, tiling: Tiling, tile: Tile, transposed: bool, inverse: bool
-) -> None:
+def _multiply(tiles: Tiles, transposed: bool, inverse: bool) -> None:
     """Multiply the tile by L, by Lᵀ, or by the inverse of either."""
-    n_groups, sign = len(tiling.groups) - 1, -1.0 if inverse else 1.0
-    for turn in range(n_groups if len(factors.pairs) else 0):
-        group = turn if transposed != inverse else n_groups - 1 - turn
-        first, stop = np.int64(tiling.groups[group]), np.int64(tiling.groups[group + 1])
-        size = len(tile_column(tile, first))
+    factors, lineage, n_groups = tiles.factors, tiles.lineage, len(tiles.groups) - 1
+    if not len(factors.pairs):
+        return
+    sign, top_down = -1.0 if inverse else 1.0, transposed != inverse
+    for turn in range(n_groups):
+        group = turn if top_down else n_groups - 1 - turn
+        first, stop = tiles.groups[group], tiles.groups[group + 1]
+        size = len(tile_column(tiles, first))
         depth = factors.pair_starts[first + 1] - factors.pair_starts[first]
         if size == 0:
             continue
         if not transposed:
-            _exchange(factors, tiling, tile, first, transposed)
+            _exchange(tiles, first, transposed)
         for column in range(first, stop):
-            entries = tile_column(tile, column)
+            entries = tile_column(tiles, column)
             for level in range(depth):
                 ratio = sign * factors.pairs[factors.pair_starts[column] + level]
                 if not transposed:
-                    add_scaled(entries, ratio, tile.lineage[level])
+                    add_scaled(entries, ratio, lineage[level])
                 elif column == first:
-                    set_scaled(tile.lineage[level, :size], ratio, entries)
+                    set_scaled(lineage[level, :size], ratio, entries)
                 else:
-                    add_scaled(tile.lineage[level, :size], ratio, entries)
+                    add_scaled(lineage[level, :size], ratio, entries)
         if transposed:
-            _exchange(factors, tiling, tile, first, transposed)
+            _exchange(tiles, first, transposed)
 
 
 @inner
-def add_products(factors: TreeMatrix, tiling: Tiling, tile: Tile, out: Products) -> None:
-    for group in range(len(tiling.groups) - 1):
-        first, stop = np.int64(tiling.groups[group]), np.int64(tiling.groups[group + 1])
-        size, leading = len(tile_column(tile, first)), factors.pair_starts[first]
-        depth = factors.pair_starts[first + 1] - leading
+def add_products(tiles: Tiles) -> None:
+    """Add the tile's part to `tiles.products`, which `add_implied_products` then completes."""
+    factors, lineage, out = tiles.factors, tiles.lineage, tiles.products
+    for group in range(len(tiles.groups) - 1):
+        first, stop = tiles.groups[group], tiles.groups[group + 1]
+        size = len(tile_column(tiles, first))
+        depth = factors.pair_starts[first + 1] - factors.pair_starts[first]
         if size == 0:
             continue
-        _exchange(factors, tiling, tile, first, np.bool_(False))
-        full = tiling.panels.full[tiling.panels.of_column[first]]
-        for level in range(0 if full else depth):
-            covered = _dot(tile.lineage[level, :size], tile.lineage[level, :size])
-            for column in range(first, stop):
-                out.covered[factors.pair_starts[column] + level] += covered
+        _exchange(tiles, first, _NO)
+        full = tiles.panels.full[tiles.panels.of_column[first]]
+        if not full:
+            for level in range(depth):
+                covered = _dot(lineage[level, :size], lineage[level, :size])
+                for column in range(first, stop):
+                    out.covered[factors.pair_starts[column] + level] += covered
         for column in range(first, stop):
-            left = entries = tile_column(tile, column)
+            left = entries = tile_column(tiles, column)
             pairs = factors.pair_starts[column]
-            if not full:
-                left = tile.lineage[tiling.depth, :size]
+            if not full:  # the residuals, which unlike the weights are zero outside the support
+                left = lineage[len(lineage) - 1, :size]
                 set_scaled(left, 1.0, entries)
                 for level in range(depth):
-                    add_scaled(left, factors.pairs[pairs + level], tile.lineage[level])
+                    add_scaled(left, factors.pairs[pairs + level], lineage[level])
             out.norms[column] += _dot(left, entries)
             for level in range(depth):
-                out.pairs[pairs + level] += _dot(left, tile.lineage[level])
+                out.pairs[pairs + level] += _dot(left, lineage[level])
 
 
 @inner
-def transform(factors: TreeMatrix, tiling: Tiling, tile: Tile, stages: int, out: Products) -> float:
-    quadratic = 0.0
-    for bit in range(5):
-        stage = stages & (1 << bit)
-        if stage == MEASURE:
-            add_products(factors, tiling, tile, out)
-        elif stage:
-            for column in range(len(factors.diagonal) if stage == RESIDUALS_TO_SUMS else 0):
-                set_scaled(
-                    tile_column(tile, column), factors.diagonal[column], tile_column(tile, column)
-                )
-            transposed = stage & (SUMS_TO_RESIDUALS | RESIDUALS_TO_SUMS) > 0
-            _multiply(factors, tiling, tile, transposed, stage < MEASURE)
-            for column in range(len(factors.diagonal) if stage == SUMS_TO_RESIDUALS else 0):
-                entries, scale = tile_column(tile, column), 1 / factors.diagonal[column]
-                quadratic += _dot(entries, entries) * scale
-                set_scaled(entries, scale, entries)
+def transform(tiles: Tiles, stages: int) -> float:
+    """Take the tile through `stages`. From sums V, return its part of ⟨V, K⁻¹V⟩."""
+    diagonal, quadratic = tiles.factors.diagonal, 0.0
+    if stages & SUMS_TO_RESIDUALS:
+        _multiply(tiles, transposed=_YES, inverse=_YES)
+        for column in range(len(diagonal)):
+            entries, scale = tile_column(tiles, column), 1 / diagonal[column]
+            quadratic += _dot(entries, entries) * scale
+            set_scaled(entries, scale, entries)
+    if stages & RESIDUALS_TO_WEIGHTS:
+        _multiply(tiles, transposed=_NO, inverse=_YES)
+    if stages & MEASURE:
+        add_products(tiles)
+    if stages & WEIGHTS_TO_RESIDUALS:
+        _multiply(tiles, transposed=_NO, inverse=_NO)
+    if stages & RESIDUALS_TO_SUMS:
+        for column in range(len(diagonal)):
+            set_scaled(tile_column(tiles, column), diagonal[column], tile_column(tiles, column))
+        _multiply(tiles, transposed=_YES, inverse=_NO)
     return quadratic
 
 
 @kernel
-def sweep(
-    factors: TreeMatrix,
-    tiling: Tiling,
-    edges: np.ndarray,
-    out: Products,
-    source: np.ndarray,
-    stages: int,
-    in_place: bool,
-) -> float:
-    """Take the tiles between `edges` through `stages`. From sums V, return ⟨V, K⁻¹V⟩."""
-    tile, quadratic = new_tile(tiling), 0.0
-    for at in range(len(edges) - 1):
-        load_tile(tiling.panels, source, edges[at], edges[at + 1], tile)
-        quadratic += transform(factors, tiling, tile, stages, out)
-        for column in range(len(factors.diagonal) if in_place else 0):
-            set_scaled(in_tile(tiling.panels, tile, column, source), 1.0, tile_column(tile, column))
+def sweep(tiles: Tiles, source: np.ndarray, stages: int, in_place: bool) -> float:
+    """`transform` each tile of `source`, and write the result back if `in_place`."""
+    quadratic = 0.0
+    for tile in range(len(tiles.edges) - 1):
+        load_tile(tiles, tile, source)
+        quadratic += transform(tiles, stages)
+        if in_place:
+            for column in range(len(tiles.panels.of_column)):
+                set_scaled(source[tile_span(tiles, column)], 1.0, tile_column(tiles, column))
     return quadratic
 
 
@@ -317,13 +300,13 @@ def sweep(
 def _follow(
     target: np.ndarray, centre: np.ndarray, previous: np.ndarray, steps: np.ndarray, momentum: float
 ) -> float:
-    """Move the centre towards `target`, turn that into the next query, and return its lag."""
+    """Move the centre, turn `target` into the query, and return their squared distance."""
     distance = 0.0
     for j in range(len(target)):
-        ahead = stepped = centre[j] + steps[j] * (target[j] - centre[j])
+        ahead = point = centre[j] + steps[j] * (target[j] - centre[j])
         if momentum:
-            ahead += momentum * (1 - steps[j]) * (stepped - previous[j])
-            previous[j] = stepped
+            ahead += momentum * (1 - steps[j]) * (point - previous[j])
+            previous[j] = point
         centre[j] = ahead
         query = np.float64(np.float32(ahead + steps[j] * (target[j] - ahead)))
         distance += (query - target[j]) ** 2
@@ -333,10 +316,7 @@ def _follow(
 
 @kernel
 def advance(
-    factors: TreeMatrix,
-    tiling: Tiling,
-    edges: np.ndarray,
-    out: Products,
+    tiles: Tiles,
     sums: np.ndarray,
     centre: np.ndarray,
     previous: np.ndarray,
@@ -344,27 +324,31 @@ def advance(
     momentum: float,
     query: PackedWeights,
 ) -> float:
-    """Take the proximal step on the tiles between `edges`, and write the next `query`.
+    """Take the dual solver's step from sums V to the next `query`, and find its products.
 
-    Add the query's products to `out`, and return about ‖query − K⁻¹V‖² in the norm of K.
+        point  = centre + step · (K⁻¹V − centre)
+        centre = point + momentum · (1 − step) · (point − the previous point)
+        query  = centre + step · (K⁻¹V − centre)
+
+    Return about ‖query − K⁻¹V‖² in the norm of K.
     """
-    tile, panels, distance = new_tile(tiling), tiling.panels, 0.0
-    gathered = np.empty(tiling.most_features, np.float32)
-    for at in range(len(edges) - 1):
-        load_tile(panels, sums, edges[at], edges[at + 1], tile)
-        transform(factors, tiling, tile, np.int64(SUMS_TO_RESIDUALS | RESIDUALS_TO_WEIGHTS), out)
-        for column in range(len(factors.diagonal)):
-            entries, panel = tile_column(tile, column), panels.of_column[column]
-            own_steps = steps.by_feature[steps.grades[column]]
+    panels, diagonal, distance = tiles.panels, tiles.factors.diagonal, 0.0
+    gathered = np.empty(len(tiles.places), np.float32)
+    for tile in range(len(tiles.edges) - 1):
+        load_tile(tiles, tile, sums)
+        transform(tiles, np.int64(SUMS_TO_RESIDUALS | RESIDUALS_TO_WEIGHTS))
+        for column in range(len(diagonal)):
+            target, at = tile_column(tiles, column), tile_span(tiles, column)
+            panel, own_steps = panels.of_column[column], steps.by_feature[steps.grades[column]]
             if panels.full[panel]:
-                own_steps = own_steps[tile.firsts[panel] :]
+                own_steps = own_steps[tiles.firsts[panel] :]
             else:
-                features = panels.features[panels.support_starts[panel] + tile.firsts[panel] :]
-                for j in range(len(entries)):
+                features = panels.features[panels.support_starts[panel] + tiles.firsts[panel] :]
+                for j in range(len(target)):
                     gathered[j] = own_steps[np.uint32(features[j])]
                 own_steps = gathered
-            moving = in_tile(panels, tile, column, centre), in_tile(panels, tile, column, previous)
-            distance += factors.diagonal[column] * _follow(entries, *moving, own_steps, momentum)
-            pack_column(tile, column, query)
-        add_products(factors, tiling, tile, out)
+            squares = _follow(target, centre[at], previous[at], own_steps, momentum)
+            distance += diagonal[column] * squares
+            pack_column(tiles, column, query)
+        add_products(tiles)
     return distance

@@ -1,8 +1,10 @@
-"""Sixteen squared-hinge SVMs on the same rows, all served by one visit to a row.
+"""Dual coordinate ascent for sixteen squared-hinge SVMs on the same rows. Each one minimises
 
-A *panel* holds their weights as (features × 16) and their multipliers as (rows × 16). A row's
-`signs` has bit l set where its y is +1 in lane l, and bit 16 + l where it is −1. With neither, it
-takes no part in that lane. solvers/one_vs_rest/__init__.py states the problem.
+    J(w) = ½‖w‖² + Σ c_i max(0, 1 − y_i w·x_i)²
+
+in a *lane* of its own, so that one visit to a row serves them all. Their weights are (features ×
+16) and their multipliers (rows × 16). A row's `signs` has bit l set where its y is +1 in lane l,
+and bit 16 + l where it is −1. With neither, it takes no part in that lane.
 """
 
 from typing import Any, NamedTuple
@@ -10,19 +12,19 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hotdist.kernels.compiling import inner, kernel
-from hotdist.kernels.lanes import (
+from hotdist.kernels.layout import SparseRows
+from hotdist.kernels.vectors import (
     LANES,
     doubles,
     from_bits,
     load,
     nonzero_bits,
+    prefetch,
     singles,
     store,
     total,
     where_positive,
 )
-from hotdist.kernels.layout import SparseRows
-from hotdist.kernels.vectors import prefetch
 
 # Rows with no loss and no multiplier leave the working set. All rows are visited again each time
 # the gap has fallen by this factor: a smaller one wastes visits, a larger one misses rows.
@@ -34,6 +36,9 @@ _OVERSHOOT = 1.15  # of each step: it saves about a pass in ten, and more makes 
 _ROWS_IN_CACHE, _RUN = 4_000, 8
 _AHEAD = 4  # rows between a prefetch and its use: enough to hide a read from memory
 _MOST_DAMPING = 1e30  # keeps a row of nearly no cost finite in float32
+
+# A lane's pruning threshold starts at this share of its budget, and grows by each factor that fits.
+_LEAST_SHARE, _FACTORS = 2.0**-24, (2.0**12, 2.0**6, 2.0**3, 2.0**1.5, 2.0**0.75, 2.0**0.375)
 
 
 class Terms(NamedTuple):
@@ -63,6 +68,7 @@ def add_squares(terms: Terms, squares: np.ndarray) -> None:
 
 @kernel
 def fill_row_steps(terms: Terms, steps: Steps) -> None:
+    """Set `steps.by_row` from `steps.by_feature`."""
     starts, indices, values = terms.rows
     for row in range(len(terms.costs)):
         curvature = damping = min(0.5 / terms.costs[row], _MOST_DAMPING)
@@ -91,12 +97,10 @@ def mark_signs(
         positive, unknown = 0, 0
         for k in range(starts[row], starts[row + 1]):
             first, stop, open_to = spans[labels[k], 0], spans[labels[k], 1], spans[labels[k], 2]
-            positive |= nonzero_bits(
-                where_positive(first + 1 - firsts, where_positive(stops + 1 - stop, 1))
-            )
-            unknown |= nonzero_bits(
-                where_positive(open_to - firsts, where_positive(stops - first, 1))
-            )
+            inside = where_positive(first + 1 - firsts, where_positive(stops + 1 - stop, 1))
+            overlapping = where_positive(open_to - firsts, where_positive(stops - first, 1))
+            positive |= nonzero_bits(inside)
+            unknown |= nonzero_bits(overlapping)
         out[row] = (positive & in_use) | (in_use & ~positive & ~unknown) << LANES
         at_zero += doubles(from_bits(in_use & (positive | ~unknown))) * costs[row]
     return total(at_zero)
@@ -133,6 +137,7 @@ def _score(terms: Terms, row: int, weights: np.ndarray, zero: Any) -> Any:
 
 @inner
 def _add_row(terms: Terms, row: int, factors: Any, scales: Any, sums: np.ndarray) -> None:
+    """Add factors · x to `sums`, and weigh each feature by `scales` unless that is None."""
     starts, j, x = terms.rows
     start, stop = np.uint64(starts[row]), np.uint64(starts[row + 1])
     sparse = start + np.uint64(terms.n_dense)
@@ -146,6 +151,7 @@ def _add_row(terms: Terms, row: int, factors: Any, scales: Any, sums: np.ndarray
 
 @inner
 def _shuffle(order: np.ndarray, size: int, state: np.uint64) -> np.uint64:
+    """Shuffle `order[:size]` with a linear congruential generator, and return its new state."""
     run = np.uint64(_RUN if size > _ROWS_IN_CACHE else 1)
     for last in range(size // np.int64(run) - 1, 0, -1):
         state = state * np.uint64(6364136223846793005) + np.uint64(1442695040888963407)
@@ -221,7 +227,8 @@ def ascend(
     behind Σ a y x, and the number of sweeps over all rows that the work amounts to.
     """
     share, at_zero, amount = goal
-    state, size, seen, sweep_below = np.uint64(seed), np.int64(0), np.inf, np.inf
+    state, size = np.uint64(seed), np.int64(0)
+    seen = sweep_below = np.inf  # the gap in the last pass; and that at which to visit all rows
     passes, sweeps = 0, 0.0
     while True:
         sweeping = passes < 2 or seen < sweep_below
@@ -254,9 +261,8 @@ def ascend(
         for place in range(len(steps.slowed)):
             feature = steps.slowed[place]
             w = load(weights, feature)
-            store(
-                weights, feature, w + (w - load(centres, place)) * (1 - steps.by_feature[feature])
-            )
+            ahead = w + (w - load(centres, place)) * (1 - steps.by_feature[feature])
+            store(weights, feature, ahead)
             store(centres, place, w)
 
 
@@ -305,3 +311,56 @@ def add_scores(terms: Terms, signs: np.ndarray, weights: np.ndarray, totals: np.
     store(totals, 1, ys)
     store(totals, 2, scores)
     store(totals, 3, products)
+
+
+@kernel
+def half_square(sums: np.ndarray) -> float:
+    """Return ½‖sums‖², over all lanes and in float64."""
+    squares = doubles(0)
+    for feature in range(len(sums)):
+        squares += doubles(load(sums, feature)) * load(sums, feature)
+    return total(squares) / 2
+
+
+@kernel
+def prune(
+    weights: np.ndarray,
+    squares: np.ndarray,
+    active: np.ndarray,
+    budgets: np.ndarray,
+    out: np.ndarray,
+) -> float:
+    """Copy the weights, less those that matter least. Return ½‖out‖².
+
+    Near the optimum, J rises by about w² (½ + active · squares) without a weight w, where `active`
+    is the share of the rows' cost that has a loss. Each lane drops weights up to its budget.
+    """
+    shares, budget = singles(load(active, 0)), singles(load(budgets, 0))
+    threshold = budget * _LEAST_SHARE
+    for factor in _FACTORS:
+        trial, spent = threshold * factor, singles(0)
+        for feature in range(len(weights)):
+            w = load(weights, feature)
+            rise = w * w * (shares * squares[feature] + 0.5)
+            spent += where_positive(trial - rise, rise)
+        threshold += where_positive(budget - spent, trial - threshold)
+    norms = doubles(0)
+    for feature in range(len(weights)):
+        w = load(weights, feature)
+        w = w - where_positive(threshold - w * w * (shares * squares[feature] + 0.5), w)
+        store(out, feature, w)
+        norms += doubles(w) * w
+    return total(norms) / 2
+
+
+@kernel
+def pack(weights: np.ndarray, masks: np.ndarray, values: np.ndarray) -> int:
+    """Set a bit in a feature's mask for each weight that is not 0, list those, and count them."""
+    count = 0
+    for feature in range(len(weights)):
+        masks[feature] = nonzero_bits(load(weights, feature))
+        if masks[feature]:
+            for lane in range(LANES):
+                values[count] = weights[feature, lane]
+                count += weights[feature, lane] != 0
+    return count

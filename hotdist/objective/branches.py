@@ -1,4 +1,4 @@
-"""Cut a tree into branches: sets of sibling groups, which `per-node` can solve apart."""
+"""Split a tree into branches: sets of sibling groups, which `per-node` can solve apart."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -18,7 +18,7 @@ class Branch:
     joints: np.ndarray
 
     def tree(self, whole: ColumnTree) -> ColumnTree:
-        """Its joints, and then its columns."""
+        """Return the branch as a tree of its own: its joints, and then its columns."""
         columns = np.append(self.joints, self.columns)
         parents = np.searchsorted(columns, whole.parents[columns])
         parents[columns[parents] != whole.parents[columns]] = TOP
@@ -37,7 +37,7 @@ def subtrees(parents: np.ndarray) -> sp.csr_array:
     return sp.csr_array((np.ones(len(lower), bool), (upper, lower)))
 
 
-def cut(tree: ColumnTree, costs: np.ndarray, most: float) -> Iterator[Branch]:
+def split_into_branches(tree: ColumnTree, costs: np.ndarray, most: float) -> Iterator[Branch]:
     """Cover the tree with branches whose columns cost `most` at the most, or are one group."""
     below, none = subtrees(tree.parents), np.zeros(0, np.int64)
     beneath = below @ costs - costs

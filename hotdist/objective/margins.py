@@ -14,7 +14,8 @@ MarginKind = Literal["siblings", "siblings-by-level", "path-01", "path-loss"]
 
 @dataclass(frozen=True, eq=False)
 class Margin:
-    """
+    """The slacks ξ of a row on a tree. Any kind goes with any penalty.
+
     siblings            ξ = max over v on the path and siblings u of 1 − w_v·x + w_u·x
     siblings-by-level   the same, with one slack for each v on the path
     path-01             ξ = max over other leaves u of 1 + s_u − s_y, where s sums w·x along a path

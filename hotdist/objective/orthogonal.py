@@ -7,8 +7,9 @@ import numpy as np
 import scipy.sparse as sp
 
 from hotdist.errors import InputError
+from hotdist.kernels.penalty import Products
 from hotdist.objective.penalties import Penalty, largest
-from hotdist.objective.tree import TOP, ColumnTree
+from hotdist.objective.tree import ColumnTree
 from hotdist.taxonomy import Taxonomy
 
 Diagonal = Literal["ones", "subtree"]
@@ -18,6 +19,8 @@ _NO_ROOM = 1e-9  # this near the limit, rounding decides whether the penalty is 
 
 @dataclass(frozen=True)
 class Transfer:
+    """A penalty, with what a model records of how it was chosen."""
+
     penalty: Penalty
     alpha: float | None = None
     alpha_limit: float | None = None  # None where no node has an ancestor, or alpha has no part
@@ -25,12 +28,9 @@ class Transfer:
 
 
 def diagonal_of(tree: ColumnTree, kind: Diagonal) -> np.ndarray:
-    sizes = np.ones(len(tree))
-    if kind == "subtree":
-        for column in range(len(tree) - 1, -1, -1):
-            if tree.parents[column] != TOP:
-                sizes[tree.parents[column]] += sizes[column]
-    return sizes
+    """Return each k_vv: 1, or the size of the column's subtree."""
+    ones = np.ones(len(tree))
+    return tree.subtree_sums(ones) if kind == "subtree" else ones
 
 
 def uniform_transfer(tree: ColumnTree, diagonal: np.ndarray, alpha: float | None) -> Transfer:
@@ -73,7 +73,7 @@ def own_transfer(taxonomy: Taxonomy, tree: ColumnTree, k: Any) -> Transfer:
     if len(penalty.ancestors):
         lower, upper = places[penalty.descendants], places[penalty.ancestors]
         # A column for "this node itself" shares its parent's place in k, but is not coupled to it.
-        penalty = replace(penalty, absolute=entries[lower, upper] * (lower != upper))
+        penalty = replace(penalty, absolute=np.where(lower == upper, 0, entries[lower, upper]))
     if not (penalty.diagonal.min() > 0 and penalty.convex_share(penalty.diagonal) > _NO_ROOM):
         raise InputError(
             "k is past the convexity limit: with its off-diagonal entries negated it must be "
@@ -109,8 +109,18 @@ class OrthogonalPenalty:
         self.modulus = transfer.penalty.modulus
 
     def value(self, weights: np.ndarray) -> float:
-        return self._penalty.value(self._penalty.products(np.asarray(weights, float).T))
+        return self._penalty.value(self._products(weights))
 
     def subgradient(self, weights: np.ndarray) -> np.ndarray:
+        """Return W K(s), where each s is the sign of its w_u·w_v."""
+        penalty, size = self._penalty, len(self._penalty.diagonal)
+        couplings = penalty.couplings(np.sign(self._products(weights).pairs))
+        below = sp.csr_array((couplings, (penalty.descendants, penalty.ancestors)), (size, size))
+        k = below + below.T + sp.diags_array(penalty.diagonal)
+        return (k @ np.asarray(weights, float).T).T
+
+    def _products(self, weights: np.ndarray) -> Products:
         columns = np.asarray(weights, float).T
-        return (self._penalty.slope(self._penalty.products(columns)) @ columns).T
+        pairs = zip(self._penalty.descendants, self._penalty.ancestors, strict=True)
+        dots = np.array([np.einsum("j,j", columns[v], columns[u]) for v, u in pairs])
+        return Products(np.einsum("vj,vj->v", columns, columns), dots, covered=np.zeros(0))

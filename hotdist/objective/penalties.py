@@ -6,7 +6,6 @@ from functools import cached_property
 from typing import Self
 
 import numpy as np
-import scipy.sparse as sp
 
 from hotdist.kernels.penalty import Products, TreeMatrix, factor_in_place
 from hotdist.objective.tree import TOP, ColumnTree
@@ -20,7 +19,7 @@ class Penalty:
     the most of ½⟨W, K(s) W⟩, where K(s) has `signed + s · absolute` for each pair.
     """
 
-    pair_starts: np.ndarray
+    pair_starts: np.ndarray  # these two list each column's pairs, as in a `TreeMatrix`
     ancestors: np.ndarray
     diagonal: np.ndarray
     signed: np.ndarray
@@ -28,13 +27,13 @@ class Penalty:
 
     @classmethod
     def ridge(cls, diagonal: np.ndarray) -> Self:
-        """No pairs at all."""
+        """Return ½ Σ diagonal_v ‖w_v‖², with no pairs."""
         starts = np.zeros(len(diagonal) + 1, np.int64)
         return cls(starts, np.zeros(0, np.int32), diagonal.astype(float), np.zeros(0), np.zeros(0))
 
     @classmethod
     def on_ancestors(cls, tree: ColumnTree, diagonal: np.ndarray) -> Self:
-        """Every pair of the tree, each with no weight yet."""
+        """Return the ridge with every pair of the tree, none of which has a weight yet."""
         chains: list[list[int]] = []
         for parent in tree.parents.tolist():
             chains.append([] if parent == TOP else [parent, *chains[parent]])
@@ -45,9 +44,9 @@ class Penalty:
 
     @classmethod
     def multitask(cls, tree: ColumnTree, beta: float) -> Self:
-        """½ Σ ‖w_v‖² + ½ β Σ ‖w_v − w_parent‖², over columns whose parent is not the root."""
+        """Return ½ Σ ‖w_v‖² + ½ β Σ ‖w_v − w_parent‖², with no parent for the top columns."""
         below = tree.parents != TOP
-        edges = below + np.bincount(tree.parents[below], minlength=len(tree))
+        edges = np.where(below, 1, 0) + np.bincount(tree.parents[below], minlength=len(tree))
         penalty = cls.on_ancestors(tree, 1 + beta * edges)
         signed = np.zeros(len(penalty.ancestors))
         signed[penalty.pair_starts[:-1][below]] = -beta
@@ -64,6 +63,7 @@ class Penalty:
         return matrix if factor_in_place(matrix) else None
 
     def couplings(self, signs: np.ndarray) -> np.ndarray:
+        """Return the entry of K(s) for each pair."""
         return self.signed + signs * self.absolute
 
     def room(self, pairs: np.ndarray, scale: np.ndarray) -> float:
@@ -87,28 +87,10 @@ class Penalty:
         assert factors is not None, "K(s) is positive definite wherever the penalty is convex"
         return factors
 
-    def products(self, weights: np.ndarray) -> Products:
-        """Of a (columns × features) matrix."""
-        pairs = zip(self.descendants.tolist(), self.ancestors.tolist(), strict=True)
-        return Products(
-            np.einsum("vj,vj->v", weights, weights),
-            np.array([np.einsum("j,j", weights[v], weights[u]) for v, u in pairs]),
-            np.zeros(0),
-        )
-
     def value(self, products: Products, signs: np.ndarray | None = None) -> float:
         """Return Ψ, or with `signs` the ½⟨W, K(s) W⟩ that lies under it."""
         couplings = self.couplings(np.sign(products.pairs) if signs is None else signs)
         return float(self.diagonal @ products.norms / 2 + couplings @ products.pairs)
-
-    def slope(self, products: Products) -> sp.csr_array:
-        """Return K(sign), which times W is a subgradient of Ψ."""
-        couplings = self.couplings(np.sign(products.pairs))
-        columns = np.arange(len(self.diagonal))
-        rows = np.concatenate([columns, self.descendants, self.ancestors])
-        others = np.concatenate([columns, self.ancestors, self.descendants])
-        entries = np.concatenate([self.diagonal, couplings, couplings])
-        return sp.csr_array((entries, (rows, others)))
 
 
 def largest(holds: Callable[[float], bool], most: float) -> float:

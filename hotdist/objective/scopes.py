@@ -1,21 +1,30 @@
 """Which classifiers one-vs-rest trains on a tree, and which rows each of them sees.
 
 The columns are put in tree order, so that a subtree is a *span* of that order. A large tree's
-leaves are cut into *groups*, which are spans too, and many groups are grouped again. A *scope* is
+leaves are split into *groups*, which are spans too, and many groups are grouped again. A *scope* is
 a group, or the whole tree: its classifiers see only its rows. Each classifier belongs to the
 smallest scope around it.
+
+A tree says nothing of which siblings belong together. So where they are too many for one group,
+they are halved again and again by spherical 2-means on their mean rows, as PECOS clusters labels
+(Yu et al., JMLR 23, 2022).
 """
 
 from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
+import scipy.sparse as sp
 
 from hotdist.objective.tree import ColumnTree
 
 # Up to this many times the group size, the groups all see all rows. Another tier would be faster,
 # but is one more place to lose the right answer.
 _WIDEST_TOP = 4
+
+_FEWEST_SIBLINGS = 16  # fewer leave too little choice to be worth reading the rows
+_STEPS = 6  # of 2-means; later ones move few siblings
+_LEAST_SHARE = 0.3  # of the leaves, in either half: less follows the clusters, but leaves scraps
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,7 +40,7 @@ class Scopes:
     groups: np.ndarray  # the classifiers of the groups that are the scopes 1, 2, ...
 
     @classmethod
-    def cut(
+    def build(
         cls, tree: ColumnTree, trained: np.ndarray, group_size: int, likeness: np.ndarray
     ) -> Self:
         """Give a classifier to each group, and to each column that is `trained`.
@@ -40,7 +49,7 @@ class Scopes:
         it a column is, from 0 up to but not including 1.
         """
         column_spans = _spans(tree, likeness[:, 0])
-        tiers = _cut_tiers(tree, column_spans, group_size, likeness[:, 1])
+        tiers = _tiers(tree, column_spans, group_size, likeness[:, 1])
         group_spans = np.concatenate([np.zeros((0, 2), np.int64), *tiers])
         in_order = np.argsort(column_spans[:, 0])[group_spans[:, 0]]
         is_column = column_spans[in_order, 1] == group_spans[:, 1]
@@ -64,20 +73,9 @@ class Scopes:
         return len(self.starts) - 1
 
 
-def leaf_counts(tree: ColumnTree) -> np.ndarray:
-    return _subtree_sums(tree, tree.is_leaf)
-
-
-def _subtree_sums(tree: ColumnTree, per_column: np.ndarray) -> np.ndarray:
-    sums = per_column.astype(np.int64)
-    for depth in range(tree.depths.max(), 1, -1):
-        level = np.flatnonzero(tree.depths == depth)
-        np.add.at(sums, tree.parents[level], sums[level])
-    return sums
-
-
 def _spans(tree: ColumnTree, keys: np.ndarray) -> np.ndarray:
-    sizes = _subtree_sums(tree, np.ones(len(tree)))
+    """Return each column's span, (columns × 2), with siblings in the order of their `keys`."""
+    sizes = tree.subtree_sums(np.ones(len(tree), np.int64))
     order = np.lexsort((keys, tree.parents))
     ends = np.cumsum(sizes[order]) - sizes[order]
     before = np.empty_like(sizes)
@@ -86,7 +84,7 @@ def _spans(tree: ColumnTree, keys: np.ndarray) -> np.ndarray:
     return np.stack([firsts, firsts + sizes], axis=1)
 
 
-def _cut_tiers(
+def _tiers(
     tree: ColumnTree, spans: np.ndarray, group_size: int, likeness: np.ndarray
 ) -> list[np.ndarray]:
     """Return the groups' spans, for each tier from the top down."""
@@ -97,19 +95,19 @@ def _cut_tiers(
     leaves_first = np.append(0, stops[:-1])
     tiers: list[np.ndarray] = []
     while len(stops) > group_size * (_WIDEST_TOP if tiers else 1):
-        cuts = _cuts(forks, group_size)
-        if not len(cuts):
+        boundaries = _boundaries(forks, group_size)
+        if not len(boundaries):
             break
-        forks, stops = forks[cuts], stops[np.append(cuts, -1)]
+        forks, stops = forks[boundaries], stops[np.append(boundaries, -1)]
         firsts = leaves_first[np.searchsorted(leaves_first, np.append(0, stops[:-1]))]
         # Columns that begin with a group but end after it are not a part of it.
         while (too_wide := spans[in_order[firsts], 1] > stops).any():
-            firsts += too_wide
+            firsts[too_wide] += 1
         tiers.insert(0, np.stack([firsts, stops], axis=1))
     return tiers
 
 
-def _cuts(forks: np.ndarray, size: int) -> np.ndarray:
+def _boundaries(forks: np.ndarray, size: int) -> np.ndarray:
     """Join neighbours across the deepest forks first, up to `size`, and list the forks left.
 
     Then the scraps join a neighbour even so, since a group of one or two tells little apart.
@@ -125,3 +123,66 @@ def _cuts(forks: np.ndarray, size: int) -> np.ndarray:
             else:
                 left.append(fork)
     return np.sort(np.array(left, np.int64))
+
+
+def wide_siblings(tree: ColumnTree, leaves: np.ndarray, group_size: int) -> np.ndarray:
+    """Mark the columns that are to be clustered. `leaves` counts those of each column."""
+    small, starts = leaves <= group_size, tree.group_starts
+    count, total = np.add.reduceat([small, leaves * small], starts[:-1], axis=1)
+    return small & np.repeat((count >= _FEWEST_SIBLINGS) & (total > group_size), np.diff(starts))
+
+
+def order_siblings(
+    tree: ColumnTree,
+    leaves: np.ndarray,
+    group_size: int,
+    wide: np.ndarray,
+    sums: sp.csr_array | None,
+) -> np.ndarray:
+    """Return the `likeness` of `Scopes.build`, given the sum of the rows of each `wide` column.
+
+    Columns that are too large for a group go first, so that the others can join.
+    """
+    found = np.where((leaves <= group_size)[:, None], (1, 0.5), 0.0)
+    if sums is None:
+        return found
+    random, marked = np.random.default_rng(0), np.flatnonzero(wide)
+    for siblings in np.split(marked, np.flatnonzero(np.diff(tree.parents[marked])) + 1):
+        waiting, placed = [(siblings, _unit(sums[siblings]), 0, 0.0)], 1
+        while waiting:
+            columns, means, depth, fork = waiting.pop()
+            if leaves[columns].sum() <= group_size:
+                found[columns] = placed, 0.99
+                found[columns[0], 1] = fork
+                placed += 1
+                continue
+            near, far = _halves(means, leaves[columns], random)
+            waiting.append((columns[far], means[far], depth + 1, (depth + 1) / 100))
+            waiting.append((columns[near], means[near], depth + 1, fork))
+    return found
+
+
+def _unit(rows: sp.csr_array) -> sp.csr_array:
+    lengths = np.sqrt((rows * rows).sum(axis=1))
+    return sp.csr_array(rows * (1 / np.maximum(lengths, 1e-30))[:, None])
+
+
+def _halves(
+    means: sp.csr_array, leaves: np.ndarray, random: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray]:
+    """Split siblings in two by 2-means on their unit `means`, and return the places of each."""
+    if means.nnz < means.shape[1]:  # the centres then cost no more than the rows
+        used, indices = np.unique(means.indices, return_inverse=True)
+        means = sp.csr_array((means.data, indices, means.indptr), (len(leaves), len(used)))
+    order, half, transposed = random.permutation(len(leaves)), len(leaves) // 2, means.T
+    for _ in range(_STEPS):
+        sides = np.zeros((len(leaves), 2), np.float32)
+        sides[order[:half], 0] = sides[order[half:], 1] = 1
+        centres = transposed @ sides
+        centres /= np.maximum(np.linalg.norm(centres, axis=0), 1e-30)
+        leanings = means @ (centres[:, 1] - centres[:, 0])
+        order = np.argsort(leanings, kind="stable")
+        shares = np.cumsum(leaves[order]) / leaves.sum()
+        fewest, most = np.searchsorted(shares, [_LEAST_SHARE, 1 - _LEAST_SHARE]) + 1
+        half = min(int(np.clip(np.count_nonzero(leanings < 0), fewest, most)), len(leaves) - 1)
+    return np.sort(order[:half]), np.sort(order[half:])

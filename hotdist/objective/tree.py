@@ -41,6 +41,7 @@ class ColumnTree:
 
     @classmethod
     def grow(cls, taxonomy: Taxonomy, label_counts: np.ndarray, predict_inner: bool) -> Self:
+        """Make the columns for a taxonomy, given the number of rows that end at each node."""
         populated = taxonomy.subtree_sums(label_counts) > 0
         parents: list[int] = []
         nodes: list[int] = []
@@ -78,11 +79,24 @@ class ColumnTree:
         """Sibling group g is the columns `group_starts[g]:group_starts[g + 1]`."""
         return np.append(np.unique(self.parents, return_index=True)[1], len(self)).astype(np.int32)
 
+    @cached_property
+    def leaf_counts(self) -> np.ndarray:
+        """The number of leaves at or below each column."""
+        return self.subtree_sums(self.is_leaf.astype(np.int64))
+
     def label_columns(self, n_nodes: int) -> np.ndarray:
         """Map each taxonomy node to the deepest column that stands for it, or to -1."""
         columns = np.full(n_nodes, -1, np.int32)
         np.maximum.at(columns, self.nodes, np.arange(len(self), dtype=np.int32))
         return columns
+
+    def subtree_sums(self, per_column: np.ndarray) -> np.ndarray:
+        """Sum over each column and all the columns below it."""
+        sums = np.array(per_column)
+        for depth in range(self.depths.max(), 1, -1):
+            level = np.flatnonzero(self.depths == depth)
+            np.add.at(sums, self.parents[level], sums[level])
+        return sums
 
     def path_sums(self, per_column: np.ndarray) -> np.ndarray:
         """Sum along each column's path from the top, on the last axis."""

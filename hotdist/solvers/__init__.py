@@ -1,1 +1,1 @@
-"""The two solvers and their bounds."""
+"""The solvers and their bounds: the dual solver, RDA in three forms, and one-vs-rest."""

@@ -1,29 +1,15 @@
-"""The loss side of a round: what every block computes from its rows, under either solver."""
+"""The loss side of a problem: loaded rows, their examples, and what a block sums from them."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
 
-from hotdist.kernels.hinge import add_rows, find_worst, sort_by_column
-from hotdist.kernels.layout import (
-    Constraints,
-    Examples,
-    Multipliers,
-    SparseRows,
-    Worst,
-)
-from hotdist.kernels.panels import PackedWeights, Panels
+from hotdist.kernels.layout import Constraints, Examples, Multipliers, SparseRows
+from hotdist.kernels.panels import Panels
 
-Each = Callable[[Callable[[Any], Any], Iterable[Any]], list[Any]]
-
-_NONZEROS_PER_THREAD = 200_000  # with less, starting a thread costs more than it saves
-_EXAMPLES_PER_SCAN = 25_000  # more are sorted into longer runs of a class; fewer balance threads
 # Keys from here up are never held out. A row's own hash falls among them once in 2³² rows.
 FIRST_TRAINING_ONLY_KEY = np.uint64(2**64 - 2**32)
 
@@ -38,9 +24,10 @@ class LoadedShard:
 
     @property
     def nbytes(self) -> int:
-        return self.rows.nbytes + self.labels.nbytes + self.weights.nbytes + self.keys.nbytes
+        return sum(array.nbytes for array in (*self.rows, self.labels, self.weights, self.keys))
 
     def first(self, share: float) -> "LoadedShard":
+        """Return a view of the first rows. Ingest has shuffled them, so they are a sample."""
         count = int(np.ceil(share * len(self.labels)))
         starts, indices, values = self.rows
         rows = SparseRows(starts[: count + 1], indices[: starts[count]], values[: starts[count]])
@@ -84,7 +71,8 @@ class Loss:
             costs[self.held_out.mask(shard.keys)] = 0
         columns = self.example_columns[shard.labels]
         costs = np.where(columns >= 0, costs[:, None], 0.0)
-        return Examples(columns.ravel(), costs.ravel(), columns.shape[1])
+        longest = int(np.diff(shard.rows.starts).max(initial=0))
+        return Examples(shard.rows, columns.ravel(), costs.ravel(), columns.shape[1], longest)
 
 
 @dataclass
@@ -96,7 +84,7 @@ class Totals:
 
     loss: Any  # at the weights that were sent; or an array, at multiples of them
     linear: float  # Σ a·Δ
-    sums: np.ndarray  # V = Σ a · b xᵀ, float64, over the panels' entries
+    sums: np.ndarray  # V, float64, over the panels' entries; kernels/hinge.py defines it
     mass: np.ndarray  # Σ a over the constraints that touch each column
     blocks: int = 1
     multipliers: dict[int, Multipliers] = field(default_factory=dict)
@@ -131,118 +119,3 @@ class Totals:
             self.may_round,
             self.rounding + other.rounding,
         )
-
-    @property
-    def nbytes(self) -> int:
-        return self.sums.nbytes + sum(part.nbytes for part in self.multipliers.values())
-
-
-@dataclass
-class ShardWork:
-    """A shard during one round."""
-
-    number: int
-    rows: SparseRows
-    examples: Examples
-    worst: Worst
-    multipliers: Multipliers
-    longest_row: int
-
-    def scratch(self) -> np.ndarray:
-        """Room for a kernel to note where a row's features are in a panel."""
-        return np.empty(self.longest_row, self.rows.indices.dtype)
-
-
-class ShardGroup:
-    """The shards that a block has in memory together, and the threads that work on them."""
-
-    def __init__(
-        self, loss: Loss, shards: dict[int, LoadedShard], threads: int, each: Each
-    ) -> None:
-        self.loss, self.threads, self.each = loss, threads, each
-        self.shards: list[ShardWork] = each(self._prepare, sorted(shards.items()))
-
-    def _prepare(self, numbered: tuple[int, LoadedShard]) -> ShardWork:
-        number, shard = numbered
-        examples = self.loss.examples(shard)
-        worst = Worst.unknown(len(examples.costs))
-        longest = int(np.diff(shard.rows.starts).max(initial=0))
-        return ShardWork(number, shard.rows, examples, worst, Multipliers.none(), longest)
-
-    def scan(self, weights: PackedWeights) -> float:
-        """Find every example's worst rival at `weights`, and return the loss."""
-        tree = self.loss.constraints
-
-        def scan_part(part: tuple[ShardWork, int]) -> float:
-            work, first = part
-            order = by_class(work.examples, first, first + step)
-            return find_worst(
-                work.rows, work.examples, order, weights, tree, work.scratch(), work.worst
-            )
-
-        sizes = [len(work.examples.costs) for work in self.shards]
-        step = min(_EXAMPLES_PER_SCAN, sum(sizes) // self.threads + 1)
-        parts = [
-            (work, first)
-            for work, size in zip(self.shards, sizes, strict=True)
-            for first in range(0, size, step)
-        ]
-        return sum(self.each(scan_part, parts))
-
-    def scaled_losses(self, scales: np.ndarray) -> np.ndarray:
-        """After a scan at W, return the loss at each t·W. Where Δ is always 1, no rival changes."""
-
-        def of_shard(work: ShardWork) -> np.ndarray:
-            near = np.flatnonzero(work.worst.gains > 1 - 1 / scales.min())
-            margins, costs = 1 - work.worst.gains[near], work.examples.costs[near]
-            return np.einsum("te,e->t", np.maximum(1 - scales[:, None] * margins, 0), costs)
-
-        return np.sum(self.each(of_shard, self.shards), axis=0)
-
-    def add_multipliers(self, totals: Totals) -> None:
-        """Add the V and Σ a·Δ of the shards' multipliers. Each column has one thread: no race."""
-        tree = self.loss.constraints
-        terms = self.each(lambda w: sort_by_column(w.multipliers, w.examples, tree), self.shards)
-        totals.linear += sum(linear for *_, linear in terms)
-        totals.mass += sum(mass for *_, mass, _ in terms)
-        counts = np.sum([np.diff(starts) for starts, *_ in terms], axis=0)
-        # A few columns at a time stay in the cache while every shard adds to them.
-        n_parts = min(len(counts), 8 * self.threads)
-        heaviest_first = np.argsort(-counts, kind="stable")
-
-        def add_part(part: int) -> None:
-            columns = np.ascontiguousarray(heaviest_first[part::n_parts])
-            for work, (*by_column, _, _) in zip(self.shards, terms, strict=True):
-                add_rows(
-                    work.rows, *by_column, columns, self.loss.panels, work.scratch(), totals.sums
-                )
-
-        self.each(add_part, range(n_parts))
-
-
-def by_class(examples: Examples, first: int, stop: int) -> np.ndarray:
-    """Sort the examples `first:stop` that have a cost, to keep a class's panels in the cache."""
-    order = first + np.flatnonzero(examples.costs[first:stop])
-    return order[np.argsort(examples.columns[order].astype(np.uint16), kind="stable")]
-
-
-def threads_worth(shards: Iterable[LoadedShard], most: int) -> int:
-    """Return how many threads these rows can keep busy, up to `most`."""
-    nonzeros = sum(len(shard.rows.values) for shard in shards)
-    return max(1, min(most, nonzeros // _NONZEROS_PER_THREAD))
-
-
-@contextmanager
-def thread_map(threads: int) -> Iterator[Each]:
-    with ThreadPoolExecutor(threads, thread_name_prefix="hotdist") as pool:
-        run = pool.map if threads > 1 else map
-        yield lambda function, items: list(run(function, items))
-
-
-@contextmanager
-def open_shard_group(
-    loss: Loss, shards: dict[int, LoadedShard], threads: int
-) -> Iterator[ShardGroup]:
-    threads = threads_worth(shards.values(), threads)
-    with thread_map(threads) as each:
-        yield ShardGroup(loss, shards, threads, each)

@@ -1,20 +1,27 @@
-"""What a solver is given, and what the rest of training may ask of it."""
+"""The problem that the dual solver and RDA solve, and what they have in common.
+
+    minimise   J(W) = Σ cost · ξ(W) + Ψ(W)
+
+for any margin's slacks ξ (objective/margins.py) and any penalty Ψ (objective/penalties.py).
+"""
 
 import math
+from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Protocol
 
 import numpy as np
 
+from hotdist.execution import Blocks
 from hotdist.kernels.layout import Multipliers
 from hotdist.kernels.panels import PackedWeights
 from hotdist.objective.penalties import Penalty
-from hotdist.solvers.loss import Loss
+from hotdist.solvers.jobs import Repair
+from hotdist.solvers.loss import Loss, Totals
 from hotdist.solvers.rounds import Bounds
-from hotdist.solvers.statistics import DataStatistics
-from hotdist.solvers.sweeps import Sweeper
+from hotdist.solvers.survey import DataStatistics
+from hotdist.solvers.sweeps import Signs, Sweeper
 
 MISFIT = "The checkpoint does not fit these rows. Start afresh with --overwrite."
 _ROUNDING_PER_GAP = 0.01  # the most of the gap that sending V as float32 may cost
@@ -64,17 +71,39 @@ class State:
     own: Mapping[str, np.ndarray] = field(default_factory=dict)  # what only its solver reads
 
 
-class Solver(Protocol):
-    bounds: Bounds
+class Solver(ABC):
+    """Holds the bounds, the best weights and the signs. A subclass says how a round is played."""
 
-    def play_round(self) -> None: ...
+    def __init__(self, problem: Problem, blocks: Blocks) -> None:
+        self.problem, self.blocks = problem, blocks
+        self.bounds = problem.first_bounds()
+        self.signs = Signs(problem.penalty)
+        self.best, self.best_signs = PackedWeights.zeros(problem.loss.panels), self.signs.values
+        self.multipliers: Mapping[int, Multipliers] = {}  # RDA keeps none
 
-    def state(self) -> State: ...
+    def state(self) -> State:
+        own = {"signs": self.signs.values, **self._own_state()}
+        arrays = {name: np.asarray(value) for name, value in own.items()}
+        return State(self.bounds.copy(), self.best, self.best_signs, self.multipliers, arrays)
 
     def restore(self, state: State) -> None:
-        """Go on from a state of the very same problem."""
+        """Go on from a state of the very same problem. A subclass reads back its own part."""
+        self.bounds, self.best, self.best_signs = state.bounds.copy(), state.best, state.best_signs
+        self.signs = Signs(self.problem.penalty, state.own.get("signs"))
 
+    @abstractmethod
     def start_near(
         self, weights: PackedWeights | None, multipliers: Mapping[int, Multipliers]
     ) -> None:
         """Take hints from a like problem. However poor they are, the bounds stay true."""
+
+    @abstractmethod
+    def play_round(self) -> None:
+        """Send out the *query*, the weights to try next; then update it and both bounds."""
+
+    @abstractmethod
+    def _own_state(self) -> Mapping[str, np.ndarray | float]:
+        """Return what else a checkpoint needs, under the names that it is stored by."""
+
+    def _repair(self, multipliers: Mapping[int, Multipliers]) -> Totals:
+        return self.blocks.run(Repair(self.problem.loss, self.problem.threads), multipliers)

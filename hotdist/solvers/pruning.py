@@ -4,9 +4,10 @@ What is saved is the residuals z = L W in float32, without their small entries, 
 Rounding and pruning both change J, so it is measured again, in float64 throughout.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any
+from functools import partial, reduce
+from operator import add
 
 import numpy as np
 import scipy.sparse as sp
@@ -14,8 +15,7 @@ import scipy.sparse as sp
 from hotdist.execution import Block, Blocks
 from hotdist.kernels.panels import PackedWeights
 from hotdist.kernels.penalty import MEASURE, RESIDUALS_TO_WEIGHTS, WEIGHTS_TO_RESIDUALS, TreeMatrix
-from hotdist.solvers.jobs import AtWeights
-from hotdist.solvers.loss import ShardGroup, open_shard_group
+from hotdist.solvers.jobs import Job, ShardBatch
 from hotdist.solvers.problem import Problem, State
 from hotdist.solvers.rounds import Bounds, StoppingRule
 
@@ -41,28 +41,75 @@ class SavedWeights:
 
 
 @dataclass(frozen=True)
-class _MeasureLoss(AtWeights):
-    share: float  # of each shard's rows, which ingest has shuffled
+class _MeasureLoss(Job):
+    weights: PackedWeights
+    share: float  # of the rows, from which the whole is estimated
 
-    def __call__(self, block: Block, _: Mapping[int, Any]) -> float:
-        total = 0.0
-        for shards in block.batches():
-            first = {number: shard.first(self.share) for number, shard in shards.items()}
-            with open_shard_group(self.loss, first, self.threads or block.threads) as group:
-                total += self.measure(group)
-            del shards, first, group  # a streamed shard goes before the next one comes
-        return total / self.share
+    def __call__(self, block: Block, _: object) -> float:
+        return reduce(add, self.each_batch(block, self.measure, self.share), 0.0) / self.share
 
-    def measure(self, group: ShardGroup) -> float:
-        return group.scan(self.weights)
+    def measure(self, batch: ShardBatch) -> float:
+        return batch.scan(self.weights)[0]
 
 
 class _MeasureErrors(_MeasureLoss):
     """Sum the cost of the examples that violate a margin."""
 
-    def measure(self, group: ShardGroup) -> float:
-        group.scan(self.weights)
-        return sum(float(work.examples.costs @ (work.worst.rivals >= 0)) for work in group.shards)
+    def measure(self, batch: ShardBatch) -> float:
+        shards = zip(batch.examples, batch.scan(self.weights)[1], strict=True)
+        return sum(float(examples.costs @ (worst.competitors >= 0)) for examples, worst in shards)
+
+
+@dataclass(frozen=True)
+class _Pruner:
+    """Measures weights without their residuals below a threshold, on a `share` of the rows."""
+
+    problem: Problem
+    blocks: Blocks
+    factors: TreeMatrix
+    residuals: np.ndarray
+
+    def objective(self, threshold: float, share: float = 1.0) -> float:
+        weights, penalty = self._pruned(threshold)
+        job = _MeasureLoss(self.problem.loss, self.problem.threads, weights, share)
+        return penalty + self.blocks.run(job, {})
+
+    def error_rate(self, threshold: float, share: float) -> float:
+        loss, weights = self.problem.loss, self._pruned(threshold)[0]
+        weights.data[:] *= _MAGNIFIED
+        wrong = self.blocks.run(_MeasureErrors(loss, self.problem.threads, weights, share), {})
+        return float(wrong / self.problem.statistics.column_costs(loss).sum())
+
+    def choose_threshold(self, bounds: Bounds, rule: StoppingRule) -> tuple[float, float | None]:
+        """Return the largest threshold that the rule and the answers allow, and J there."""
+        room = rule.sufficient_upper(bounds) - bounds.upper
+        if not room > _ROUNDING * bounds.upper:
+            return 0.0, None
+
+        def meets_rule(upper: float) -> bool:
+            return rule.is_met(replace(bounds, upper=upper))
+
+        sample = min(1.0, _SAMPLED_ROWS / self.problem.statistics.rows)
+        guess = _threshold_for(self.residuals, _FIRST_GUESS * room)
+        if sample < 1:
+            estimate = partial(self.objective, share=sample)
+            most = estimate(0) + _SAMPLE_CAUTION * room
+            guess, _ = _search(guess, estimate, lambda value: value <= most, may_rise=True)
+        threshold, upper = _search(guess, self.objective, meets_rule, may_rise=sample == 1)
+        if threshold:
+            error_rate = partial(self.error_rate, share=sample)
+            most_errors = error_rate(0) + _MOST_NEW_ERRORS
+            harmless, _ = _search(threshold, error_rate, lambda rate: rate <= most_errors)
+            if harmless < threshold:
+                return _search(harmless, self.objective, meets_rule)
+        return threshold, upper
+
+    def _pruned(self, threshold: float) -> tuple[PackedWeights, float]:
+        """Return the weights, in float64, and their penalty."""
+        problem, stages = self.problem, RESIDUALS_TO_WEIGHTS | MEASURE
+        weights = np.where(np.abs(self.residuals) >= threshold, self.residuals, 0).astype(float)
+        _, products = problem.sweeper.sweep(self.factors, weights, stages, in_place=True)
+        return PackedWeights.pack(weights, problem.loss.panels), problem.penalty.value(products)
 
 
 def save_weights(
@@ -70,53 +117,24 @@ def save_weights(
 ) -> SavedWeights:
     """Prune at `threshold`, or with None as far as the rule and the answers allow."""
     factors, residuals = _residuals(problem, state)
-    bounds, panels = state.bounds, problem.loss.panels
-    sample = min(1.0, _SAMPLED_ROWS / problem.statistics.rows)
-
-    def pruned(least: float) -> tuple[PackedWeights, float]:
-        weights = np.where(np.abs(residuals) >= least, residuals, 0).astype(float)
-        _, products = problem.sweeper.sweep(factors, weights, RESIDUALS_TO_WEIGHTS | MEASURE, True)
-        return PackedWeights.pack(weights, panels), problem.penalty.value(products)
-
-    def objective(least: float, share: float = 1.0) -> float:
-        weights, penalty = pruned(least)
-        return penalty + blocks.run(_MeasureLoss(problem.loss, problem.threads, weights, share), {})
-
-    def error_rate(least: float) -> float:
-        weights = pruned(least)[0]
-        weights.data[:] *= _MAGNIFIED
-        wrong = blocks.run(_MeasureErrors(problem.loss, problem.threads, weights, sample), {})
-        return float(wrong / problem.statistics.column_costs(problem.loss).sum())
-
-    def allowed(upper: float) -> bool:
-        return rule.is_met(replace(bounds, upper=upper))
-
-    least, upper = threshold or 0.0, None
-    room = rule.sufficient_upper(bounds) - bounds.upper
-    if threshold is None and room > _ROUNDING * bounds.upper:
-        guess = _threshold_for(residuals, _FIRST_GUESS * room)
-        if sample < 1:
-            most = objective(0, sample) + _SAMPLE_CAUTION * room
-            guess, _ = _search(guess, lambda t: objective(t, sample), lambda value: value <= most)
-        least, upper = _search(guess, objective, allowed, may_rise=sample == 1)
-        if least and (lower := _harmless(least, error_rate)) < least:
-            least, upper = _search(lower, objective, allowed, may_rise=False)
+    pruner, bounds = _Pruner(problem, blocks, factors, residuals), state.bounds
+    upper = None
+    if threshold is None:
+        threshold, upper = pruner.choose_threshold(bounds, rule)
     if upper is None:
-        upper = objective(least) if bounds.upper < bounds.start else bounds.start
-    if not least and upper > bounds.upper * (1 + _ROUNDING):
-        best = original = residuals
+        upper = pruner.objective(threshold) if bounds.upper < bounds.start else bounds.start
+    if not threshold and upper > bounds.upper * (1 + _ROUNDING):
         for lengthening in _LENGTHENINGS:
-            residuals = original * np.float32(1 + lengthening)
-            if (value := objective(0)) < upper:
-                best, upper = residuals, value
-        residuals = best
-    residuals[np.abs(residuals) < least] = 0
+            longer = replace(pruner, residuals=pruner.residuals * np.float32(1 + lengthening))
+            if (value := longer.objective(0)) < upper:
+                residuals, upper = longer.residuals, value
+    residuals[np.abs(residuals) < threshold] = 0
     bounds = replace(bounds.copy(), upper=upper, lower=min(bounds.lower, upper))
-    return SavedWeights(panels.to_csr(residuals), _mixing(factors), bounds)
+    return SavedWeights(problem.loss.panels.to_csr(residuals), _mixing(factors), bounds)
 
 
 def trial_weights(problem: Problem, state: State) -> SavedWeights:
-    """Neither prune nor measure again, for weights that only score held-out rows."""
+    """Return the best weights unpruned and unmeasured, for a fit that only scores held-out rows."""
     factors, residuals = _residuals(problem, state)
     return SavedWeights(problem.loss.panels.to_csr(residuals), _mixing(factors), state.bounds)
 
@@ -142,22 +160,16 @@ def _threshold_for(residuals: np.ndarray, penalty: float) -> float:
     return float(sizes[np.searchsorted(step * np.cumsum(sizes[:-1] ** 2) / 2, penalty)])
 
 
-def _harmless(threshold: float, error_rate: Callable[[float], float]) -> float:
-    """Halve a threshold until it costs no more than a trace of the training rows."""
-    most = error_rate(0) + _MOST_NEW_ERRORS
-    return _search(threshold, error_rate, lambda rate: rate <= most, may_rise=False)[0]
-
-
 def _search(
     threshold: float,
-    objective: Callable[[float], float],
+    measure: Callable[[float], float],
     allowed: Callable[[float], bool],
-    may_rise: bool = True,
+    may_rise: bool = False,
 ) -> tuple[float, float | None]:
-    """Double or halve a threshold to the largest that is allowed. Return it with its objective."""
+    """Halve or double a threshold to the largest whose measure is allowed, and return both."""
     found: tuple[float, float | None] = 0.0, None
     for _ in range(_MOST_TRIES if threshold else 0):
-        if allowed(value := objective(threshold)):
+        if allowed(value := measure(threshold)):
             found = threshold, value
             if not may_rise:
                 break

@@ -1,4 +1,4 @@
-"""The round loop and the stopping rule that both solvers share."""
+"""The round loop and the stopping rule that all solvers share."""
 
 import math
 import time
@@ -37,11 +37,11 @@ class Bounds:
 
     @property
     def rounds(self) -> int:
-        """Those that count towards a rule's `max_rounds`."""
+        """The number of rounds that count towards a rule's `max_rounds`."""
         return len(self.history)
 
     def offer_upper(self, value: float) -> bool:
-        """Tell whether `value` is the best yet."""
+        """Take `value` as the upper bound if it is the best yet, and tell whether it was."""
         improved = value < self.upper
         if improved:
             self.upper, self.lower = value, min(self.lower, value)
@@ -83,7 +83,7 @@ class StoppingRule:
         return not self.is_met(bounds) and bounds.rounds >= self.max_rounds
 
     def sufficient_upper(self, bounds: Bounds) -> float:
-        """An upper bound that would meet the rule."""
+        """Return an upper bound that would meet the rule."""
         if self.absolute_gap is None:
             return bounds.lower + self.tol * min(abs(bounds.lower), bounds.start - bounds.lower)
         return bounds.lower + self.absolute_gap

@@ -18,7 +18,7 @@ from hotdist.model.path_head import PathHead
 from hotdist.model.scorer import Scorer
 from hotdist.model.set_fitting import ScoredRows, fit_set_head
 from hotdist.model.set_head import SetHead
-from hotdist.solvers.dual.solver import DualSolver
+from hotdist.solvers.dual import DualSolver
 from hotdist.solvers.loss import HeldOut
 from hotdist.solvers.pruning import trial_weights
 from hotdist.solvers.rounds import StoppingRule, run_rounds

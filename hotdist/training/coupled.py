@@ -8,7 +8,7 @@ from hotdist.model.layout import Layout
 from hotdist.model.model import Model
 from hotdist.model.scorer import Scorer
 from hotdist.settings.training import TrainSettings
-from hotdist.solvers.dual.solver import DualSolver
+from hotdist.solvers.dual import DualSolver
 from hotdist.solvers.problem import Problem, Solver, State
 from hotdist.solvers.pruning import SavedWeights, save_weights, trial_weights
 from hotdist.solvers.rda.accelerated import AcceleratedSolver

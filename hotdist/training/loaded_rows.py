@@ -17,8 +17,7 @@ from hotdist.kernels.panels import Panels
 from hotdist.model.input_map import InputMap
 from hotdist.solvers.loss import HeldOut, Loss
 from hotdist.solvers.problem import Problem
-from hotdist.solvers.statistics import DataStatistics, GatherStatistics
-from hotdist.solvers.supports import find_panels
+from hotdist.solvers.survey import DataStatistics, GatherStatistics, find_panels
 from hotdist.training.memory import BYTES_PER_EXAMPLE, BYTES_PER_WEIGHT, require_memory, tell_memory
 from hotdist.training.plan import FitPlan
 from hotdist.training.shards import MappedShards, TrainingData, fit_input_map

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from hotdist.execution import Blocks
-from hotdist.kernels.lanes import LANES
+from hotdist.kernels.vectors import LANES
 from hotdist.lazy_sparse import SparseArrays
 from hotdist.model.model import Model
 from hotdist.model.scorer import Scorer

@@ -17,15 +17,14 @@ from hotdist.model.input_map import InputMap
 from hotdist.model.layout import Layout
 from hotdist.model.model import Model
 from hotdist.model.scorer import Scorer
-from hotdist.objective.branches import Branch, cut, subtrees
+from hotdist.objective.branches import Branch, split_into_branches, subtrees
 from hotdist.objective.margins import Margin
 from hotdist.objective.penalties import Penalty
 from hotdist.objective.tree import ColumnTree
 from hotdist.solvers.loss import HeldOut, LoadedShard, Loss
 from hotdist.solvers.problem import Problem, Solver
 from hotdist.solvers.rounds import run_rounds
-from hotdist.solvers.statistics import GatherStatistics
-from hotdist.solvers.supports import find_panels
+from hotdist.solvers.survey import GatherStatistics, find_panels
 from hotdist.training.coupled import solve
 from hotdist.training.loaded_rows import LoadedRows, check_row_length
 from hotdist.training.memory import BYTES_PER_EXAMPLE, BYTES_PER_WEIGHT, require_memory
@@ -95,7 +94,7 @@ def _subproblems(
 
     per_weight = BYTES_PER_WEIGHT[plan.settings.solver]
     subproblems = []
-    for branch in cut(tree, costs, max(LEAST_BRANCH_COST, costs.sum() / _BRANCHES)):
+    for branch in split_into_branches(tree, costs, max(LEAST_BRANCH_COST, costs.sum() / _BRANCHES)):
         columns = branch.columns
         size = weights[columns].sum() + weights[branch.joints].sum()
         subproblems.append(

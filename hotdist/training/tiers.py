@@ -7,8 +7,7 @@ import scipy.sparse as sp
 
 from hotdist.lazy_sparse import SparseArrays
 from hotdist.model.layout import Layout
-from hotdist.objective.likeness import order_siblings, wide_siblings
-from hotdist.objective.scopes import Scopes, leaf_counts
+from hotdist.objective.scopes import Scopes, order_siblings, wide_siblings
 from hotdist.objective.tree import TOP, ColumnTree
 from hotdist.solvers.loss import HeldOut
 from hotdist.training.loaded_rows import LoadedRows
@@ -46,7 +45,7 @@ def _scopes_of_size(
 ) -> Scopes:
     """Choose the columns that get a classifier, and put like siblings into the same group."""
     tree = plan.tree
-    n_leaves, leaves = len(tree.leaves), leaf_counts(tree)
+    n_leaves, leaves = len(tree.leaves), tree.leaf_counts
     trained = np.ones(len(tree), bool)
     if not loaded.data.multi_label:
         # An only child has the same rows as its parent, so one classifier serves both.
@@ -55,7 +54,7 @@ def _scopes_of_size(
         trained = tree.is_leaf | (lends & (plan.settings.ancestor_share > 0))
     wide = wide_siblings(tree, leaves, size)
     sums = _row_sums(loaded, tree, wide, held_out) if wide.any() else None
-    return Scopes.cut(tree, trained, size, order_siblings(tree, leaves, size, wide, sums))
+    return Scopes.build(tree, trained, size, order_siblings(tree, leaves, size, wide, sums))
 
 
 def _lenders(tree: ColumnTree, leaves: np.ndarray, group_size: int) -> np.ndarray:
@@ -104,7 +103,7 @@ def tier_layout(scopes: Scopes, ancestor_share: float) -> Layout:
     base = _base_shares(tree, children, columns)
 
     # The columns of a chain of only children end together, and have the same number of leaves.
-    leaves = leaf_counts(tree)
+    leaves = tree.leaf_counts
     chains = np.unique(scopes.column_spans[:, 1] * len(tree) + leaves, return_inverse=True)[1]
     lenders = _lenders(tree, leaves, scopes.group_size if len(scopes) > 1 else 0)
     lengths = np.bincount(chains, lenders)

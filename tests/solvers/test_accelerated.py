@@ -14,9 +14,8 @@ from hotdist.execution import InlineRunner
 from hotdist.execution.inline import InlineBlocks
 from hotdist.kernels.panels import PackedWeights
 from hotdist.kernels.smoothing import SHIFT
-from hotdist.solvers import loss as losses
-from hotdist.solvers.rda.accelerated import AcceleratedSolver
-from hotdist.solvers.rda.smoothed import SmoothedPlanes
+from hotdist.solvers import jobs
+from hotdist.solvers.rda.accelerated import AcceleratedSolver, SmoothedPlanes
 from hotdist.solvers.rounds import run_rounds
 from hotdist.training import calibrating
 from tests.training import reference
@@ -153,7 +152,7 @@ class Streaming(InlineRunner):
 
 
 def test_blocks_threads_and_streaming_change_no_round(monkeypatch):
-    monkeypatch.setattr(losses, "_NONZEROS_PER_THREAD", 1)
+    monkeypatch.setattr(jobs, "_NONZEROS_PER_THREAD", 1)
     data = random_sample(7, rows=3000, features=20, nodes=12).data(shards=6)
 
     def bounds(cluster, **options):

@@ -1,5 +1,7 @@
 """What must hold on any tree."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import scipy.sparse as sp
@@ -8,9 +10,9 @@ from hypothesis import strategies as st
 
 from hotdist import Model
 from hotdist.kernels.panels import PackedWeights, Panels
-from hotdist.solvers import loss as losses
-from hotdist.solvers.dual.solver import DualSolver
-from hotdist.solvers.jobs import Subgradient
+from hotdist.solvers import jobs
+from hotdist.solvers.dual import DualSolver
+from hotdist.solvers.rda.solver import Subgradient
 from tests.training import reference
 from tests.training.problems import METHOD_NAMES, loaded_with, random_sample
 
@@ -62,7 +64,8 @@ def test_the_compiled_pass_equals_the_scipy_one(seed, nodes, width):
     task, loading = loaded_with(sample, C=2)
     with loading as loaded:
         tree, width = task.objective.tree, loaded.input_map.width
-        loss = task.loss(Panels.dense(width, tree.group_starts), None)
+        panels = Panels.dense(width, tree.group_starts)
+        loss = replace(loaded.problem(task, None).loss, panels=panels)
         weights = random.normal(size=(width, len(tree))).astype(np.float32)
         packed = PackedWeights.pack(weights.T.ravel(), loss.panels)
         totals = loaded.blocks.run(Subgradient(loss, 1, packed), {})
@@ -76,7 +79,7 @@ def test_the_compiled_pass_equals_the_scipy_one(seed, nodes, width):
 
 
 def test_racing_threads_leave_a_lower_bound_that_the_multipliers_prove(monkeypatch):
-    monkeypatch.setattr(losses, "_NONZEROS_PER_THREAD", 1)
+    monkeypatch.setattr(jobs, "_NONZEROS_PER_THREAD", 1)
     sample = random_sample(3, rows=6000, features=20, nodes=12)
     task, loading = loaded_with(sample, method="hierarchical", threads=8, bias=False)
     with loading as loaded:
@@ -88,11 +91,11 @@ def test_racing_threads_leave_a_lower_bound_that_the_multipliers_prove(monkeypat
             solver.play_round()
             coefficients, spent = np.zeros((6000, len(parents))), np.zeros(6000)
             for shard, part in solver.multipliers.items():
-                for row, rival, value in zip(2000 * shard + part.examples, *part[1:], strict=True):
+                for row, other, value in zip(2000 * shard + part.examples, *part[1:], strict=True):
                     path = reference.path_of(parents, columns[row])
-                    (winner,) = (v for v in path if parents[v] == parents[rival] and v != rival)
+                    (winner,) = (v for v in path if parents[v] == parents[other] and v != other)
                     assert value > 0
-                    coefficients[row, [winner, rival]] += value, -value
+                    coefficients[row, [winner, other]] += value, -value
                     spent[row] += value
             assert np.all(spent <= sample.weights.astype(float) * (1 + 1e-12))
             proven = spent.sum() - np.sum((features.T @ coefficients) ** 2) / 2

@@ -12,7 +12,7 @@ from hotdist.dataset.rows import Rows
 from hotdist.execution import InlineRunner, WorkerResources
 from hotdist.objective.methods import METHODS
 from hotdist.settings.training import TrainSettings
-from hotdist.solvers import supports, sweeps
+from hotdist.solvers import survey, sweeps
 from hotdist.training.in_memory import RowsInMemory
 from hotdist.training.loaded_rows import load_rows
 from hotdist.training.plan import FitPlan
@@ -78,7 +78,7 @@ def wordy_sample(seed, nodes=16, rows=50):
 def sparse_panels():
     """Treat a tiny problem as a large one, with many tiles."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(supports, "_ALWAYS_DENSE", 0)
+        patch.setattr(survey, "_ALWAYS_DENSE", 0)
         patch.setattr(sweeps, "_TILE_ENTRIES", 50)
         patch.setattr(sweeps, "_TILE_ENTRIES_PER_COLUMN", 2)
         yield

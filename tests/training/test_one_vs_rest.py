@@ -177,7 +177,7 @@ def test_a_leaf_takes_shares_of_its_groups_and_ancestors(seed, group_size):
 def test_groups_are_near_their_size_and_many_get_another_tier(seed, size):
     taxonomy = random_taxonomy(np.random.default_rng(seed), 300)
     tree = ColumnTree.grow(taxonomy, taxonomy.is_leaf.astype(int), True)
-    scopes = Scopes.cut(tree, tree.is_leaf, size, np.zeros((len(tree), 2)))
+    scopes = Scopes.build(tree, tree.is_leaf, size, np.zeros((len(tree), 2)))
     sizes = np.diff(scopes.starts)
     assert sizes.min() >= 2
     assert sizes[0] <= 4 * size

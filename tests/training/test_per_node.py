@@ -10,9 +10,9 @@ from hypothesis import strategies as st
 
 from hotdist import ingest, train
 from hotdist.execution import InlineRunner, WorkerResources
-from hotdist.objective.branches import cut
+from hotdist.objective.branches import split_into_branches
 from hotdist.objective.tree import ColumnTree
-from hotdist.solvers import supports
+from hotdist.solvers import survey
 from hotdist.training import per_node, schedule
 from tests.training.problems import random_sample, random_taxonomy
 from tests.training.reference import objective
@@ -36,7 +36,7 @@ def small_branches():
         patch.setattr(per_node, "LEAST_BRANCH_COST", 0)
         patch.setattr(per_node, "_BRANCHES", 3)
         patch.setattr(schedule, "LEAST_TASK_COST", 0)
-        patch.setattr(supports, "_ALWAYS_DENSE", 0)
+        patch.setattr(survey, "_ALWAYS_DENSE", 0)
         yield
 
 
@@ -51,7 +51,7 @@ def as_tasks(data, out=None, cluster=None, **options):
 def test_branches_cover_each_sibling_group_once(seed, most):
     taxonomy = random_taxonomy(np.random.default_rng(seed), 150)
     tree = ColumnTree.grow(taxonomy, np.ones(len(taxonomy), int), True)
-    branches = list(cut(tree, np.ones(len(tree)), most))
+    branches = list(split_into_branches(tree, np.ones(len(tree)), most))
     assert sorted(np.concatenate([each.columns for each in branches])) == list(range(len(tree)))
     for branch in branches:
         parents = np.unique(tree.parents[branch.columns])

@@ -14,16 +14,16 @@ from typing import Any
 import numpy as np
 
 from hotdist.execution import Block, Blocks
-from hotdist.kernels.lanes import LANES
-from hotdist.kernels.panel_weights import half_square
 from hotdist.kernels.squared_hinge import (
     Steps,
     Terms,
     add_multipliers,
     add_scores,
     ascend,
+    half_square,
     measure_loss,
 )
+from hotdist.kernels.vectors import LANES
 from hotdist.solvers.one_vs_rest.certificate import (
     EMPTY,
     SOLVING_SHARE,

@@ -6,9 +6,9 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from hotdist.kernels.lanes import LANES
 from hotdist.kernels.layout import aligned_zeros
-from hotdist.kernels.panel_weights import half_square, pack, prune
+from hotdist.kernels.squared_hinge import half_square, pack, prune
+from hotdist.kernels.vectors import LANES
 from hotdist.solvers.rounds import Bounds, StoppingRule
 
 SOLVING_SHARE = 0.5  # of the gap allowed; the rest is for pruning. Less costs passes, more size

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hotdist.kernels.lanes import LANES
 from hotdist.kernels.squared_hinge import Steps, Terms, add_squares, fill_row_steps, mark_signs
+from hotdist.kernels.vectors import LANES
 from hotdist.solvers.loss import HeldOut, LoadedShard
 from hotdist.solvers.one_vs_rest.certificate import Sizes
 from hotdist.taxonomy import Taxonomy

@@ -4,7 +4,6 @@ from functools import partial
 
 import numpy as np
 
-from hotdist.kernels.lanes import LANES
 from hotdist.kernels.squared_hinge import (
     Steps,
     Terms,
@@ -13,6 +12,7 @@ from hotdist.kernels.squared_hinge import (
     ascend,
     measure_loss,
 )
+from hotdist.kernels.vectors import LANES
 from hotdist.solvers.one_vs_rest.certificate import SOLVING_SHARE, Certificate, Goal, zero_panel
 from hotdist.solvers.one_vs_rest.loss import Labels, make_steps, sizes_of
 

@@ -9,7 +9,7 @@ planes, L a² = A and t = a / A, it then steps as in Xiao's accelerated RDA (JML
     x      = query + t · (the change of z)
     query  = x + t′ (z − x),  where t′ is the next plane's t
 
-P is in curvature.py, and L follows the curvature that P leaves. A has a ceiling, so that old planes
+`Curvature` gives P, and L follows the curvature that P leaves. A has a ceiling, so that old planes
 fade as μ falls. None of this bears on the truth of the bounds. The upper one is J at a query, with
 the real hinge. The lower one is the dual objective of an average of the rounds' multipliers, which
 is feasible because each of them is.
@@ -18,22 +18,29 @@ is feasible because each of them is.
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import partial
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from hotdist.errors import InputError
-from hotdist.execution import Blocks
+from hotdist.execution import Block, Blocks
 from hotdist.kernels.acceleration import ColumnSums, Iterates, Metric, absorb, step
 from hotdist.kernels.layout import Multipliers
-from hotdist.kernels.panels import PackedWeights
+from hotdist.kernels.panels import PackedWeights, Panels
 from hotdist.kernels.penalty import MEASURE, SUMS_TO_RESIDUALS
-from hotdist.solvers.jobs import Repair
+from hotdist.kernels.smoothing import Moments, add_smoothed_planes
+from hotdist.solvers.jobs import Job, ShardBatch, by_class
 from hotdist.solvers.loss import Totals
-from hotdist.solvers.problem import MISFIT, Problem, State
-from hotdist.solvers.rda.curvature import Curvature, Preconditioner
-from hotdist.solvers.rda.smoothed import PlaneSums, SmoothedPlanes
+from hotdist.solvers.problem import MISFIT, Problem, Solver, State
 from hotdist.solvers.rounds import StoppingRule
-from hotdist.solvers.signs import Signs
+from hotdist.solvers.sweeps import Signs
+
+_SHARE_OF_ROWS = 0.25  # of their memory, which the threads' own sums may take
+
+_FLOOR = 0.1  # of a typical row's cost · ‖x‖², for the features that no bending row has yet
+_CENTRING = 0.99  # a little of the mean stays on the diagonal, to cover its rounding
+_MEAN_SHARE = 0.5  # of the mean's curvature; the estimate of L covers the rest
 
 # The constants took the fewest rounds on text and image corpora, from a tiny C to 100.
 # μ falls until smoothing costs this share of the gap, or this share of the gap that is wanted.
@@ -47,6 +54,125 @@ _FORGETTING = 2.0  # a plane's share of the lower bound's average, in units of t
 _FIRST_STEPS, _FIRST_INTERVAL, _INTERVAL = 12, 3, 12  # between measurements of the curvature
 _SIGN_STRIDE = 3.0  # times the root of the stiffness, which bears so much more curvature
 _RUNAWAY = 10.0  # a query this many times as bad as W = 0 is given up
+
+
+@dataclass
+class PlaneSums:
+    """The sum of some rows' planes. Its size depends on the weights alone."""
+
+    totals: Totals
+    height: float  # of the plane at the weights that were sent; smoothing put it below the loss
+    moments: Moments
+
+    def __add__(self, other: "PlaneSums") -> "PlaneSums":
+        moments = Moments(*map(np.add, self.moments, other.moments))
+        return PlaneSums(self.totals + other.totals, self.height + other.height, moments)
+
+
+@dataclass(frozen=True)
+class SmoothedPlanes(Job):
+    """A block's job. Each thread sums a slice of every shard into arrays of its own: no race."""
+
+    weights: PackedWeights
+    mu: float
+    with_moments: bool
+    may_round: bool  # see `Totals`
+
+    def __call__(self, block: Block, _: object) -> PlaneSums:
+        parts = [self._zero()]
+        part_bytes = sum(array.nbytes for array in (parts[0].totals.sums, *parts[0].moments))
+
+        def add_batch(batch: ShardBatch) -> None:
+            # The room that is kept for loading a shard is free while the rows are summed.
+            row_bytes = sum(shard.nbytes for shard in batch.shards.values())
+            room = block.source.loading_bytes + _SHARE_OF_ROWS * row_bytes
+            threads = min(batch.threads, 1 + int(room // part_bytes))
+            parts.extend(self._zero() for _ in range(threads - len(parts)))
+            batch.each(partial(self._add_slices, batch, threads), range(threads), parts)
+
+        self.each_batch(block, add_batch)
+        total = sum(parts[1:], parts[0])
+        total.totals.blocks, total.totals.may_round = 1, self.may_round
+        return total
+
+    def _zero(self) -> PlaneSums:
+        panels = self.loss.panels
+        sums, squares = np.zeros((2, panels.size if self.with_moments else 0), np.float32)
+        moments = Moments(np.zeros(len(panels.of_column)), sums, squares)
+        return PlaneSums(Totals.zero(self.loss), 0.0, moments)
+
+    def _add_slices(self, batch: ShardBatch, threads: int, thread: int, part: PlaneSums) -> None:
+        tree, totals = self.loss.constraints, part.totals
+        for examples in batch.examples:
+            size = len(examples.costs)
+            order = by_class(examples, size * thread // threads, size * (thread + 1) // threads)
+            loss, linear, height = add_smoothed_planes(
+                examples, order, self.weights, tree, self.mu, totals.sums, totals.mass, part.moments
+            )
+            totals.loss += loss
+            totals.linear += linear
+            part.height += height
+
+
+class Curvature(NamedTuple):
+    """An estimate of each column's Σ cost · x xᵀ, over the rows on which its smoothed hinge bends.
+
+    Over μ, that is the loss's curvature. The rows' mean is by far its steepest direction, so it
+    gets a term of its own, and what is left is taken to be diagonal.
+    """
+
+    variances: np.ndarray  # float32, over the panels' entries
+    means: np.ndarray  # float32, over the panels' entries
+    mass: np.ndarray  # of the multipliers on each column, when the others were measured
+
+    @classmethod
+    def of(cls, moments: Moments, mass: np.ndarray, panels: Panels) -> Self:
+        """Centre the moments, which are used up."""
+        counts, means, variances = moments
+        factors = 1 / np.sqrt(np.maximum(counts, 1e-30), dtype=np.float32)
+        means *= np.repeat(factors, panels.heights[panels.of_column])
+        variances -= _CENTRING * means * means
+        return cls(np.maximum(variances, 0, out=variances), means, mass.copy())
+
+
+class Preconditioner:
+    """Makes a round's metric from the curvature, the smoothing and the penalty."""
+
+    def __init__(self, problem: Problem) -> None:
+        statistics, tree = problem.statistics, problem.loss.constraints
+        mean_cost = problem.loss.label_costs @ statistics.label_weights / statistics.rows
+        self.row_curvature = mean_cost * (statistics.mean_squares.sum() or 1.0)
+        self.diagonal = problem.penalty.diagonal
+        self.ridge_share = problem.penalty.convex_share(self.diagonal)
+        self.ridge = self.ridge_share * self.diagonal
+        self.groups = tree.parents + 1
+        # Between leaves, only the top group is on every path.
+        self.has_common_part = (tree.parents < 0) | (not tree.among_leaves)
+
+    def stiffness(self, mu: float) -> float:
+        """Return how many times the penalty's diagonal the metric is, at the least."""
+        return float(1 + _FLOOR * self.row_curvature / mu / self.diagonal.max())
+
+    def metric(self, curvature: Curvature, mass: np.ndarray, mu: float, weight: float) -> Metric:
+        """Return P + Aλ, given the `mass` of this round's multipliers and the `weight` A."""
+        # A step that overshoots wakes many rows on a column, whose next step must be shorter.
+        growth = (mass + self.row_curvature) / (curvature.mass + self.row_curvature)
+        scales = np.maximum(growth, 1) / mu
+        floors = _FLOOR * self.row_curvature * scales + self.diagonal + weight * self.ridge
+        common = self.has_common_part
+        return Metric(
+            curvature.variances,
+            curvature.means,
+            scales,
+            _MEAN_SHARE * scales,
+            floors,
+            self.ridge,
+            common_shares=np.where(common, self.ridge / self._group_sums(self.ridge), 0),
+            common_steps=np.where(common, 1 / self._group_sums(floors), 0),
+        )
+
+    def _group_sums(self, per_column: np.ndarray) -> np.ndarray:
+        return np.bincount(self.groups, per_column)[self.groups]
 
 
 @dataclass(frozen=True)
@@ -71,7 +197,7 @@ class _Schedule:
     def measures_curvature(self) -> bool:
         return self.steps % (_FIRST_INTERVAL if self.steps < _FIRST_STEPS else _INTERVAL) == 0
 
-    def sharpened(self, factor: float) -> "_Schedule":
+    def with_mu_times(self, factor: float) -> "_Schedule":
         return replace(self, mu=max(factor * self.mu, _LEAST_MU))
 
     def following(self, curvature: float) -> "_Schedule":
@@ -80,48 +206,35 @@ class _Schedule:
         return replace(self, lipschitz=max(least, min(curvature, _LIPSCHITZ_RISE * self.lipschitz)))
 
 
-@dataclass(frozen=True)
-class _Average:
-    """The average of the loss's planes. Its fields mean what they do in `Totals`."""
-
-    sums: np.ndarray
-    linear: float = 0.0
-    rounding: float = 0.0
-
-
-class AcceleratedSolver:
+class AcceleratedSolver(Solver):
     def __init__(self, problem: Problem, blocks: Blocks, rule: StoppingRule) -> None:
-        self.problem, self.blocks, self.rule = problem, blocks, rule
-        panels = problem.loss.panels
-        self.bounds, self.signs = problem.first_bounds(), Signs(problem.penalty)
-        self.best, self.best_signs = PackedWeights.zeros(panels), self.signs.values
-        self.preconditioner, self.schedule = Preconditioner(problem), _Schedule()
-        zeros = np.zeros(panels.size, np.float32)
-        self.curvature = Curvature(zeros, zeros, np.zeros(len(panels.of_column)))
-        self.average, self.last_query = _Average(np.zeros(panels.size)), zeros
+        super().__init__(problem, blocks)
+        self.rule, self.schedule = rule, _Schedule()
+        self.preconditioner = Preconditioner(problem)
+        self.average = Totals.zero(problem.loss)  # of the loss's planes, for the lower bound
+        self.last_query = zeros = np.zeros(problem.loss.panels.size, np.float32)
+        self.curvature = Curvature(zeros, zeros, np.zeros(len(problem.penalty.diagonal)))
         self._go_to(Iterates(zeros, zeros, zeros))
 
-    def state(self) -> State:
-        own = {
-            "signs": self.signs.values,
+    def _own_state(self) -> dict[str, np.ndarray | float]:
+        return {
             "last_query": self.last_query,
             **self.iterates._asdict(),
             **self.curvature._asdict(),
-            **vars(self.average),
+            **{name: getattr(self.average, name) for name in ("sums", "linear", "rounding")},
             **vars(self.schedule),
         }
-        arrays = {name: np.asarray(value) for name, value in own.items()}
-        return State(self.bounds.copy(), self.best, self.best_signs, own=arrays)
 
     def restore(self, state: State) -> None:
         own = state.own
         for name, like in self.state().own.items():  # kernels check no index
             if name not in own or (own[name].shape, own[name].dtype) != (like.shape, like.dtype):
                 raise InputError(MISFIT)
-        self.bounds, self.best, self.best_signs = state.bounds.copy(), state.best, state.best_signs
-        self.signs, self.last_query = Signs(self.problem.penalty, own["signs"]), own["last_query"]
+        super().restore(state)
+        self.last_query = own["last_query"]
         self.curvature = Curvature(*(own[name] for name in Curvature._fields))
-        self.average = _Average(own["sums"], float(own["linear"]), float(own["rounding"]))
+        linear, rounding = float(own["linear"]), float(own["rounding"])
+        self.average = replace(self.average, sums=own["sums"], linear=linear, rounding=rounding)
         self.schedule = _Schedule(**{name: own[name].item() for name in vars(self.schedule)})
         self._go_to(Iterates(*(own[name] for name in Iterates._fields)))
 
@@ -130,9 +243,9 @@ class AcceleratedSolver:
     ) -> None:
         problem = self.problem
         if multipliers:
-            totals = self.blocks.run(Repair(problem.loss, problem.threads), multipliers)
+            totals = self._repair(multipliers)
             self.signs.fit_to_sums(problem.sweeper, totals, self.bounds)
-            self._prove(_Average(totals.sums, totals.linear, totals.rounding))
+            self._prove(totals)
         if weights is not None:
             if not multipliers:
                 self.signs.fit_to_weights(problem.sweeper, weights.unpack(np.float64), self.bounds)
@@ -156,18 +269,19 @@ class AcceleratedSolver:
         if not value <= _RUNAWAY * bounds.start:
             self._retreat()
         elif not schedule.steps and smoothing_cost > excess:
-            # A warm start is nearer the optimum than this plane would lead, so ask for a sharper.
-            self.schedule = schedule.sharpened(excess / smoothing_cost / 2)
+            # A warm start is nearer the optimum than this plane would lead, so lower μ first.
+            self.schedule = schedule.with_mu_times(excess / smoothing_cost / 2)
         else:
             self._step(plane)
             self._prove(self.average)
             self._lower_mu(smoothing_cost, value - bounds.lower)
 
     def _go_to(self, iterates: Iterates) -> None:
-        problem, self.iterates = self.problem, iterates
-        self.query = PackedWeights.pack(iterates.query, problem.loss.panels)
+        """Take up these iterates, with the packed query and its products."""
+        self.iterates = iterates
+        self.query = PackedWeights.pack(iterates.query, self.problem.loss.panels)
         entries = iterates.query.astype(np.float64)
-        self.products = problem.sweeper.sweep(self.signs.factors, entries, MEASURE)[1]
+        self.products = self.problem.sweeper.sweep(self.signs.factors, entries, MEASURE)[1]
 
     def _start_at(self, weights: PackedWeights) -> None:
         self.schedule = replace(self.schedule, total_weight=0.0, steps=0)
@@ -189,7 +303,10 @@ class AcceleratedSolver:
         if schedule.measures_curvature:
             measured = Curvature.of(plane.moments, totals.mass, panels)
             if schedule.steps >= _FIRST_STEPS:
-                measured.blend_in(self.curvature)
+                # Few rows bend on a rare class, so one estimate alone is noisy.
+                for new, earlier in zip(measured, self.curvature, strict=True):
+                    new += earlier
+                    new /= 2
             self.curvature = measured
         # The new L is measured in this metric, so the metric has to take A from the old L.
         expected = schedule.total_weight + schedule.next_weight
@@ -211,49 +328,29 @@ class AcceleratedSolver:
 
         self.last_query, self.query = now.query, PackedWeights.zeros(panels)
         self.iterates = Iterates(np.empty_like(now.query), np.empty_like(now.query), now.descent)
+        factors, along_means = self.signs.factors, sums.along_means(metric)
+        strides = weight, share, self.schedule.next_share
         _, self.products = problem.sweeper.run(
-            step,
-            self.signs.factors,
-            metric,
-            sums.along_means(metric),
-            (weight, share, self.schedule.next_share),
-            now,
-            self.iterates,
-            self.query,
+            step, factors, metric, along_means, strides, now, self.iterates, self.query
         )
 
     def _absorb(
         self, totals: Totals, metric: Metric, signs: np.ndarray
     ) -> tuple[Iterates, ColumnSums]:
         """Use up `totals` to update the lower bound's average, and find the query's descent."""
-        sweeper, old, last = self.problem.sweeper, self.average, self.iterates
-        factors = self.problem.penalty.factors_at(signs)
+        old, factors = self.average, self.problem.penalty.factors_at(signs)
         share = min(1.0, _FORGETTING * self.schedule.next_share)
-        now = last._replace(descent=np.empty_like(last.descent))
-
-        def absorb_tiles(edges: np.ndarray) -> np.ndarray:
-            return absorb(
-                factors,
-                sweeper.tiling,
-                edges,
-                totals.sums,
-                old.sums,
-                share,
-                metric,
-                now,
-                self.last_query,
-                last.descent,
-            )
-
-        sums = ColumnSums(*np.sum(sweeper.each_share(absorb_tiles), axis=0).T)
-        self.average = _Average(
-            totals.sums,
-            old.linear + share * (totals.linear - old.linear),
-            old.rounding + share * (totals.rounding - old.rounding),
+        last = self.iterates._replace(query=self.last_query)
+        now = self.iterates._replace(descent=np.empty_like(last.descent))
+        by_column, _ = self.problem.sweeper.run(
+            absorb, factors, totals.sums, old.sums, share, metric, now, last
         )
-        return now, sums
+        linear = old.linear + share * (totals.linear - old.linear)
+        rounding = old.rounding + share * (totals.rounding - old.rounding)
+        self.average = replace(totals, linear=linear, rounding=rounding)
+        return now, ColumnSums(*by_column.T)
 
-    def _prove(self, average: _Average) -> None:
+    def _prove(self, average: Totals) -> None:
         """Offer the dual objective of some multipliers, scaled down where that raises it."""
         problem = self.problem
         quadratic, _ = problem.sweeper.sweep(self.signs.factors, average.sums, SUMS_TO_RESIDUALS)
@@ -262,10 +359,10 @@ class AcceleratedSolver:
         self.bounds.offer_lower(scale * average.linear - scale**2 * quadratic / 2)
 
     def _lower_mu(self, smoothing_cost: float, excess: float) -> None:
-        """`excess` is how far J at the last query was above the lower bound."""
+        """Lower μ if it costs too much. `excess` is J at the last query less the lower bound."""
         bounds = self.bounds
         goal = self.rule.sufficient_upper(bounds) - bounds.lower
         allowed = max(_SHARE_OF_GAP * (bounds.upper - bounds.lower), _SHARE_OF_GOAL * goal)
         if smoothing_cost > allowed:
             fall = min(max(_MOST_OF_GAP * excess / smoothing_cost, _FASTEST_MU_FALL), _MU_FALL)
-            self.schedule = self.schedule.sharpened(max(fall, allowed / smoothing_cost))
+            self.schedule = self.schedule.with_mu_times(max(fall, allowed / smoothing_cost))

@@ -54,9 +54,10 @@ class DualAverage:
         self.count, self.moved = 0, False
 
     def set(self, plane: Plane) -> None:
+        """Make a plane the average, and find the model's `minimizer` and its minimum, `lower`."""
         self.plane, self.minimizer = plane, self.psi.minimizer(plane.slope)
-        pull = float(np.vdot(plane.slope, self.minimizer))
-        least = pull / 2 if isinstance(self.psi, Ridge) else pull + self.psi.value(self.minimizer)
+        dot = float(np.vdot(plane.slope, self.minimizer))
+        least = dot / 2 if isinstance(self.psi, Ridge) else dot + self.psi.value(self.minimizer)
         self.lower = plane.intercept + least
 
     def add(self, new: Plane) -> None:
@@ -72,7 +73,7 @@ class DualAverage:
         if self.averaging == "line-search":  # exact for a ridge, and safe for any Ψ
             gain = rise + float(np.vdot(turn, self.minimizer))
             curvature = float(np.vdot(turn, turn / self.psi.modulus))
-            share = 0.0 if gain <= 0 else 1.0 if gain >= curvature else gain / curvature
+            share = gain / max(gain, curvature) if gain > 0 else 0.0
         self.moved = share > 0
         if self.moved:
             turn *= share

@@ -10,23 +10,46 @@ all panels are full, s is the sign of each product, and that is the paper's subg
 """
 
 from collections.abc import Mapping
+from dataclasses import dataclass
 
 import numpy as np
 
-from hotdist.execution import Blocks
-from hotdist.kernels.layout import Multipliers
+from hotdist.execution import Block, Blocks
+from hotdist.kernels.layout import Examples, Multipliers, Worst
 from hotdist.kernels.panels import PackedWeights
 from hotdist.kernels.penalty import RESIDUALS_TO_SUMS, WEIGHTS_TO_RESIDUALS
-from hotdist.solvers.jobs import Repair, Subgradient
+from hotdist.solvers.jobs import Job, ShardBatch
 from hotdist.solvers.loss import Totals
-from hotdist.solvers.problem import Problem, State
+from hotdist.solvers.problem import Problem, Solver, State
 from hotdist.solvers.rda.averaging import Averaging, DualAverage, Plane, Ridge
-from hotdist.solvers.signs import Signs
 
 
-class RdaSolver:
+@dataclass(frozen=True)
+class Subgradient(Job):
+    """Put each example's whole cost on its worst violated constraint: −V is then a subgradient."""
+
+    weights: PackedWeights
+
+    def __call__(self, block: Block, _: object) -> Totals:
+        totals = Totals.zero(self.loss)
+
+        def on_worst(examples: Examples, worst: Worst) -> Multipliers:
+            violated = np.flatnonzero(worst.competitors >= 0).astype(np.int32)
+            return Multipliers(violated, worst.competitors[violated], examples.costs[violated])
+
+        def add_batch(batch: ShardBatch) -> None:
+            loss, worst = batch.scan(self.weights)
+            batch.add_multipliers(batch.each(on_worst, batch.examples, worst), totals)
+            totals.loss += loss
+
+        self.each_batch(block, add_batch)
+        totals.multipliers.clear()  # RDA needs only their sums
+        return totals
+
+
+class RdaSolver(Solver):
     def __init__(self, problem: Problem, blocks: Blocks, averaging: Averaging) -> None:
-        self.problem, self.blocks = problem, blocks
+        super().__init__(problem, blocks)
         panels, penalty = problem.loss.panels, problem.penalty
         # The paper takes one λ for all columns. One that follows k's diagonal is a larger ridge.
         shape = np.ones(len(penalty.diagonal)) if averaging == "uniform" else penalty.diagonal
@@ -36,21 +59,15 @@ class RdaSolver:
         self.average = DualAverage(self.ridge, averaging)
         if averaging == "line-search":
             self.average.set(Plane(0.0, np.zeros(panels.size)))
-        self.bounds, self.signs = problem.first_bounds(), Signs(penalty)
-        self.best, self.best_signs = PackedWeights.zeros(panels), self.signs.values
         self.best_entries = self.query = np.zeros(panels.size, np.float32)
 
-    def state(self) -> State:
+    def _own_state(self) -> dict[str, np.ndarray | float]:
         plane = self.average.plane
-        own = {"count": np.array(self.average.count), "signs": self.signs.values}
-        if plane is not None:
-            own |= {"intercept": np.array(plane.intercept), "slope": plane.slope}
-        return State(self.bounds.copy(), self.best, self.best_signs, own=own)
+        return {"count": self.average.count, **(plane._asdict() if plane else {})}
 
     def restore(self, state: State) -> None:
-        self.bounds, self.best, self.best_signs = state.bounds.copy(), state.best, state.best_signs
+        super().restore(state)
         self.best_entries = state.best.unpack()
-        self.signs = Signs(self.problem.penalty, state.own.get("signs"))
         self.average.count, self.average.moved = int(state.own["count"]), True
         if "slope" in state.own:
             self.average.set(Plane(float(state.own["intercept"]), state.own["slope"].ravel()))
@@ -62,8 +79,7 @@ class RdaSolver:
         if weights is not None:
             self.query = weights.unpack()
         if multipliers:
-            totals = self.blocks.run(Repair(self.problem.loss, self.problem.threads), multipliers)
-            self.average.add(self._plane(totals)[1])
+            self.average.add(self._plane(self._repair(multipliers))[1])
             self.bounds.offer_lower(self.average.lower)
 
     def play_round(self) -> None:

@@ -1,1 +1,0 @@
-"""The dual solver: block coordinate ascent, with a proximal step on the coordinator."""
