@@ -181,7 +181,7 @@ def plan_batches(
     tree, label_map = featurizer.whole_tree or taxonomy, LabelMap.of(settings)
     if labelled:  # refuse an unknown --subtree before any file is read
         LabelPolicy(settings, tree, featurizer.root_name)
-    urls = as_list(getattr(sources, "url", sources))  # TRANSITIONAL
+    urls = as_list(sources)
     if any(map(Dataset.is_at, urls)):
         if conditions:
             raise InputError("--where is for raw files: a dataset keeps no columns to look at.")
@@ -333,24 +333,3 @@ def _judge(
         except LabelFault as fault:
             raise rows.fault(records["line"][codes.index(code)].as_py(), str(fault)) from None
     return [verdicts[code] for code in codes]
-
-
-# TRANSITIONAL
-def read_batch(piece: BatchPiece, featurizer: FeatureUnion, taxonomy: Taxonomy) -> Batch:
-    parts = list(read_batches(piece, featurizer, taxonomy))
-    paths = [paths for part in parts for paths in part.label_paths or ()]
-    records = pa.concat_batches([part.records for part in parts])
-    return replace(parts[0], records=records, label_paths=paths)
-
-
-read_source_rows = read_batches
-
-
-@dataclass
-class SourceRows:
-    records: Records
-    index_base: int | np.ndarray
-    label_paths: list[list[NodePath]] | None
-
-    def featurized(self, featurizer: FeatureUnion) -> Batch:
-        return Batch(self.records, featurizer, self.label_paths, self.index_base)

@@ -1,26 +1,20 @@
 """What ingest understood, in words."""
 
-from __future__ import annotations
+from collections.abc import Iterator, Sequence
 
-from collections.abc import Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING
+import numpy as np
 
+from hotdist import storage
+from hotdist.dataset.dataset import Dataset
+from hotdist.dataset.manifest import Understood
+from hotdist.io.readers import FORMATS
 from hotdist.wording import counted, listed
-
-if TYPE_CHECKING:
-    from hotdist.dataset.dataset import Dataset
-    from hotdist.dataset.manifest import Understood
 
 Lines = Iterator[tuple[str, str]]  # a title, which may be empty, and a text
 
 
-def describe_dataset(dataset: Dataset | Mapping[str, object]) -> str:
+def describe_dataset(dataset: Dataset) -> str:
     """Say what a dataset was made of and what it holds."""
-    from hotdist import storage
-    from hotdist.dataset.dataset import Dataset
-
-    if not isinstance(dataset, Dataset):  # TRANSITIONAL
-        dataset = Dataset.open(str(dataset["dataset"]))
     facts = dataset.manifest.understood
     lines = [
         *_source_lines(facts),
@@ -37,8 +31,6 @@ def _some(names: Sequence[str], most: int = 6, total: int | None = None) -> str:
 
 
 def _source_lines(facts: Understood) -> Lines:
-    from hotdist.io.readers import FORMATS
-
     formats = " and ".join(FORMATS[name].title for name in facts.formats)
     reused = f" ({facts.files_reused:,} reused)" if facts.files_reused else ""
     numbering = "" if facts.index_base is None else f"; feature ids start at {facts.index_base}"
@@ -79,8 +71,6 @@ def _row_lines(dataset: Dataset, facts: Understood) -> Lines:
 
 
 def _tree_lines(dataset: Dataset, facts: Understood) -> Lines:
-    import numpy as np
-
     sizes = np.bincount(dataset.taxonomy.depths)[1:]
     levels = f"{counted(len(sizes), 'level')} of {' + '.join(f'{n:,}' for n in sizes)} nodes"
     leaves = counted(int(dataset.taxonomy.is_leaf.sum()), "leaf", "leaves")

@@ -10,13 +10,12 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from hashlib import blake2b
 from itertools import pairwise
-from typing import NamedTuple, TypeVar
+from typing import TypeVar
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from hotdist.errors import InputError
 from hotdist.io.conventions import fold
 from hotdist.io.label_text import LabelFault, infer_separator, shown, unwrap
 from hotdist.io.labels import LabelReader
@@ -93,20 +92,15 @@ def settle_ids(
     return _merge_copies(rows) if settings.multi_path == "keep" else {}
 
 
-class _Pairs(NamedTuple):
-    earlier: np.ndarray
-    later: np.ndarray
-
-
-def _repeats(values: np.ndarray, among: np.ndarray | None = None) -> _Pairs:
-    """Pair each row with the last one before it that has its value."""
+def _repeats(values: np.ndarray, among: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:
+    """Pair each row with the last before it that has its value. Return the earlier, the later."""
     if among is None:
         order = np.argsort(values, kind="stable")
     else:
         order = among[np.argsort(values[among], kind="stable")]
     ordered = values[order]
     same = ordered[1:] == ordered[:-1]
-    return _Pairs(order[:-1][same], order[1:][same])
+    return order[:-1][same], order[1:][same]
 
 
 class _NotedRows:
@@ -172,15 +166,16 @@ class _NotedRows:
         }
 
 
-def _restarted_ids(rows: _NotedRows, repeats: _Pairs) -> int:
+def _restarted_ids(rows: _NotedRows) -> int:
     """Count the ids that recur only because the rows are numbered afresh, as in each file.
 
     Such ids come back with other content, and they are the first ids of all, whereas corrections
     are scattered. Ids that are not numbers restart only if most of them come back.
     """
+    earlier, later = _repeats(rows.ids)
     is_first = np.ones(len(rows.ids), bool)
-    is_first[repeats.later] = False
-    firsts, seconds = (side[is_first[repeats.earlier]] for side in repeats)
+    is_first[later] = False
+    firsts, seconds = earlier[is_first[earlier]], later[is_first[earlier]]
     recurring = firsts[rows.ids_with_content[firsts] != rows.ids_with_content[seconds]]
     count = len(recurring)
     if count < 2 or 2 * count <= len(firsts):
@@ -191,16 +186,16 @@ def _restarted_ids(rows: _NotedRows, repeats: _Pairs) -> int:
 
 
 def _keep_last(rows: _NotedRows, checks: bool) -> dict[int, Edits]:
-    repeats = _repeats(rows.ids)
-    lost = len(repeats.earlier)
-    if checks and lost >= max(_FEW_ROWS, len(rows.ids) / 4) and _restarted_ids(rows, repeats):
-        piece, line = rows.place(repeats.later.min())
+    earlier, later = _repeats(rows.ids)
+    lost = len(earlier)
+    if checks and lost >= max(_FEW_ROWS, len(rows.ids) / 4) and _restarted_ids(rows):
+        piece, line = rows.place(later.min())
         raise piece.fault(
             line,
             f"the ids seem to start again here, so --repeated-ids last would replace {lost:,} rows "
             "with unrelated ones. Give each row an id of its own, or pass --no-checks.",
         )
-    return rows.edits(repeats.earlier, pa.nulls(lost, pa.large_string()), REPLACED)
+    return rows.edits(earlier, pa.nulls(lost, pa.large_string()), REPLACED)
 
 
 def _refuse_conflicts(rows: _NotedRows, merging: bool) -> None:
@@ -210,7 +205,7 @@ def _refuse_conflicts(rows: _NotedRows, merging: bool) -> None:
     labels = np.array([numbers.setdefault(paths, len(numbers)) for paths in meanings])[codes]
     # A column such as customer_id may name something that has many rows.
     may_be_shared = fold(str(rows.pieces[0].settings.id_column)).endswith("_id")
-    needs_content = may_be_shared or _restarted_ids(rows, _repeats(rows.ids))
+    needs_content = may_be_shared or _restarted_ids(rows)
     identities = rows.ids_with_content if needs_content else rows.ids
     earlier, later = _repeats(identities, np.flatnonzero(labels))
     conflicts = labels[earlier] != labels[later]
@@ -220,23 +215,18 @@ def _refuse_conflicts(rows: _NotedRows, merging: bool) -> None:
             files = rows.files()
             mergeable &= files[earlier] == files[later]
         conflicts &= ~mergeable
-    if conflicts.any():
-        first = np.flatnonzero(conflicts)[later[conflicts].argmin()]
-        pair = earlier[first], later[first]
-        old, new = (", ".join(map(shown, meanings[codes[row]][:4])) for row in pair)
-        count = len(np.unique(rows.ids[later[conflicts]]))
-        raise _conflict(rows, pair, old, new, count, merging)
-
-
-def _conflict(
-    rows: _NotedRows, pair: tuple[int, int], old: str, new: str, count: int, merging: bool
-) -> InputError:
+    if not conflicts.any():
+        return
+    first = np.flatnonzero(conflicts)[later[conflicts].argmin()]
+    pair = earlier[first], later[first]
+    old, new = (", ".join(map(shown, meanings[codes[row]][:4])) for row in pair)
+    count = len(np.unique(rows.ids[later[conflicts]]))
     (before, line_before), (piece, line) = map(rows.place, pair)
     ids = (records["id"].filter(pc.equal(records["line"], line)) for records in read_piece(piece))
     name = next((found[0].as_py() for found in ids if len(found)), "")
     others = f" In all, {count:,} ids have different labels." if count > 1 else ""
     as_sets = "" if merging else " If each row gives one of several labels, pass --multi-path keep."
-    return piece.fault(
+    raise piece.fault(
         line,
         f"the id {name[:60]!r} has the label {new} here, and {old} in "
         f"{before.where(line_before)}.{others} Pass --repeated-ids last to let a later row win, or "

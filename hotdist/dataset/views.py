@@ -17,8 +17,7 @@ from hotdist.dataset.shards import as_records
 from hotdist.errors import InputError
 from hotdist.execution import Runner
 from hotdist.features.terms import TermFrequencies
-from hotdist.features.tfidf import Tfidf
-from hotdist.features.tokens import TermOptions
+from hotdist.features.tfidf import TermOptions, Tfidf
 from hotdist.features.union import FeatureUnion
 from hotdist.settings.text import TextSettings
 

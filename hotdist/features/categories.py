@@ -14,7 +14,7 @@ import numpy as np
 
 from hotdist.errors import InputError
 from hotdist.features.cells import as_text
-from hotdist.features.featurizer import Cells, Entry, FeatureKind, FeatureRows, Files, Tally
+from hotdist.features.featurizer import Cells, Entry, FeatureKind, FeatureRows, Files
 
 if TYPE_CHECKING:
     from hotdist.io.records import Records
@@ -37,11 +37,11 @@ class Categories(FeatureKind):
         self.width = len(self.values)
 
     @classmethod
-    def tally(cls, records: Records, settings: IngestSettings) -> Tally | None:
+    def tally(cls, records: Records, settings: IngestSettings) -> tuple[Counter[Value], int] | None:
         if not settings.category_columns:
             return None
         rows = Counter(value for row in _rows(records) for value in _values(row))
-        return Tally(rows, rows.total())
+        return rows, rows.total()
 
     @classmethod
     def fit(cls, counts: Counter[Value], settings: IngestSettings) -> Self:

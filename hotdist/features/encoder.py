@@ -19,7 +19,7 @@ from typing import Any
 import numpy as np
 
 from hotdist.errors import InputError
-from hotdist.features.recipe import Recipe
+from hotdist.features.embedding import Recipe
 
 logger = logging.getLogger(__name__)
 

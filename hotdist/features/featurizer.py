@@ -8,8 +8,6 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
-from hotdist.io.conventions import MAX_FEATURES as MAX_FEATURES  # TRANSITIONAL
-
 if TYPE_CHECKING:
     import scipy.sparse as sp
 
@@ -70,13 +68,6 @@ def side_by_side(parts: Sequence[FeatureRows], widths: Iterable[int]) -> Feature
     return FeatureRows(starts, indices, values)
 
 
-class Tally(NamedTuple):
-    """What fitting a kind must know of some rows."""
-
-    counts: Any  # workers count, and the coordinator adds their counts with +
-    nonzeros: int  # at most how many entries the rows' features have
-
-
 class FeatureKind(ABC):
     """A fitted map from one kind of input to `width` features. Each has a line in `union.KINDS`."""
 
@@ -87,8 +78,11 @@ class FeatureKind(ABC):
     width: int
 
     @classmethod
-    def tally(cls, records: Records, settings: IngestSettings) -> Tally | None:
-        """Count what `fit` needs. Return None if the records hold nothing to fit this kind on."""
+    def tally(cls, records: Records, settings: IngestSettings) -> tuple[Any, int] | None:
+        """Return the counts that `fit` needs, and at most how many entries the rows will have.
+
+        The coordinator adds the workers' counts with +. None means that there is nothing to fit.
+        """
         return None
 
     @classmethod

@@ -16,7 +16,7 @@ import scipy.sparse as sp
 
 from hotdist.errors import InputError
 from hotdist.features.featurizer import FeatureRows
-from hotdist.features.tokens import TermOptions
+from hotdist.features.tfidf import TermOptions
 from hotdist.io.records import sparse_rows, unpack
 
 FEW_ROWS = 1000  # below this, a word seen once is too precious to drop

@@ -1,8 +1,13 @@
-"""Sublinear TF-IDF over a vocabulary that is fitted across workers and stored."""
+"""Sublinear TF-IDF over a vocabulary that is fitted across workers and stored.
+
+A few texts are tokenised here, in plain Python, into the very terms that `terms` finds with Arrow.
+"""
 
 from __future__ import annotations
 
+import re
 import sys
+import unicodedata
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass
@@ -11,18 +16,8 @@ from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
-from hotdist.features import tokens
 from hotdist.features.cells import joined_texts
-from hotdist.features.featurizer import (
-    Cells,
-    Entry,
-    FeatureKind,
-    FeatureRows,
-    Files,
-    Tally,
-    side_by_side,
-)
-from hotdist.features.tokens import TermOptions
+from hotdist.features.featurizer import Cells, Entry, FeatureKind, FeatureRows, Files, side_by_side
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -31,9 +26,68 @@ if TYPE_CHECKING:
     from hotdist.io.records import Records
     from hotdist.settings.text import TextSettings
 
-_NGRAMS = {"words": tokens.word_ngrams, "chars": tokens.char_ngrams}
+_ASCII_WORD = re.compile(r"\w\w+", re.ASCII)
+# Arrow lowers one character at a time. Python differs from that on these two alone.
+_LOWERED_ALONE = {0x130: "i", 0x3A3: "σ"}
 _FIRST = np.zeros(1, np.intp)
 _MANY_CHARACTERS = 20_000  # from here on, Arrow's speed repays its fixed cost
+
+
+@dataclass(frozen=True)
+class TermOptions:
+    """The `TextSettings` that a vocabulary was made with, as they are stored.
+
+    A new option needs a default here: the value under which stored models answer as before.
+    """
+
+    text_features: str
+    word_ngrams: int
+    char_ngrams: int
+    min_documents: int | None
+    max_features: int
+
+    @property
+    def analyzers(self) -> dict[str, int]:
+        """Those in use of "words" and "chars", each with the length of its longest n-gram."""
+        both = {"words": self.word_ngrams, "chars": self.char_ngrams}
+        if self.text_features == "both":
+            return both
+        return {self.text_features: both[self.text_features]}
+
+
+class _Separators(dict[int, int]):
+    """For `str.translate`. Python's \\w leaves out marks, which would cut most Indic words."""
+
+    def __missing__(self, code: int) -> int:
+        inside = unicodedata.category(chr(code))[0] in "LNM" or code == ord("_")
+        return self.setdefault(code, code if inside else ord(" "))
+
+
+_SEPARATORS = _Separators()
+
+
+def lowered(text: str) -> str:
+    if not text.isascii():
+        text = unicodedata.normalize("NFC", text).translate(_LOWERED_ALONE)
+    return text.lower()
+
+
+def word_ngrams(text: str, longest: int) -> list[str]:
+    if text.isascii():
+        words = _ASCII_WORD.findall(text)
+    else:
+        words = [word for word in text.translate(_SEPARATORS).split() if len(word) > 1]
+    if longest == 1:
+        return words
+    lengths = range(1, longest + 1)
+    return [" ".join(words[i : i + n]) for n in lengths for i in range(len(words) - n + 1)]
+
+
+def char_ngrams(text: str, longest: int) -> list[str]:
+    padded, lengths = [f" {token} " for token in text.split()], range(2, longest + 1)
+    return [
+        token[i : i + n] for token in padded for n in lengths for i in range(len(token) - n + 1)
+    ]
 
 
 @dataclass(eq=False)
@@ -54,14 +108,14 @@ class Tfidf(FeatureKind):
         return Tfidf, (self.options, self.terms, self.idf)  # without the lookup tables
 
     @classmethod
-    def tally(cls, records: Records, settings: TextSettings) -> Tally | None:
+    def tally(cls, records: Records, settings: TextSettings) -> tuple[TermFrequencies, int] | None:
         from hotdist.features.terms import TermFrequencies
 
         if records["text"].null_count == len(records):
             return None
         options = TermOptions(**settings.term_options())
         counts = TermFrequencies.of(records["text"].fill_null(""), options)
-        return Tally(counts, counts.nonzeros)
+        return counts, counts.nonzeros
 
     @classmethod
     def fit(cls, counts: TermFrequencies, settings: TextSettings) -> Self:
@@ -86,7 +140,8 @@ class Tfidf(FeatureKind):
         lookups, first = [], 0
         for name, terms in self._lists.items():
             ids = dict(zip(terms, range(first, first + len(terms)), strict=True))
-            lookups.append((_NGRAMS[name], self.options.analyzers[name], ids))
+            ngrams = word_ngrams if name == "words" else char_ngrams
+            lookups.append((ngrams, self.options.analyzers[name], ids))
             first += len(terms)
         return lookups
 
@@ -139,7 +194,7 @@ class Tfidf(FeatureKind):
 
     def _encode_text(self, text: str) -> tuple[np.ndarray, np.ndarray]:
         """Return one text's features, by `_transform`'s float32 operations and so its bits."""
-        text, parts = tokens.lowered(text), []
+        text, parts = lowered(text), []
         for ngrams, longest, ids in self._lookups:
             found = [i for i in map(ids.get, ngrams(text, longest)) if i is not None]
             distinct = sorted(set(found))

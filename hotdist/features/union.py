@@ -19,9 +19,8 @@ from hotdist.features.embedding import Embedding
 from hotdist.features.featurizer import Cells, FeatureKind, FeatureRows, Files, side_by_side
 from hotdist.features.matrices import as_csr, is_sparse
 from hotdist.features.numbers import Numbers
-from hotdist.features.sparse_vectors import SparseVectors
 from hotdist.features.tfidf import Tfidf
-from hotdist.features.vectors import Vectors
+from hotdist.features.vectors import SparseVectors, Vectors
 from hotdist.io.conventions import MAX_FEATURES
 from hotdist.taxonomy import Taxonomy
 from hotdist.wording import did_you_mean
@@ -264,19 +263,6 @@ class FeatureUnion:
         if union.n_features != reading["n_features"]:
             raise ValueError("the number of features does not match the terms and columns")
         return union
-
-    # TRANSITIONAL
-    @property
-    def blocks(self) -> dict[str, FeatureKind]:
-        return self.kinds
-
-    @staticmethod
-    def from_members(members: Files) -> FeatureUnion:
-        from importlib import import_module
-
-        return cast(
-            FeatureUnion, import_module("hotdist.upgrade.featurizer").read_featurizer(members)
-        )
 
 
 def sources_in(records: Records) -> list[str]:

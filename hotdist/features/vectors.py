@@ -1,4 +1,4 @@
-"""Columns of dense vectors that the user computed, such as embeddings of images."""
+"""Vectors that the user computed: sparse ones as in a LIBSVM file, or columns of dense ones."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ import numpy as np
 
 from hotdist.errors import InputError
 from hotdist.features.cells import is_missing
-from hotdist.features.featurizer import Cells, Entry, FeatureKind, FeatureRows, Files, Tally
+from hotdist.features.featurizer import Cells, Entry, FeatureKind, FeatureRows, Files
 
 if TYPE_CHECKING:
     from hotdist.io.records import Records
@@ -21,6 +21,43 @@ if TYPE_CHECKING:
 _OCTAVES = 2.0 ** np.arange(-150, 150)  # the lengths that float32 can give
 # A vector is wild if it is this many octaves longer than the bulk, which is this share of them.
 _WILD_OCTAVES, _BULK = 4, 0.9
+
+
+@dataclass
+class SparseVectors(FeatureKind):
+    """Entries outside the width are ignored. Parsing finds the width, so nothing is fitted."""
+
+    source = "indices"
+
+    width: int
+    index_base: int = 0  # the id that the training files gave feature 0
+
+    def name(self, index: int) -> str:
+        return str(index + self.index_base)
+
+    def transform(self, records: Records, index_base: int | np.ndarray = 0) -> FeatureRows:
+        """Number the features from 0. `index_base` is the files' own: one, or one a row."""
+        from hotdist.io.records import unpack
+
+        starts, indices = unpack(records["indices"], np.int32)
+        values = unpack(records["values"], np.float32)[1]
+        bases = np.asarray(index_base, np.int32)
+        if bases.size and bases.min() == bases.max():
+            indices = indices - bases.min()
+        else:
+            indices = indices - np.repeat(bases, np.diff(starts))
+        inside = indices.view(np.uint32) < self.width
+        return FeatureRows(starts, indices, values).where(inside & (values != 0))
+
+    def encode(self, columns: Sequence[Cells]) -> FeatureRows:
+        raise InputError("This model was trained on sparse vectors. Give it a matrix.")
+
+    def stored(self) -> tuple[Entry, Files]:
+        return {"width": self.width, "index_base": self.index_base}, {}
+
+    @classmethod
+    def load(cls, entry: Entry, files: Files) -> Self:
+        return cls(entry["width"], int(entry["index_base"]))
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,7 +87,7 @@ class Vectors(FeatureKind):
     longest: float | None = None  # before scaling; a longer vector is shortened to this
 
     @classmethod
-    def tally(cls, records: Records, settings: IngestSettings) -> Tally | None:
+    def tally(cls, records: Records, settings: IngestSettings) -> tuple[Lengths, int] | None:
         from hotdist.io.records import unpack
 
         if not settings.vector_columns:
@@ -62,7 +99,7 @@ class Vectors(FeatureKind):
         octaves = np.searchsorted(_OCTAVES, np.sqrt(squares))
         by_octave = (np.bincount(octaves, each, len(_OCTAVES)) for each in (None, squares))
         lengths = Lengths(len(widths), frozenset(widths.tolist()), *by_octave)
-        return Tally(lengths, len(records) * max(lengths.widths, default=0))
+        return lengths, len(records) * max(lengths.widths, default=0)
 
     @classmethod
     def fit(cls, counts: Lengths, settings: IngestSettings) -> Self:

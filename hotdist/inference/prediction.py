@@ -1,9 +1,12 @@
 """Predict for files or datasets, and write one row for each of their rows, in their order."""
 
 import logging
+import tempfile
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import closing
+from itertools import chain
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,21 +14,23 @@ import pyarrow as pa
 
 from hotdist import storage
 from hotdist.dataset.batches import BatchPiece, plan_batches, read_batches
+from hotdist.errors import StorageError
 from hotdist.execution import Runner
 from hotdist.execution.dask import open_runner
 from hotdist.inference import sources as inputs
-from hotdist.inference.ordering import in_source_order
 from hotdist.inference.writers import ROWS_AT_ONCE, format_of, write_tables
 from hotdist.io.outputs import require_free
-from hotdist.model.answers import needs_probabilities
-from hotdist.model.columns import NAMED, NO_KNOWN_FEATURE, Column, answer_columns
+from hotdist.model.answer_table import NAMED, NO_KNOWN_FEATURE, Column, answer_columns
+from hotdist.model.head import needs_probabilities
 from hotdist.model.model import Model, for_answering
+from hotdist.settings.ingest import BatchSettings
 from hotdist.settings.prediction import PredictSettings
 from hotdist.wording import counted
 
 logger = logging.getLogger(__name__)
 
 _CARRIED = "carried"
+ROWS_MERGED = 1 << 18
 
 
 def predict(
@@ -38,7 +43,7 @@ def predict(
     **options: object,
 ) -> dict[str, Any]:
     """Write the predictions to `out`, whole or not at all, and return counts of the rows."""
-    settings, overrides = inputs.split_options(options, PredictSettings)
+    settings, overrides = PredictSettings.parse_apart(options, BatchSettings)
     urls, carried = inputs.addresses(sources), list(dict.fromkeys(settings.carry_columns))
     format_of(out, settings)
     read, model = inputs.addresses([model, *urls]), for_answering(model)
@@ -140,3 +145,32 @@ def _spelled(table: pa.Table, paths: pa.Array, names: pa.Array) -> pa.Table:
         else:
             arrays[key] = texts.take(column) if column.type == pa.int32() else column
     return pa.table(arrays)
+
+
+def in_source_order(tables: Iterable[pa.Table]) -> Iterator[pa.Table]:
+    """Sort the answers for shuffled shards by `position`, through runs in a temporary file."""
+    tables = (table for table in tables if len(table))
+    first = next(tables, None)
+    if first is None:
+        return
+    with tempfile.TemporaryDirectory(prefix="hotdist-") as folder:
+        spill = str(Path(folder, "runs.arrow"))
+        try:
+            with pa.ipc.new_file(spill, first.schema) as writer:
+                for table in chain([first], tables):
+                    writer.write_table(table.sort_by("position").combine_chunks())
+        except OSError as error:
+            raise StorageError(
+                f"Cannot sort the predictions in {folder}: {error}. Set TMPDIR to a larger disk."
+            ) from None
+        with pa.memory_map(spill) as mapped:
+            yield from _merge(pa.ipc.open_file(mapped).read_all().to_batches())
+
+
+def _merge(runs: list[pa.RecordBatch]) -> Iterator[pa.Table]:
+    """Yield the rows of each range of positions. No two rows share one, so these are few."""
+    positions = [run["position"].to_numpy() for run in runs]
+    for low in range(0, max(each[-1] for each in positions) + 1, ROWS_MERGED):
+        spans = (slice(*each.searchsorted([low, low + ROWS_MERGED])) for each in positions)
+        parts = [run[span] for run, span in zip(runs, spans, strict=True)]
+        yield pa.Table.from_batches(parts).sort_by("position")

@@ -4,26 +4,18 @@ import logging
 import os
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 from hotdist import storage
 from hotdist.dataset.dataset import Dataset
 from hotdist.errors import InputError
 from hotdist.model.model import Model
-from hotdist.settings.base import Settings
-from hotdist.settings.ingest import BatchSettings
 from hotdist.upgrade.dataset import outdated_split
 from hotdist.wording import counted
 
 logger = logging.getLogger(__name__)
 
 Sources = storage.Location | Dataset | Sequence[storage.Location | Dataset]
-Own = TypeVar("Own", bound=Settings)
-
-
-def split_options(options: Mapping[str, Any], own: type[Own]) -> tuple[Own, dict[str, Any]]:
-    """Return a job's own settings, and the overrides of how its sources are read."""
-    return own.parse_apart(options, BatchSettings)
 
 
 def addresses(sources: Sources | Sequence[Any]) -> list[str]:
@@ -57,7 +49,7 @@ def log_dropped(dropped: Counter[str]) -> None:
 
 
 def warn_if_uncalibrated(model: Model) -> None:
-    if not model.calibration_rows:
+    if not model.head.rows:
         logger.warning(
             "This model was not calibrated, so its probabilities are only a guide. "
             "`hotdist calibrate` fits them on labelled rows that it was not trained on."

@@ -6,9 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from hotdist.errors import InputError
-from hotdist.features.embedding import Embedding
+from hotdist.features.embedding import Embedding, Recipe, model_limit, read_json, truncation
 from hotdist.features.featurizer import Files
-from hotdist.features.recipe import Recipe, model_limit, read_json, truncation
 from hotdist.features.union import READING, FeatureUnion
 from hotdist.upgrade.taxonomy import upgrade_taxonomy
 

@@ -7,7 +7,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from hotdist import Dataset, ingest
-from hotdist.dataset.ingestion import chunks, job, shuffle
+from hotdist.dataset.ingestion import draft, job, shuffle
 from hotdist.errors import HotdistError, InputError
 from hotdist.execution import InlineRunner
 
@@ -58,14 +58,14 @@ def test_no_task_holds_more_rows_as_the_corpus_grows(desk, small_chunks, monkeyp
     held = []
 
     def counting(*arguments):
-        runs = chunks.read_slices(*arguments)
+        runs = draft.read_slices(*arguments)
         held.append(sum(map(len, runs)))
         return runs
 
     monkeypatch.setattr(shuffle, "read_slices", counting)
     rows = desk.read("rows.libsvm", sorted_by_label(0, 3000), shards=None)
     assert len(rows.dataset.shards) == 30
-    assert max(held) <= 100 + 2 * chunks.LEAST_SLICE_ROWS
+    assert max(held) <= 100 + 2 * draft.LEAST_SLICE_ROWS
 
 
 def test_worker_processes_write_the_very_same_dataset(desk, two_workers):

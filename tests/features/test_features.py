@@ -115,7 +115,7 @@ def test_wild_cells_move_no_other_cell_and_outweigh_no_row(desk, small_chunks, w
 
 
 def test_a_wild_cell_need_not_be_among_the_sampled_rows(desk, monkeypatch):
-    monkeypatch.setattr("hotdist.features.moments._SAMPLED_ROWS", (50, 50))
+    monkeypatch.setattr("hotdist.features.numbers._SAMPLED_ROWS", (50, 50))
     numbers = np.random.default_rng(0).normal(size=(500, 3))
     numbers[[0, 1, 2], [0, 1, 2]] = 999999
     deviations = number_rows(desk, numbers).matrix[3:].std(axis=0)

@@ -9,7 +9,7 @@ import pytest
 import hotdist
 from hotdist.errors import InputError
 from hotdist.execution import InlineRunner
-from hotdist.inference import ordering
+from hotdist.inference import prediction
 from tests.model.tickets import read_table, tickets, write_table
 
 
@@ -63,9 +63,9 @@ def test_rows_are_numbered_across_files_and_an_empty_text_is_answered(model, tmp
 
 
 def test_sorting_through_many_runs_keeps_every_row_once(monkeypatch):
-    monkeypatch.setattr(ordering, "ROWS_AT_ONCE", 128)
+    monkeypatch.setattr(prediction, "ROWS_MERGED", 128)
     runs = np.split(np.random.default_rng(0).permutation(5000), [0, 1, 900, 3000])
-    merged = list(ordering.in_source_order(pa.table({"position": run}) for run in runs))
+    merged = list(prediction.in_source_order(pa.table({"position": run}) for run in runs))
     assert pa.concat_tables(merged)["position"].to_pylist() == list(range(5000))
     assert max(map(len, merged)) <= 128
 

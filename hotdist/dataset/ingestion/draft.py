@@ -1,15 +1,22 @@
-"""A dataset being written.
+"""A dataset being written, and the chunks of parsed rows that it holds meanwhile.
 
 No rename is needed: its shards go in a folder of their own, and the manifest, which names that
 folder, comes last.
 """
 
+import hashlib
 import re
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
-from typing import BinaryIO
+from itertools import pairwise
+from typing import BinaryIO, NamedTuple
+
+import fsspec
+import numpy as np
+import pyarrow as pa
+from pydantic import Field
 
 from hotdist import storage
 from hotdist.dataset.dataset import Dataset
@@ -22,9 +29,12 @@ from hotdist.dataset.manifest import (
     remove_shards,
 )
 from hotdist.errors import HotdistError, InputError, StorageError
+from hotdist.io.records import RECORD_SCHEMA, Records, unpack
 
 PARSED = "_parsed"  # Parquet readers pass over names that start with an underscore
 _MARK = "_unfinished"
+SLICES_PER_CHUNK = 32  # more would mix the shards better, for more fetches
+LEAST_SLICE_ROWS = 16
 
 
 @dataclass(frozen=True)
@@ -70,10 +80,6 @@ class Draft:
         storage.remove(storage.join(self.folder, _MARK))
         remove_shards(self.url, keep=self.folder_name)
 
-    def is_published(self) -> bool:
-        address = storage.join(self.url, MANIFEST)
-        return storage.exists(address) and self.folder_name.encode() in storage.read_bytes(address)
-
 
 def require_free(url: str, overwrite: bool) -> None:
     """Allow nothing at all, what a killed ingest left, or with `overwrite` a dataset."""
@@ -99,9 +105,83 @@ def drafting(url: str) -> Iterator[Draft]:
         yield draft
     except BaseException:
         with suppress(HotdistError):  # the first failure is the one to report
-            if not draft.is_published():
+            manifest, name = storage.join(url, MANIFEST), draft.folder_name.encode()
+            if not (storage.exists(manifest) and name in storage.read_bytes(manifest)):
                 storage.remove(storage.join(draft.folder, _MARK))
                 storage.remove(draft.folder)
                 if not existed and not storage.list_names(url):
                     storage.remove(url)
         raise
+
+
+class Slice(NamedTuple):
+    """A range of bytes in a chunk's file, with that chunk's `first_row` and `index_base`."""
+
+    name: str
+    start: int
+    stop: int
+    first_row: int = 0
+    index_base: int = 0
+
+
+class Chunk(StoredFile):
+    """A file of Arrow record batches, one for each slice."""
+
+    slice_rows: list[int]
+    slice_starts: list[int]  # in bytes, and then the end
+    nonzeros: int
+    # These depend on the other sources, so they are set once all are parsed, and never stored.
+    first_row: int = Field(0, exclude=True)  # of its piece, among all the sources' rows
+    index_base: int = Field(0, exclude=True)
+
+    @property
+    def slices(self) -> list[Slice]:
+        place = self.first_row, self.index_base
+        return [Slice(self.name, *span, *place) for span in pairwise(self.slice_starts)]
+
+    def records(self, draft: Draft) -> Records:
+        return pa.concat_batches(read_slices(draft, [Slice(self.name, 0, self.size)]))
+
+
+def in_slices(records: Records) -> list[Records]:
+    length = max(LEAST_SLICE_ROWS, -(-len(records) // SLICES_PER_CHUNK))
+    return [records[start : start + length] for start in range(0, len(records), length)]
+
+
+def store_chunk(slices: Iterable[Records], name: str, draft: Draft, kept: bool = False) -> Chunk:
+    """Write a chunk. Only one that is `kept` for a later ingest needs a checksum."""
+    rows, starts, nonzeros, digest = [], [0], 0, hashlib.sha256()
+    with draft.writing(name, parsed=True) as file:
+        for records in slices:
+            content = records.serialize()
+            rows.append(len(records))
+            starts.append(starts[-1] + file.write(content))
+            nonzeros += len(unpack(records["indices"], np.int32)[1])
+            if kept:
+                digest.update(content)
+    stored = StoredFile(name=name, size=starts[-1], sha256=digest.hexdigest() if kept else "")
+    return Chunk(**dict(stored), slice_rows=rows, slice_starts=starts, nonzeros=nonzeros)
+
+
+def read_slices(draft: Draft, slices: Sequence[Slice]) -> list[Records]:
+    """Fetch slices, all at once where the store allows."""
+
+    def fetch(filesystem: fsspec.AbstractFileSystem, folder: str) -> list[bytes]:
+        paths = [f"{folder}/{one.name}" for one in slices]
+        starts, stops = [one.start for one in slices], [one.stop for one in slices]
+        contents = filesystem.cat_ranges(paths, starts, stops)
+        for content in contents:
+            if isinstance(content, Exception):
+                raise content
+        return contents
+
+    contents = storage.attempt("read", draft.parsed_folder, fetch)
+    try:
+        return [
+            pa.ipc.read_record_batch(message, RECORD_SCHEMA)
+            for content in contents
+            for message in pa.ipc.MessageReader.open_stream(content)
+        ]
+    except (OSError, pa.ArrowException) as error:
+        folder = storage.redact(draft.parsed_folder)
+        raise StorageError(f"A file in {folder} came back damaged ({error}). Try again.") from None

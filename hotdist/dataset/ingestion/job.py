@@ -2,17 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
 
 from hotdist import storage
 from hotdist.dataset.dataset import Dataset, encode_features
-from hotdist.dataset.ingestion.checks.columns import check_columns
+from hotdist.dataset.ingestion.column_checks import check_columns
 from hotdist.dataset.ingestion.draft import drafting, require_free
-from hotdist.dataset.ingestion.embedding import embed_chunks, open_embedding
-from hotdist.dataset.ingestion.fitting import fit_features
+from hotdist.dataset.ingestion.fitting import embed_chunks, fit_features
 from hotdist.dataset.ingestion.labelling import Labelling, resolve_labels
-from hotdist.dataset.ingestion.parsed_sources import ParsedSources
-from hotdist.dataset.ingestion.parsing import Earlier
+from hotdist.dataset.ingestion.parsing import ParsedSources
 from hotdist.dataset.ingestion.shuffle import count_shards, plan_shards, write_shards
 from hotdist.dataset.manifest import FORMAT, VERSION, Manifest, Understood
 from hotdist.dataset.repeated_ids import settles_ids
@@ -20,8 +17,8 @@ from hotdist.errors import InputError
 from hotdist.execution import Runner
 from hotdist.execution.dask import open_runner
 from hotdist.features.embedding import Embedding
-from hotdist.features.sparse_vectors import SparseVectors
 from hotdist.features.union import FeatureUnion, describe
+from hotdist.features.vectors import SparseVectors
 from hotdist.io.label_map import LabelMap
 from hotdist.io.labels import LabelReader
 from hotdist.io.planning import Plan, plan_pieces
@@ -63,12 +60,15 @@ def ingest(
     leaks = check_columns(plan, reading) if settings.checks else []
     plan = _without_columns(replace(plan, pieces=uncut(plan.pieces)), leaks)
     tree = _given_tree(plan, settings)
-    embedding = open_embedding(settings) if settings.encoder else None
-    earlier, label_map = Earlier.open(reuse), LabelMap.of(settings)
+    embedding = None
+    if encoder := settings.encoder:  # opened now, to fail before the files are parsed
+        embedding = Embedding.named(encoder, settings.encoder_pooling, settings.encoder_prompt)
+    earlier = None if reuse is None else Dataset.open(reuse)
+    label_map = LabelMap.of(settings)
     with drafting(url) as draft, open_runner(cluster) as runner:
         parsed = ParsedSources(plan, settings, earlier, draft, runner)
         labelling = _label(parsed, tree, label_map)
-        manifest = _write(parsed, labelling, embedding, earlier.dataset, leaks)
+        manifest = _write(parsed, labelling, embedding, leaks)
         draft.publish(manifest, overwrite)
     return Dataset(url, manifest)
 
@@ -144,11 +144,7 @@ def _label(parsed: ParsedSources, tree: NamedTree | None, label_map: LabelMap | 
 
 
 def _write(
-    parsed: ParsedSources,
-    labelling: Labelling,
-    embedding: Embedding | None,
-    earlier: Dataset | None,
-    leaks: list[str],
+    parsed: ParsedSources, labelling: Labelling, embedding: Embedding | None, leaks: list[str]
 ) -> Manifest:
     """Embed the texts, fit the features and write the shards. Return the manifest to publish."""
     settings, draft, runner = parsed.settings, parsed.draft, parsed.runner
@@ -160,7 +156,7 @@ def _write(
                 f"--encoder needs texts, and the rows hold {describe(parsed.inputs)}. Name a "
                 "--text-column, or leave it out."
             )
-        chunks, embedded = embed_chunks(chunks, embedding, labels, earlier, draft, runner)
+        chunks, embedded = embed_chunks(chunks, embedding, labels, parsed.earlier, draft, runner)
 
     forgotten = {"include": [], "checks": True}  # they are about these files alone
     inferred = {**labelling.inferred, "index_base": parsed.index_base, **forgotten}
@@ -182,6 +178,9 @@ def _write(
     jobs = plan_shards(chunks, fitted.slice_rows, count)
     written, feature_counts = write_shards(jobs, labels, taxonomy, featurizer, draft, runner)
 
+    given = settings.model_dump()
+    for name in ("taxonomy", "label_file", "label_map"):
+        given[name] = storage.redact(given[name]) if given[name] else None
     weights = featurizer.weights
     understood = {
         **parsed.understood(),
@@ -202,7 +201,7 @@ def _write(
         folder=draft.folder_name,
         n_features=featurizer.n_features,
         inner_labels=settings.inner_labels,
-        settings=_without_secrets(settings),
+        settings=given,
         understood=Understood.model_validate(understood),
         rows_read=parsed.rows,
         dropped=labelling.dropped,
@@ -215,9 +214,3 @@ def _write(
         dense_weights={name: weights[name] for name in weights if featurizer.kinds[name].dense},
         node_counts=written.node_counts.tolist() if labels.multi_label else None,
     )
-
-
-def _without_secrets(settings: IngestSettings) -> dict[str, Any]:
-    given = settings.model_dump()
-    urls = [name for name in ("taxonomy", "label_file", "label_map") if given[name]]
-    return given | {name: storage.redact(given[name]) for name in urls}

@@ -12,15 +12,7 @@ import pyarrow.compute as pc
 import scipy.sparse as sp
 
 from hotdist import storage
-from hotdist.dataset.ingestion.checks.spelling import check_spelling, delimiter_advice
-from hotdist.dataset.ingestion.checks.tree import (
-    check_alike,
-    check_given_tree,
-    check_listed_paths,
-    check_missing_words,
-    check_shape,
-    check_unordered,
-)
+from hotdist.dataset.ingestion import label_checks
 from hotdist.dataset.rows import node_sets
 from hotdist.errors import InputError
 from hotdist.io.label_map import LabelMap
@@ -66,9 +58,6 @@ class SeenLabels:
                 f"There are more than {MAX_DISTINCT_LABELS:,} different labels. Check "
                 "--label-column or --format."
             )
-
-    def are_from_columns(self) -> bool:
-        return any(piece.settings.label_columns for piece, _ in self.first_seen.values())
 
     def fault(self, cell: str, problem: str) -> InputError:
         piece, line = self.first_seen[cell]
@@ -145,17 +134,18 @@ def resolve_labels(
         # Only nodes that have rows count, so that leaving one out is a remedy too.
         ends = np.bincount(table.nodes.indices, minlength=len(taxonomy))
         used = np.flatnonzero(taxonomy.subtree_sums(ends))[1:]
-        check_alike(taxonomy, used)
+        label_checks.check_alike(taxonomy, used)
         if not given:
-            check_missing_words(taxonomy, used)
+            label_checks.check_missing_words(taxonomy, used)
         if not given and settings.side == "train":
             classes = 0 if multi_label else int(np.count_nonzero(ends))
-            guessed = seen.are_from_columns() and not settings.label_columns
-            check_shape(taxonomy, int(rows @ table.copies), classes, guessed)
+            in_column = any(piece.settings.label_columns for piece, _ in seen.first_seen.values())
+            guessed = in_column and not settings.label_columns
+            label_checks.check_shape(taxonomy, int(rows @ table.copies), classes, guessed)
         if not (given or stated_paths or settings.code_prefixes):
-            check_unordered(tree)
+            label_checks.check_unordered(tree)
         if guessed_paths:
-            check_listed_paths(tree)
+            label_checks.check_listed_paths(tree)
     if multi_label:
         counts["rows_with_several_labels"] = int(rows[np.diff(table.nodes.indptr) > 1].sum())
         counts["rows_with_no_label"] = int(rows[np.diff(table.nodes.indptr) < table.copies].sum())
@@ -170,7 +160,7 @@ def _infer_forms(seen: SeenLabels, settings: IngestSettings) -> dict[str, str | 
     filled = [cell for cell in cells if cell.strip() not in settings.missing]
     separator = settings.label_separator or infer_separator(filled)
     if settings.checks:
-        check_spelling(single_labels(filled), separator)
+        label_checks.check_spelling(single_labels(filled), separator)
     several = settings.multi_path in ("keep", "split")
     try:
         lists = settings.label_lists or infer_lists(filled, separator, several)
@@ -195,7 +185,7 @@ def _read_labels(
     if settings.code_prefixes:
         tree = by_prefixes(tree, settings.code_prefixes)
     if given and settings.checks:
-        check_given_tree(tree)
+        label_checks.check_given_tree(tree)
     reader = LabelReader.of(settings, tree, given.root_name if given else "", label_map)
     labels = seen.each(reader.read)
     _require_known(seen, labels, reader)
@@ -225,7 +215,7 @@ def _require_known(seen: SeenLabels, labels: Mapping[str, Labels], reader: Label
     commonest = [f"{shown(path)} ({rows:,})" for path, rows in unknown.most_common(UNKNOWN_LISTED)]
     remedy = "Add them to the taxonomy, or rename them with --label-map."
     spelt = single_labels(seen.rows)
-    if advice := delimiter_advice(spelt, reader.separator or infer_separator(spelt)):
+    if advice := label_checks.delimiter_advice(spelt, reader.separator or infer_separator(spelt)):
         remedy += f" {advice}"
     if any(is_missing_word(name) for path in unknown for name in (*path, "/".join(path))):
         remedy += " Name a word for an empty cell with --missing."

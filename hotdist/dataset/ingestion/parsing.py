@@ -1,9 +1,11 @@
-"""The first pass: parse each piece, shuffle its rows, and store them in slices."""
+"""The first pass: parse each piece, shuffle its rows, and store them in chunks."""
 
 import logging
 from collections import Counter
-from contextlib import suppress
-from typing import NamedTuple, Self
+from collections.abc import Iterable
+from contextlib import closing, suppress
+from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -12,24 +14,30 @@ from pydantic import TypeAdapter
 
 from hotdist import __version__, storage
 from hotdist.dataset.dataset import Dataset
-from hotdist.dataset.ingestion.chunks import Chunk, in_slices, store_chunk
-from hotdist.dataset.ingestion.draft import PARSED, Draft
+from hotdist.dataset.ingestion.draft import PARSED, Chunk, Draft, in_slices, store_chunk
+from hotdist.dataset.ingestion.labelling import SeenLabels
+from hotdist.dataset.ingestion.progress import with_progress
 from hotdist.dataset.manifest import VERSION, Stored, StoredFile, json_checksum
-from hotdist.dataset.repeated_ids import NOTES_SCHEMA, Edits, note_ids
+from hotdist.dataset.repeated_ids import NOTES_SCHEMA, Edits, note_ids, settle_ids
 from hotdist.errors import InputError
-from hotdist.features.union import sources_in
+from hotdist.execution import Runner
+from hotdist.features.union import describe, sources_in
 from hotdist.io.keys import on_side
-from hotdist.io.labels import OTHER_SIDE, UNWANTED
+from hotdist.io.labels import OTHER_SIDE, UNWANTED, LabelReader
 from hotdist.io.pieces import Piece
-from hotdist.io.planning import has_index_base
+from hotdist.io.planning import Plan, has_index_base
 from hotdist.io.readers import read_piece
 from hotdist.io.records import RECORD_SCHEMA, Records, row_of, unpack, wanted, with_column
+from hotdist.io.sources import source_stamps
+from hotdist.io.tables.names import listing
 from hotdist.settings.files import FileSettings
 from hotdist.settings.ingest import IngestSettings, SplitSettings
 
 logger = logging.getLogger(__name__)
 
 LabelCounts = dict[str, tuple[int, int]]  # each label cell's rows, and its first line
+FILES_LISTED = 20
+_CHUNK_NAME, _NOTES_NAME = "{:06d}-{:06d}.slices", "{:06d}.ids"  # by the number of their piece
 
 
 class Parsed(Stored):
@@ -58,29 +66,20 @@ class ParseJob(NamedTuple):
     earlier: Parsed | None
 
 
-class Earlier(NamedTuple):
-    """The parsed files of a dataset that is being reused."""
-
-    folder: str
-    parsed: dict[str | None, Parsed]  # by identity
-    dataset: Dataset | None = None  # it may have embeddings to give
-
-    @classmethod
-    def open(cls, url: storage.Location | None) -> Self:
-        if url is None:
-            return cls("", {})
-        dataset = Dataset.open(url)
-        try:
-            if dataset.manifest.parsed is None:
-                raise ValueError(f"{dataset} was ingested without --keep-parsed.")
-            if dataset.manifest.version < VERSION:
-                raise ValueError(f"{dataset} has an older format.")
-            index = PARSED_INDEX.validate_json(dataset.manifest.parsed.read(dataset.folder))
-        except ValueError as error:
-            logger.warning("All is parsed again, since %s", error)
-            return cls("", {}, dataset)
-        known: dict[str | None, Parsed] = {one.identity: one for one in index if one.identity}
-        return cls(storage.join(dataset.folder, PARSED), known, dataset)
+def _reusable(earlier: Dataset | None) -> dict[str | None, Parsed]:
+    """Return the parsed pieces that a dataset has kept, by their identities."""
+    if earlier is None:
+        return {}
+    try:
+        if earlier.manifest.parsed is None:
+            raise ValueError(f"{earlier} was ingested without --keep-parsed.")
+        if earlier.manifest.version < VERSION:
+            raise ValueError(f"{earlier} has an older format.")
+        index = PARSED_INDEX.validate_json(earlier.manifest.parsed.read(earlier.folder))
+    except ValueError as error:
+        logger.warning("All is parsed again, since %s", error)
+        return {}
+    return {parsed.identity: parsed for parsed in index if parsed.identity}
 
 
 def identify(piece: Piece, settings: IngestSettings, label_stamps: object) -> str | None:
@@ -128,7 +127,7 @@ def parse_piece(job: ParseJob, settings: IngestSettings, draft: Draft, earlier: 
             shuffle = np.random.default_rng([records["key"][0].as_py(), len(records)])
             records = records.take(shuffle.permutation(kept))
             _count_labels(records, labels)
-            name = _chunk_name(job, len(chunks))
+            name = _CHUNK_NAME.format(job.number, len(chunks))
             chunks.append(store_chunk(in_slices(records), name, draft, settings.keep_parsed))
     return Parsed(
         identity=job.identity,
@@ -140,7 +139,7 @@ def parse_piece(job: ParseJob, settings: IngestSettings, draft: Draft, earlier: 
         highest_index=highest,
         labels=labels,
         chunks=chunks,
-        id_notes=_store_notes(job, _serialized(notes), draft) if notes else None,
+        id_notes=_store_notes(notes, job.number, draft) if notes else None,
     )
 
 
@@ -158,19 +157,11 @@ def revise_piece(job: tuple[Parsed, Edits | None], draft: Draft) -> Parsed:
     return parsed.model_copy(update={"dropped": +dropped, "labels": labels, "chunks": chunks})
 
 
-def _chunk_name(job: ParseJob, place: int) -> str:
-    return f"{job.number:06d}-{place:06d}.slices"
-
-
-def _store_notes(job: ParseJob, content: bytes | memoryview, draft: Draft) -> StoredFile:
-    return draft.store(f"{job.number:06d}.ids", content, parsed=True)
-
-
-def _serialized(notes: list[pa.RecordBatch]) -> memoryview:
+def _store_notes(notes: list[pa.RecordBatch], number: int, draft: Draft) -> StoredFile:
     sink = pa.BufferOutputStream()
     with pa.ipc.new_stream(sink, NOTES_SCHEMA) as writer:
         writer.write_table(pa.Table.from_batches(notes))
-    return memoryview(sink.getvalue())
+    return draft.store(_NOTES_NAME.format(number), memoryview(sink.getvalue()), parsed=True)
 
 
 def read_notes(parsed: Parsed, draft: Draft) -> pa.Table:
@@ -194,9 +185,136 @@ def _copy(job: ParseJob, parsed: Parsed, draft: Draft, folder: str) -> Parsed:
     """Take over an earlier parse, under the names of this piece."""
     chunks = []
     for place, chunk in enumerate(parsed.chunks):
-        content, name = chunk.read(folder), _chunk_name(job, place)
+        content, name = chunk.read(folder), _CHUNK_NAME.format(job.number, place)
         with draft.writing(name, parsed=True) as file:
             file.write(content)
         chunks.append(chunk.model_copy(update={"name": name}))
-    notes = _store_notes(job, parsed.id_notes.read(folder), draft) if parsed.id_notes else None
+    if notes := parsed.id_notes:
+        notes = draft.store(_NOTES_NAME.format(job.number), notes.read(folder), parsed=True)
     return parsed.model_copy(update={"chunks": chunks, "id_notes": notes, "reused": True})
+
+
+class ParsedSources:
+    """Parses every piece on the workers, and refuses sources that cannot make one dataset."""
+
+    def __init__(
+        self,
+        plan: Plan,
+        settings: IngestSettings,
+        earlier: Dataset | None,
+        draft: Draft,
+        runner: Runner,
+    ) -> None:
+        self.plan, self.settings, self.earlier = plan, settings, earlier
+        self.draft, self.runner = draft, runner
+        first, *others = plan.pieces
+        self.name = f"{first.file} and the others" if others else str(first.file)
+        label_stamps = source_stamps(settings.label_file) if settings.label_file else None
+        reusable, jobs = _reusable(earlier), []
+        for number, piece in enumerate(plan.pieces):
+            identity = identify(piece, settings, label_stamps)
+            jobs.append(ParseJob(number, piece, identity, reusable.get(identity)))
+        folder = storage.join(earlier.folder, PARSED) if earlier else ""
+        results = runner.map(parse_piece, jobs, settings, draft, folder)
+        with closing(with_progress(results, len(jobs), "Parsed %d of %d pieces")) as progress:
+            self._gather(progress)
+        self._unrevised = self._parsed
+        self.rows = sum(parsed.rows for _, parsed in self._parsed)
+        self.inputs = self._inputs()
+        self.index_base = self._index_base()
+
+    def _gather(self, results: Iterable[Parsed]) -> None:
+        """Merge the pieces' labels as they come. Only a later ingest needs them by piece."""
+        self.labels = SeenLabels()
+        self.dropped: Counter[str] = Counter()
+        self._parsed: list[tuple[Piece, Parsed]] = []
+        for piece, parsed in zip(self.plan.pieces, results, strict=True):
+            self.labels.add(piece, parsed.labels)
+            self.dropped.update(parsed.dropped)
+            if not self.settings.keep_parsed:
+                parsed = parsed.model_copy(update={"labels": {}})
+            self._parsed.append((piece, parsed))
+
+    def _inputs(self) -> list[str]:
+        """Return the records' columns that hold features, which must be the same in every file."""
+        if not self.rows:
+            raise InputError(f"There are no rows in {self.name}.")
+        kinds = {  # a file's vectors may all be empty
+            describe(name for name in parsed.inputs if name != "vector"): (piece, parsed.inputs)
+            for piece, parsed in self._parsed
+            if parsed.rows > parsed.dropped.get(UNWANTED, 0)
+        }
+        if not kinds:
+            conditions = " --where ".join(self.settings.where)
+            raise InputError(f"No row of {self.name} matches --where {conditions}.")
+        texts = self.plan.settings.text_columns
+        if texts and not any(parsed.has_text for _, parsed in self._parsed):
+            raise InputError(
+                f"The text, in {listing(texts)}, is empty in every row of {self.name}. Fill "
+                "it in, or name another --text-column."
+            )
+        if len(kinds) > 1:
+            held = (f"{piece.file} holds {kind}" for kind, (piece, _) in kinds.items())
+            raise InputError(f"{', but '.join(held)}. Give one kind, or pick with --include.")
+        return next(iter(kinds.values()))[1]
+
+    def _index_base(self) -> int | None:
+        """Return one base of feature ids for all files: 0 if any of them uses feature 0."""
+        if not self.plan.has_feature_ids:
+            return None
+        for piece, parsed in self._parsed:
+            if parsed.zero_line is not None:
+                if self.settings.index_base == 1:
+                    raise piece.fault(parsed.zero_line, "feature 0 contradicts --index-base 1.")
+                return 0
+        return 1 if self.settings.index_base is None else self.settings.index_base
+
+    def _base_of(self, piece: Piece) -> int:
+        return self.index_base if self.index_base and has_index_base(piece.format) else 0
+
+    def width(self) -> int:
+        """Return the number of features, where rows are sparse vectors."""
+        width = max(one.highest_index + 1 - self._base_of(piece) for piece, one in self._parsed)
+        if width < 1:
+            raise InputError(f"No row in {self.name} has a feature. Check --format.")
+        return width
+
+    def settle_ids(self, reader: LabelReader) -> None:
+        """Apply --repeated-ids, and count the labels anew if that changes any row."""
+        pieces = [parsed for _, parsed in self._parsed]
+        notes = list(self.runner.map(read_notes, pieces, self.draft))
+        if edits := settle_ids(self.plan.pieces, notes, reader):
+            jobs = [(parsed, edits.get(number)) for number, parsed in enumerate(pieces)]
+            with closing(self.runner.map(revise_piece, jobs, self.draft)) as results:
+                self._gather(results)
+
+    def chunks(self) -> list[Chunk]:
+        chunks, first_row = [], 0
+        for piece, parsed in self._parsed:
+            place = {"first_row": first_row, "index_base": self._base_of(piece)}
+            chunks += [chunk.model_copy(update=place) for chunk in parsed.chunks]
+            first_row += parsed.rows
+        return chunks
+
+    def keep(self) -> StoredFile:
+        """Store an index of the parsed files, and remove their revised and embedded copies."""
+        pieces = [parsed for _, parsed in self._unrevised]
+        own = {file.name for one in pieces for file in (*one.chunks, one.id_notes) if file}
+        for name in {*storage.list_names(self.draft.parsed_folder)} - own:
+            storage.remove(storage.join(self.draft.parsed_folder, name))
+        return self.draft.store("_parsed.json", PARSED_INDEX.dump_json(pieces))
+
+    def understood(self) -> dict[str, object]:
+        """Return the fields of `Understood` that are about files."""
+        read = [(replace(x, sheet=""), one) for piece, one in self._parsed for x in piece.files]
+        files = list(dict.fromkeys(file for file, _ in read))
+        return {
+            "formats": self.plan.formats,
+            "files": len(files),
+            "files_reused": len({file for file, parsed in read if parsed.reused}),
+            "files_skipped": len(self.plan.skipped_files),
+            "first_files": [str(file) for file in files[:FILES_LISTED]],
+            "first_skipped": self.plan.skipped_files[:FILES_LISTED],
+            "sheets": self.plan.sheets,
+            "unused_columns": self.plan.unused_columns,
+        }

@@ -13,8 +13,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from hotdist.dataset.ingestion.chunks import Chunk, Slice, read_slices
-from hotdist.dataset.ingestion.draft import Draft
+from hotdist.dataset.ingestion.draft import Chunk, Draft, Slice, read_slices
 from hotdist.dataset.ingestion.labelling import LabelTable
 from hotdist.dataset.ingestion.progress import with_progress
 from hotdist.dataset.manifest import Shard

@@ -1,23 +1,37 @@
-"""Signs that a tree is not the one that the user meant."""
+"""Signs that labels, or their tree, are not read as the user meant. Each names its remedy.
+
+A sign that rows would get the wrong labels stops the ingest. Thresholds are set so that real
+corpora pass.
+"""
 
 import html
 import logging
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from itertools import islice
 
 import numpy as np
 
-from hotdist.dataset.ingestion.checks import MANY, SAMPLE_LABELS, misread
-from hotdist.dataset.ingestion.checks.spelling import separator_advice
 from hotdist.errors import InputError
-from hotdist.io.label_text import is_missing_word, shown
+from hotdist.io.label_text import NO_SEPARATOR, is_missing_word, shown, split_id
+from hotdist.io.records import NEXT_LEVEL
 from hotdist.taxonomy import NodePath, Taxonomy, plain_number
 
 logger = logging.getLogger(__name__)
 
+MANY = 20  # labels or rows: with fewer, a strange shape is chance, or a user's first try
+SAMPLE_LABELS = 50_000
+_JOINING = (*"|;,#+^~\n\t", " & ", " and ", " ")
+_LEAST_JOINED_BY_WORDS = 3  # `Home & Garden` may well stand beside `Home` and `Garden`
+# Not the dot or the underscore, which are too common in flat names.
+_BETWEEN_LEVELS = ("::", "--", "__", *"|\\;^~")
+_ALSO_IN_NAMES = (" - ", ":")
+_SERIALISED = re.compile(
+    r"""(\w+\(|[\[{]).*,.*[\]})]|[\[{]\s*["'].*|.*["']\s*[\]}]"""  # R, Spark, SQL; or cut off
+    r"""|b'.*'|a:\d+:\{.*|<.+><.+>"""  # Python's bytes, PHP, Stack Exchange
+)
 _AS_SETS = (
     "If they are sets, pass their mark as --label-delimiter, or --label-lists set. If they are "
     "paths, pass --label-lists path."
@@ -26,6 +40,105 @@ _ORDINARY_WORDS = ("none", "nil", "blank", "missing")  # these also name real cl
 _LIKE_CODES = re.compile(r"(?i)na|[-–—?.]+")  # and so do these, among other codes
 _PLAIN_MARKS = str.maketrans("‘’ʼ`“”‐‑‒–—−", "''''\"\"------")
 _PAIRS_LISTED = 10
+
+
+def misread(advice: str) -> InputError:
+    return InputError(f"{advice} To go on as it is, pass --no-checks.")
+
+
+def check_spelling(labels: Collection[str], separator: str | None) -> None:
+    """Look at labels that are about to become a tree."""
+    labels = _sample(labels)
+    serialised = [label for label in labels if _SERIALISED.fullmatch(label.strip())]
+    if serialised and 4 * len(serialised) >= len(labels):
+        raise misread(
+            f"Labels such as {shown((serialised[0],))} look like a program's lists or values, but "
+            "are neither JSON nor Python lists. Write them as JSON, or as plain names with "
+            "--label-delimiter."
+        )
+    if advice := delimiter_advice(labels, separator):
+        raise misread(advice)
+    if not separator and (advice := separator_advice(labels)):
+        raise InputError(
+            f"{advice} If they are several labels, pass the mark as --label-delimiter. If they are "
+            "plain names, pass --label-separator none."
+        )
+    if not separator and (advice := separator_advice(labels, _ALSO_IN_NAMES)):
+        logger.warning("%s Either way, each is a class of its own.", advice)
+    if separator not in (None, NO_SEPARATOR) and _start_with_ids(labels, str(separator)):
+        raise misread(
+            f"Labels such as {shown((labels[0],))} start with an id, so each would have a top node "
+            "of its own. Give the list of them as --taxonomy."
+        )
+
+
+def delimiter_advice(labels: Collection[str], separator: str | None) -> str:
+    mark, joined = _joined_labels(_sample(labels), separator)
+    if not joined:
+        return ""
+    return (
+        f"Labels such as {shown((joined[0],))} look like several labels in one cell. If they are, "
+        f"pass --label-delimiter {_for_a_shell(mark)}, with --multi-path keep, split or drop."
+    )
+
+
+def separator_advice(names: Collection[str], marks: Sequence[str] = _BETWEEN_LEVELS) -> str:
+    """Find a mark that would make most of these flat names the paths of a tree."""
+    for mark in marks:
+        paths = [name for name in names if mark in name and NEXT_LEVEL not in name]
+        tops = {path.partition(mark)[0] for path in paths}
+        if 2 * len(paths) > len(names) and 1 < len(tops) < len(paths):
+            return (
+                f"Names such as {shown((paths[0],))} look like paths. If they are, pass "
+                f"--label-separator={_for_a_shell(mark)}."
+            )
+    return ""
+
+
+def _sample(labels: Collection[str]) -> list[str]:
+    return [label for label in list(labels)[:: 1 + len(labels) // SAMPLE_LABELS] if label.strip()]
+
+
+def _start_with_ids(labels: list[str], separator: str) -> bool:
+    tops = [split_id(top) for top in {label.partition(separator)[0] for label in labels}]
+    return all(tops) and 2 * len({top[1].strip() for top in tops if top}) <= len(tops) > 2
+
+
+def _joined_labels(labels: list[str], separator: str | None) -> tuple[str, list[str]]:
+    """Return the mark that seems to join several labels in a cell, and the cells that do."""
+
+    def top(label: str) -> str:
+        return (label.split(separator)[0] if separator else label).strip()
+
+    spaced = any(f" {separator} " in label for label in labels)
+    for mark in _JOINING[: -1 if spaced else None]:
+        if mark in (separator or "") or not any(mark in label for label in labels):
+            continue
+        tops = {label: [*map(top, filter(str.strip, label.split(mark)))] for label in labels}
+        marked = [one for one, names in tops.items() if len(names) > 1 and NEXT_LEVEL not in one]
+        firsts = {names[0] for names in tops.values() if names}
+        cells = Counter(name for names in tops.values() for name in {*names})
+        pairs = Counter(tuple(names[:2]) for names in tops.values())
+        # The first part is not always followed by the same, and later ones start labels too.
+        joined = [
+            label
+            for label in marked
+            if cells[tops[label][0]] > pairs[tuple(tops[label][:2])]
+            and not firsts.isdisjoint(tops[label][1:])
+        ]
+        least = 1
+        if " " in mark:  # words recur in ordinary names too, as in `very good` and `very bad`
+            anywhere = firsts & {names[-1] for names in tops.values() if names}
+            joined = [label for label in joined if anywhere.issuperset(tops[label])]
+            if any(name[:1].isalpha() and not re.search(r"[\d:]", name) for name in anywhere):
+                least = _LEAST_JOINED_BY_WORDS
+        if len(joined) >= max(least, len(marked) / 2):
+            return mark, joined
+    return "", []
+
+
+def _for_a_shell(mark: str) -> str:
+    return f"'{mark}'" if mark.isprintable() else f"${mark!r}"
 
 
 def check_given_tree(tree: Taxonomy) -> None:
@@ -130,7 +243,8 @@ def check_alike(tree: Taxonomy, used: np.ndarray) -> None:
     first: dict[tuple[int, str], int] = {}
     names, numbers = [], []
     for node in used.tolist():
-        plain = _plain_name(tree.parts[node])
+        plain = unicodedata.normalize("NFKC", html.unescape(tree.parts[node]))
+        plain = plain_number(plain.translate(_PLAIN_MARKS).casefold().rstrip("."))
         earlier = first.setdefault((int(tree.parents[node]), plain), node)
         if earlier != node and plain.lstrip("-").isdigit():
             numbers.append((earlier, node))
@@ -138,17 +252,12 @@ def check_alike(tree: Taxonomy, used: np.ndarray) -> None:
             names.append((earlier, node))
     # So may `1` and `1.0`, but several such pairs come from a data frame.
     if alike := names + (numbers if len(numbers) > 1 else []):
-        pairs = (" and ".join(repr(tree.name(node)) for node in pair) for pair in alike)
-        more = f", and {len(alike) - _PAIRS_LISTED:,} more" if len(alike) > _PAIRS_LISTED else ""
+        pairs = (f"{tree.name(one)!r} and {tree.name(other)!r}" for one, other in alike)
         raise misread(
             f"These labels look alike, and would be two classes each: "
-            f"{'; '.join(islice(pairs, _PAIRS_LISTED))}{more}. Merge them with --label-map."
+            f"{'; '.join(islice(pairs, _PAIRS_LISTED))} ({len(alike):,} in all). Merge them with "
+            "--label-map."
         )
-
-
-def _plain_name(name: str) -> str:
-    plain = unicodedata.normalize("NFKC", html.unescape(name)).translate(_PLAIN_MARKS)
-    return plain_number(plain.casefold().rstrip("."))
 
 
 def _missing_advice(words: Sequence[str]) -> str:

@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from enum import Enum, auto
 
-from hotdist.dataset.ingestion.checks import MANY
+from hotdist.dataset.ingestion.label_checks import MANY
 from hotdist.errors import InputError
 from hotdist.io.conventions import fold
 from hotdist.io.label_text import infer_separator
@@ -56,7 +56,13 @@ def check_columns(plan: Plan, given: ReadSettings) -> list[str]:
     levels = [columns[name] for name in settings.label_columns]
     labels = ["".join(names) and NEXT_LEVEL.join(names) for names in zip(*levels, strict=True)]
     if len(levels) > 1 and len(labels) >= MANY and not given.label_columns:
-        _check_higher_levels({name: columns[name] for name in unused}, levels[0], settings)
+        for name in unused:
+            if name not in wanted_values(settings.where) and is_above(columns[name], levels[0]):
+                raise InputError(
+                    f"Column {name!r} groups the top nodes, and may be a level above "
+                    f"{listing(settings.label_columns)}. Pass --label-column for each level, top "
+                    "first."
+                )
     separator = settings.label_separator or infer_separator({*labels}) or NEXT_LEVEL
     signs = {name: _sign(name, columns[name], labels, separator) for name in features}
     leaks = [name for name in features if signs[name] in (_Sign.SPELLS, _Sign.RENAMES)]
@@ -91,15 +97,6 @@ def _check_later_verdicts(plan: Plan, sample: Cells) -> None:
                 for cells in read_cells(replace(piece, carried=(name,))):
                     if cells.find(name):
                         refuse_rejected_rows(piece, cells, name)
-
-
-def _check_higher_levels(unused: Columns, tops: list[str], settings: ReadSettings) -> None:
-    for name, values in unused.items():
-        if name not in wanted_values(settings.where) and is_above(values, tops):
-            raise InputError(
-                f"Column {name!r} groups the top nodes, and may be a level above "
-                f"{listing(settings.label_columns)}. Pass --label-column for each level, top first."
-            )
 
 
 def _check_unused_texts(leaks: list[str], unused: list[str], columns: Columns) -> None:
@@ -183,14 +180,10 @@ def _spells_out(pairs: Sequence[tuple[str, str]], parts: dict[str, set[str]]) ->
 
 
 def _values_per_class(pairs: Sequence[tuple[str, str]]) -> float:
-    """Return infinity unless the values recur, and decide the label."""
-    values, classes = (len({pair[side] for pair in pairs}) for side in (0, 1))
-    recur = len(pairs) - values >= max(3, len(pairs) / 10)
-    return values / classes if recur and _decides_most(pairs) else math.inf
-
-
-def _decides_most(pairs: Sequence[tuple[str, str]]) -> bool:
-    """Tell whether the values decide all but a few labels, such as those corrected since."""
+    """Count a class's values. It is infinite unless the values recur, and decide the label."""
+    values, classes = {value for value, _ in pairs}, Counter(label for _, label in pairs)
+    recur = len(pairs) - len(values) >= max(3, len(pairs) / 10)
+    # A few labels may go against their values, such as those corrected since.
     right = {value: rows for (value, _), rows in reversed(Counter(pairs).most_common())}
-    commonest = max(Counter(label for _, label in pairs).values())
-    return 20 * (len(pairs) - sum(right.values())) <= len(pairs) - commonest
+    decide = 20 * (len(pairs) - sum(right.values())) <= len(pairs) - max(classes.values())
+    return len(values) / len(classes) if recur and decide else math.inf
