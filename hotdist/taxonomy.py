@@ -154,9 +154,11 @@ class Taxonomy:
         if names in self.index:
             return [self.index[names]]
         for first, *rest in (names, tuple(map(plain_number, names))):
-            aliased = self._by_alias.get(first, [])
+            named = self._by_name.get(first, [])
+            own = [node for node in named if self.parts[node] == first]
+            aliased = [node for node in named if self.parts[node] != first]
             tops = [node for node in aliased if self.parents[node] == ROOT]
-            for nodes in (self._by_part.get(first, []), tops, aliased):
+            for nodes in (own, tops, aliased):
                 for name in rest:
                     nodes = [child for node in nodes for child in self._steps.get((node, name), ())]
                 if nodes:  # a node often shares its title with its only child, and means that
@@ -167,29 +169,24 @@ class Taxonomy:
     def _only_child(self, node: int) -> int | None:
         return self.children[node][0] if len(self.children[node]) == 1 else None
 
-    def _aliases(self, node: int) -> set[str]:
-        return {plain_number(self.parts[node]), self.titles[node], self.ids[node]} - {""}
+    def _names_of(self, node: int) -> set[str]:
+        part = self.parts[node]
+        return {part, plain_number(part), self.titles[node], self.ids[node]} - {""}
 
     @cached_property
-    def _by_part(self) -> dict[str, list[int]]:
-        nodes: dict[str, list[int]] = {}
-        for node in range(1, len(self)):
-            nodes.setdefault(self.parts[node], []).append(node)
-        return nodes
-
-    @cached_property
-    def _by_alias(self) -> dict[str, list[int]]:
+    def _by_name(self) -> dict[str, list[int]]:
         nodes: dict[str, list[int]] = {}
         for node in range(len(self)):
-            for alias in self._aliases(node) - {self.parts[node]}:
-                nodes.setdefault(alias, []).append(node)
+            for name in self._names_of(node):
+                nodes.setdefault(name, []).append(node)
         return nodes
 
     @cached_property
     def _steps(self) -> dict[tuple[int, str], list[int]]:
+        """The children of each (parent, name), by any of their names and along links too."""
         steps: dict[tuple[int, str], list[int]] = {}
         for node, parent in [*enumerate(self.parents.tolist()), *self.links.tolist()]:
-            for name in self._aliases(node) | {self.parts[node]}:
+            for name in self._names_of(node):
                 steps.setdefault((parent, name), []).append(node)
         return steps
 

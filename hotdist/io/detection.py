@@ -1,16 +1,16 @@
-"""Tell which of a source's files hold rows, and in what format."""
+"""Tell which of a source's files hold rows and in what format, and keep test files apart."""
 
 import re
-from collections.abc import Collection
-from dataclasses import dataclass
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
+from itertools import takewhile
 
 from hotdist import storage
 from hotdist.errors import InputError
+from hotdist.io.conventions import fold
 from hotdist.io.files import SourceFile, open_bytes
-from hotdist.io.held_out import may_pool, refuse_mixed_source
 from hotdist.io.readers import FORMATS
-from hotdist.io.readers.documents import name_by_label
-from hotdist.io.tables.cells import fold
+from hotdist.io.readers.csv import DELIMITERS
 from hotdist.settings.files import FileSettings, FormatName
 
 BY_SUFFIX = {suffix: name for name, known in FORMATS.items() for suffix in known.suffixes}
@@ -27,18 +27,15 @@ _NOT_READ = {
     **dict.fromkeys(("zip", "tar", "tgz"), "an archive inside an archive. Unpack it"),
     **dict.fromkeys(("7z", "rar"), "an archive of a kind that is not read. Unpack it"),
 }
-# How files start that are not what their name says: the format that reads them, and the remedy.
-_SIGNATURES: dict[bytes, tuple[FormatName | None, str]] = {
-    rb"PAR1": ("parquet", "Parquet. Pass --format parquet"),
-    rb"PK\x03\x04.*xl/|\xd0\xcf\x11\xe0": ("workbook", "a workbook. Pass --format workbook"),
-    rb"PK\x03\x04": ("workbook", "a zip archive. End its name with .zip"),
-    rb"\x1f\x8b": (None, "compressed with gzip. End its name with .gz"),
-    rb"SQLite format|.{8}DUCK": (None, "a database. Export its table as CSV or Parquet"),
-    rb"\x80[\x02-\x05]": (None, "a pickle, which is never opened. Save it as CSV or Parquet"),
-    rb"\s*<(\?xml|(?i:!doctype|html|table))": (None, "XML or HTML. Save it as CSV or JSON"),
-}
 
 Found = tuple[FormatName, list[SourceFile]]
+# A word may also begin at a capital, as in productsTest.
+_WORD = r"(?:(?<![a-zA-Z])|(?<=[a-z])(?=[A-Z][a-z]))(?i:(?:{})(?:set|data)?)(?![a-z]|[A-Z][A-Z])"
+_TRAIN = re.compile(_WORD.format("train|training|trainval"))
+_HELD_OUT = re.compile(
+    _WORD.format("test|testing|val|valid|validation|dev|eval|evaluation|h[eo]ld[-_]?out")
+)
+_TEST_ENDING = re.compile(r"(?i)[-_. ](test|val|validation|h[eo]ld[-_]?out)(?=\.[a-z0-9.]+$)")
 
 
 def _refuse_copies(files: list[SourceFile]) -> None:
@@ -55,6 +52,8 @@ def _refuse_copies(files: list[SourceFile]) -> None:
 
 @dataclass(frozen=True)
 class Detector:
+    """Tells formats by the user's settings, the files' names, and their first lines."""
+
     settings: FileSettings
     labelled: bool
     expected: Collection[str]  # the records' columns that a model needs; none before training
@@ -66,7 +65,7 @@ class Detector:
             return [(self._format_of(files[0]), files)]
         data = self._files_of_rows(files)
         if data is None:
-            named = name_by_label(files, shown, settings, self.labelled)
+            named = _name_by_label(files, shown, settings, self.labelled)
             return [("documents", named)]
         if not data:
             raise InputError(f"{shown} holds no files of rows.")
@@ -76,18 +75,8 @@ class Detector:
             _refuse_copies(data)
         return [(self._format_of(file), [file]) for file in data]
 
-    def refuse_misnamed(self, file: SourceFile, format: FormatName) -> None:
-        """Name the real cause of a failure to read a file, if its first bytes show one."""
-        with open_bytes(file) as stream:
-            start = stream.read(1 << 16)
-        for signature, (reader, what) in _SIGNATURES.items():
-            if re.match(signature, start, re.DOTALL):
-                if reader != format:
-                    raise InputError(f"{file} is {what}.") from None
-                return
-
     def _files_of_rows(self, files: list[SourceFile]) -> list[SourceFile] | None:
-        """Return None if each file is a document."""
+        """Return the files that hold rows, or None if each file is a document."""
         stated = self.settings.format
         data = [file for file in files if not _NOTES.fullmatch(file.name.rpartition("/")[2])]
         finished = [file for file in data if not _WORK_FOLDER.search(file.name)]
@@ -112,6 +101,7 @@ class Detector:
         return BY_SUFFIX.get(file.suffix) or self._sniff(file) or "csv"
 
     def _start_of(self, file: SourceFile) -> list[str]:
+        """Return a file's first lines that are not blank. It may be no text at all."""
         with open_bytes(file) as stream:
             start = stream.read(1 << 16).decode(self.settings.encoding, "replace")
         return [line.strip() for line in start.removeprefix("\ufeff").splitlines() if line.strip()]
@@ -138,8 +128,8 @@ class Detector:
         return "csv" if self.labelled or self._is_table(self._start_of(file)[:50]) else "lines"
 
     def _is_table(self, lines: list[str]) -> bool:
-        """Whether unlabelled lines have the columns that the user or the model names."""
-        marks = self.settings.delimiter or ",;\t|"
+        """Tell whether unlabelled lines have the columns that the user or the model names."""
+        marks = self.settings.delimiter or DELIMITERS
         if not lines or (self.settings.delimiter and marks in lines[0]):
             return True
         if not self.settings.header:
@@ -147,3 +137,77 @@ class Detector:
             return any(all(map(mark.search, lines)) for mark in between)
         header = {fold(cell.strip('"')) for cell in re.split(f"[{re.escape(marks)}]", lines[0])}
         return not header.isdisjoint(map(fold, self.settings.feature_columns))
+
+
+def find_halves(names: Sequence[str]) -> tuple[str, str] | None:
+    """Return the first name for training and the first held-out one, if there are both."""
+    levels = zip(*(name.split("/")[:-1] for name in names), strict=False)
+    above_all = takewhile(lambda level: len(set(level)) == 1, levels)  # these tell nothing
+    shared = sum(len(level[0]) + 1 for level in above_all)
+    train = [name for name in names if _TRAIN.search(name[shared:])]
+    others = (name for name in names if not _TRAIN.search(name[shared:]))
+    held_out = [name for name in others if _HELD_OUT.search(name[shared:])]
+    if train and held_out:
+        return train[0], held_out[0]
+    known = {*names}  # as products_test.csv lies beside products.csv
+    pairs = ((_TEST_ENDING.sub("", name), name) for name in held_out)
+    return next(((plain, name) for plain, name in pairs if plain != name and plain in known), None)
+
+
+def may_pool(settings: FileSettings) -> bool:
+    """Tell whether the user asks for both halves, which `--include '*.csv'` does not."""
+    return not settings.checks or "*" in settings.include or bool(find_halves(settings.include))
+
+
+def refuse_mixed_source(source: str, names: Sequence[str]) -> None:
+    if halves := find_halves(names):
+        words = _TRAIN.findall(halves[0]) or [halves[0].rpartition("/")[2]]
+        train, held_out = words[-1], _HELD_OUT.findall(halves[1])[-1]
+        raise InputError(
+            f"{source} mixes files for training, such as '{halves[0]}', with held-out ones, such "
+            f"as '{halves[1]}'. Pick some, as in --include '*{train}*' or --include "
+            f"'*{held_out}*', or pool them all with --include '*'."
+        )
+
+
+def refuse_mixed_list(sources: Sequence[str]) -> None:
+    """Refuse what a shell makes of `data/*`. Unlike a person, it puts `test` before `train`."""
+    names = [*map(storage.redact, sources)]
+    if (halves := find_halves(names)) and names.index(halves[1]) < names.index(halves[0]):
+        raise InputError(
+            f"The sources mix files for training, such as {halves[0]}, with held-out ones, such as "
+            f"{halves[1]}. Name only one kind, or pool them all with --include '*'."
+        )
+
+
+def _name_by_label(
+    files: Sequence[SourceFile], source: str, settings: FileSettings, labelled: bool
+) -> list[SourceFile]:
+    """Rename one source's files to `label/…/file`, without the folders that only wrap the tree."""
+    paths = [file.name.split("/") for file in files]
+    folders = [path[:-1] for path in paths if len(path) > 1]
+    if not folders:  # the source is one class's folder
+        named = (replace(file, name="/".join(str(file).split("/")[-2:])) for file in files)
+        return list(named if labelled else files)
+    alike = takewhile(lambda level: len(set(level)) == 1, zip(*folders, strict=False))
+    shared = min(len(list(alike)), max(map(len, folders)) - 1)  # folders above every file
+    below: dict[str, set[str]] = {}  # each top folder's own folders
+    for folder in folders:
+        if len(folder) > shared + 1:
+            below.setdefault(folder[shared], set()).add(folder[shared + 1])
+    classes_repeat = len(set().union(*below.values())) < sum(map(len, below.values()))
+    if classes_repeat and (halves := find_halves(list(below))):
+        if labelled and not may_pool(settings):
+            raise InputError(
+                f"{source} holds the folders {', '.join(sorted(below))}, which are parts of a "
+                f"split and not classes. Pick one, as in --include '{halves[0]}', or pool them "
+                "with --include '*'."
+            )
+        if labelled:  # the halves are pooled, so their folders are no part of the labels
+            shared += 1
+    elif not (settings.include or files[0].member):
+        shared = 0  # the user named the top of the tree
+    return [
+        replace(file, name="/".join(path[min(shared, len(path) - 1) :]))
+        for file, path in zip(files, paths, strict=True)
+    ]

@@ -6,31 +6,36 @@ import re
 import tarfile
 import zipfile
 import zlib
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field, replace
+from functools import partial
 from itertools import starmap
 from typing import IO
+from urllib.parse import unquote
 
 import pyarrow as pa
+from fsspec import AbstractFileSystem
 from fsspec.compression import compr
+from fsspec.spec import AbstractBufferedFile
 from fsspec.utils import compressions
 
 from hotdist import storage
 from hotdist.errors import InputError
-from hotdist.io.remote import open_remote
 
 ARCHIVE_SUFFIX = r"\.(?:zip|tgz|tar(?:\.gz|\.bz2|\.xz|\.zst)?)"
 MAX_LINE_BYTES = 64 << 20
 MAX_WHOLE_BYTES = 256 << 20
 TOO_LONG = f"is longer than {MAX_LINE_BYTES >> 20} MB, the limit for one row."
-FENCE = re.compile(r"```\w*\s*")  # Markdown's, around rows that were copied from a chat
 
 DAMAGE = (EOFError, OSError, lzma.LZMAError, zlib.error, tarfile.TarError, zipfile.BadZipFile)
+BLOCK_BYTES = 4 << 20  # larger blocks make fewer requests, and lose more to a dropped connection
 
 
 @dataclass(frozen=True)
 class SourceFile:
+    """One file of a source: a stored file, a member of an archive, or a workbook's sheet."""
+
     url: str
     name: str  # its path below the folder or archive that the user named
     size: int | None  # as stored; some web servers do not tell
@@ -64,6 +69,22 @@ class SourceFile:
     @property
     def archive(self) -> "SourceFile":
         return SourceFile(self.url, self.url.partition("?")[0], self.archive_size, self.stamp)
+
+    def partitions(self) -> dict[str, str | None]:
+        """Return the Hive partitions, such as `year=2024/`, that the file lies in.
+
+        Those right above it count even if the user named the file itself, as a shell's `*/*` does.
+        """
+        if "=" not in self.url + self.member:
+            return {}
+        nearest = re.search(r"(/[^/=]+=[^/]*)*(?=/[^/]*$)", str(self))
+        above = f"{nearest[0] if nearest else ''}/{printable(self.name)}"
+        folders = (folder.partition("=") for folder in above.split("/")[:-1])
+        return {
+            unquote(name): None if value == "__HIVE_DEFAULT_PARTITION__" else unquote(value)
+            for name, is_partition, value in folders
+            if name and is_partition
+        }
 
 
 def printable(name: str) -> str:
@@ -122,15 +143,12 @@ def _unzipped(archive: SourceFile, stream: IO[bytes]) -> Iterator[zipfile.ZipFil
 
 
 def list_members(archive: SourceFile) -> list[SourceFile]:
+    """Return the files in an archive, having checked that it is whole."""
     with open_bytes(archive) as stream:
         if archive.suffix == "zip":
             with _unzipped(archive, stream) as opened:
                 entries = opened.infolist()
-            sizes = {
-                entry.filename: entry.file_size
-                for entry in entries
-                if entry.filename[-1:] not in "/"
-            }
+            sizes = {x.filename: x.file_size for x in entries if x.filename and not x.is_dir()}
         else:
             with tarfile.open(fileobj=stream, mode="r|") as tar:
                 sizes = {entry.name: entry.size for entry in tar if entry.isfile()}
@@ -185,51 +203,65 @@ def load_each(files: Sequence[SourceFile]) -> Iterator[SourceFile]:
 
 
 def read_whole(file: SourceFile, too_large: str) -> bytes:
+    """Return all the bytes of a file that is not text."""
     with open_bytes(file) as stream:
-        content = stream.read(MAX_WHOLE_BYTES + 1)
-    if len(content) > MAX_WHOLE_BYTES:
-        raise InputError(f"{file} is over {MAX_WHOLE_BYTES >> 20} MB, {too_large}")
-    return content
+        return join_whole(file, iter(partial(stream.read, 1 << 20), b""), too_large)
 
 
-def wrong_encoding(where: str, encoding: str) -> InputError:
-    return InputError(
-        f"{where}: the text is not {encoding}. Name its encoding with --encoding, such as "
-        "latin-1, cp1252 or utf-16."
-    )
+def join_whole(file: SourceFile, blocks: Iterable[bytes], too_large: str, limit: int = 0) -> bytes:
+    """Join all the blocks of a file. `too_large` ends the message for one past the limit."""
+    limit = limit or MAX_WHOLE_BYTES
+    content = io.BytesIO()
+    for block in blocks:
+        content.write(block)
+        if content.tell() > limit:
+            raise InputError(f"{file} is over {limit >> 20} MB, {too_large}")
+    return content.getvalue()
 
 
-def stray_nul(where: str, encoding: str, text: str) -> InputError:
-    """Tell a NUL in the text from UTF-16 or UTF-32, which have some beside every ASCII letter."""
-    if re.search(r"\0[^\0]\0{1,3}[^\0]\0", text):
-        return wrong_encoding(where, encoding)
-    return InputError(f"{where}: the text holds a NUL character, as a damaged file may. Remove it.")
+class _RangedFile(AbstractBufferedFile):
+    """fsspec's own file, with each range retried. `path` is the whole URL."""
+
+    def _fetch_range(self, start: int, end: int) -> bytes:
+        end = min(end, self.size)
+
+        def fetch(filesystem: AbstractFileSystem, path: str) -> bytes:
+            block = filesystem.cat_file(path, start=start, end=end)
+            if len(block) != end - start:
+                raise OSError("it changed or was cut off while it was being read")
+            return block
+
+        return storage.attempt("read", self.path, fetch)
 
 
-def read_lines(file: SourceFile, encoding: str) -> Iterator[str]:
-    """Yield a text file's lines with their endings, and without a byte-order mark."""
-    with open_bytes(file) as stream:
-        text = io.TextIOWrapper(stream, encoding, newline="")
-        number = 1
-        try:
-            while line := text.readline(MAX_LINE_BYTES + 1):
-                if len(line) > MAX_LINE_BYTES:
-                    raise InputError(f"{file}, line {number} {TOO_LONG}")
-                if "\0" in line:
-                    raise stray_nul(f"{file}, line {number}", encoding, line)
-                yield line.removeprefix("\ufeff")  # joined files have one in the middle
-                number += 1
-        except UnicodeError as error:
-            if isinstance(error, UnicodeDecodeError):
-                number += error.object.count(b"\n", 0, error.start)
-            raise wrong_encoding(f"{file}, line {number}", encoding) from None
+def open_remote(url: str, size: int | None) -> IO[bytes]:
+    """Open a file by ranges where the store serves them truly, and otherwise fetch it whole."""
+
+    def fetch(filesystem: AbstractFileSystem, path: str) -> bytes | None:
+        last = _around_the_end(filesystem, path, size) if size and size > BLOCK_BYTES else b""
+        if len(last) == 1:
+            return None
+        whole = last if len(last) > 2 else filesystem.cat_file(path)
+        # Only HTTP is sure to give the size of what it serves, if it gives one.
+        if storage.is_web(url) and len(whole) < (size or 0):
+            raise OSError(f"only {len(whole):,} of its {size:,} bytes arrived")
+        return whole
+
+    whole = storage.attempt("read", url, fetch)
+    if whole is not None:
+        return io.BytesIO(whole)
+    return io.BufferedReader(_RangedFile(None, url, cache_type="none", size=size), BLOCK_BYTES)
 
 
-def all_lines(file: SourceFile, encoding: str, too_large: str) -> list[str]:
-    """Return the lines of a file that can only be understood whole."""
-    lines, size = [], 0
-    for line in read_lines(file, encoding):
-        lines.append(line)
-        if (size := size + len(line)) > MAX_WHOLE_BYTES:
-            raise InputError(f"{file} is over {MAX_WHOLE_BYTES >> 20} MB, {too_large}")
-    return lines
+def _around_the_end(filesystem: AbstractFileSystem, path: str, size: int) -> bytes:
+    """Ask for the last byte and the one after it, of which a truthful store has only the first.
+
+    GCS gives the size of a gzip-encoded object and serves it decoded (gcsfs#461). Web servers may
+    ignore a range and send everything, or apply it to the bytes that they have compressed.
+    """
+    try:
+        return filesystem.cat_file(path, start=size - 1, end=size + 1)
+    except Exception as error:
+        if getattr(error, "status", None) == 416 or "content-encoding" in str(error).lower():
+            return b""
+        raise

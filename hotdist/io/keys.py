@@ -49,7 +49,7 @@ def _hash_each(cells: Iterable[bytes]) -> np.ndarray:
 
 
 def _mix(values: np.ndarray) -> np.ndarray:
-    """The output function of SplitMix64."""
+    """Scramble 64-bit numbers, by the output function of SplitMix64."""
     values = values + np.uint64(0x9E3779B97F4A7C15)
     values = (values ^ (values >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
     values = (values ^ (values >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)

@@ -7,9 +7,10 @@ from typing import Self
 import numpy as np
 
 from hotdist.errors import InputError
+from hotdist.io.conventions import fold
 from hotdist.io.label_text import LabelFault, infer_separator, shown, split_path
-from hotdist.io.small_tables import SmallFile
-from hotdist.io.tables.cells import Row, fold
+from hotdist.io.small_files import SmallFile
+from hotdist.io.tables.cells import Row
 from hotdist.settings.ingest import BatchSettings
 from hotdist.storage import Location
 from hotdist.taxonomy import NodePath, Taxonomy
@@ -33,7 +34,7 @@ class LabelMap:
         self._separator = separator
         self._new: dict[NodePath, dict[str, None]] = {}
         for old, new in pairs:
-            for path in self._ways(old, separator):
+            for path in self._readings(old, separator):
                 self._new.setdefault(path, {})[new] = None
         self._longest = max(map(len, self._new), default=0)
 
@@ -51,12 +52,13 @@ class LabelMap:
 
     @classmethod
     def of(cls, settings: BatchSettings) -> Self | None:
+        """Read the map that --label-map names, if it names one."""
         url = settings.label_map
         return cls.read(url, settings.encoding, settings.label_separator) if url else None
 
     @staticmethod
-    def _ways(label: str, separator: str | None) -> list[NodePath]:
-        """A separator may also be part of a name, so a label is read with it and without."""
+    def _readings(label: str, separator: str | None) -> list[NodePath]:
+        """Split a label with the separator and without, since that may be part of a name."""
         try:
             return list(dict.fromkeys([split_path(label, separator), split_path(label, None)]))
         except LabelFault:
@@ -70,22 +72,26 @@ class LabelMap:
         for end in range(len(path), 0, -1):
             for start in range(max(0, end - self._longest), end):
                 if labels := self._new.get(path[start:end]):
-                    above = (self.apply(path[:start]) or [[path[:start]]])[0][0]
-                    whole_first = slash_is_text and self._separator == "/" and end - start == 1
-                    order = -1 if whole_first else 1
-                    ways = (self._ways(label, self._separator)[::order] for label in labels)
-                    return [_placed(above, new, path[end:]) for new in ways]
+                    above = path[:start]
+                    if renamed := self.apply(above):
+                        above = renamed[0][0]
+                    readings = [self._readings(label, self._separator) for label in labels]
+                    if slash_is_text and self._separator == "/" and end - start == 1:
+                        readings = [
+                            paths[::-1] for paths in readings
+                        ]  # one name is then the likeliest
+                    return [_placed(above, new, path[end:]) for new in readings]
         return None
 
     def nodes(self, old: Taxonomy, new: Taxonomy) -> list[list[int]]:
         """Return, for each node of `old`, the nodes of `new` that it became, if any."""
 
-        def locate(ways: list[NodePath]) -> list[int]:
-            return next((nodes for way in ways if way and len(nodes := new.find(way)) == 1), [])
+        def locate(readings: list[NodePath]) -> list[int]:
+            return next((nodes for way in readings if way and len(nodes := new.find(way)) == 1), [])
 
         def became(path: NodePath) -> list[int]:
             if labels := self.apply(path):
-                return [node for ways in labels for node in locate(ways)]
+                return [node for readings in labels for node in locate(readings)]
             return [new.index[path]] if path in new.index else []
 
         return [*map(became, old.paths)]
@@ -101,8 +107,8 @@ class LabelMap:
                 problem = f"{'splits' if new else 'removes'} {shown(path)}"
             elif len(new) > 1 and new[:-1] not in (above, path[:-1]):
                 problem = f"moves {shown(path)} to {shown(new)}"
-            elif (twin := owners.setdefault((*above, new[-1]), path)) != path:
-                problem = f"merges {shown(twin)} and {shown(path)}"
+            elif (other := owners.setdefault((*above, new[-1]), path)) != path:
+                problem = f"merges {shown(other)} and {shown(path)}"
             else:
                 paths.append((*above, new[-1]))
                 continue
@@ -116,13 +122,15 @@ class LabelMap:
         return renamed, np.array([renamed.index[path] for path in paths], np.int32)
 
 
-def _placed(above: NodePath, ways: list[NodePath], below: NodePath) -> list[NodePath]:
-    """A single name replaces the old one where it stood; a path starts from the top."""
-    if not ways[0]:
+def _placed(above: NodePath, readings: list[NodePath], below: NodePath) -> list[NodePath]:
+    """Return where a new label may lie. One name replaces the old; a path starts at the top."""
+    if not readings[0]:
         return [()]
     paths = []
-    for new in ways:
-        paths += [above + new + below] * (len(new) == 1) + [new + below]
+    for new in readings:
+        if len(new) == 1:
+            paths.append(above + new + below)
+        paths.append(new + below)
     return list(dict.fromkeys(paths))
 
 
@@ -137,7 +145,10 @@ def _listed_pairs(document: object) -> list[tuple[str, str]]:
 
 
 def _pairs(rows: Sequence[Row]) -> list[tuple[str, str]]:
-    """A header that is not recognised does no harm, since no row has it as its label."""
+    """Return a table's old and new labels.
+
+    A header that is not recognised does no harm, since no row has it as its label.
+    """
     width = max((len(cells) for _, cells in rows), default=0)
     table = [cells + [""] * (width - len(cells)) for _, cells in rows]
     first = next((place for place, cells in enumerate(table) if sum(map(bool, cells)) > 1), None)

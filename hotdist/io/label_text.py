@@ -44,6 +44,7 @@ def split_id(text: str) -> tuple[str, str] | None:
 
 
 def shown(path: NodePath) -> str:
+    """Quote a path, for a message."""
     text = (" > " if any("/" in name for name in path) else "/").join(path)
     return repr(text if len(text) <= 120 else text[:120] + "…")
 
@@ -81,6 +82,7 @@ def infer_separator(cells: Iterable[str]) -> str | None:
 
 
 def split_path(label: str, separator: str | None, missing: Collection[str] = ()) -> NodePath:
+    """Split a label into its clean names, without the empty levels at its end."""
     if NEXT_LEVEL in label:
         parts = label.split(NEXT_LEVEL)
     elif separator and separator != NO_SEPARATOR and label.strip() not in missing:
@@ -153,6 +155,7 @@ def unwrap(cell: str, delimiter: str | None) -> str:
 
 
 def _decode(text: str) -> object:
+    """Return the list or object that a text spells in JSON or Python, or else the text."""
     if re.fullmatch(r"\[[\d\s]+\]", text):  # as NumPy prints whole numbers
         return text[1:-1].split()
     try:
@@ -177,6 +180,7 @@ def _are_indicators(fields: dict[object, object]) -> bool:
 
 
 def _flatten(value: object) -> str:
+    """Write a list or an object as a raw label."""
     if isinstance(value, dict) and _are_indicators(value):
         return NEXT_LABEL.join(_flatten(key) for key in value if str(value[key]).lower() in _ON)
     if isinstance(value, dict):

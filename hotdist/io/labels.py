@@ -1,6 +1,7 @@
 """From a label as it was typed to paths in the tree, and which rows those paths keep."""
 
 from collections.abc import Collection, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import NamedTuple, Self
 
@@ -60,8 +61,16 @@ class LabelReader:
         cls, settings: ReadSettings, tree: Taxonomy | None, root_name: str, to_new: LabelMap | None
     ) -> Self:
         lists = settings.label_lists or ("set" if settings.multi_path == "keep" else None)
-        forms = lists, settings.label_delimiter, frozenset(settings.missing)
-        return cls(settings.label_separator, tree, root_name, False, *forms, to_new)
+        return cls(
+            settings.label_separator,
+            tree,
+            root_name,
+            strict=False,
+            lists=lists,
+            delimiter=settings.label_delimiter,
+            missing=frozenset(settings.missing),
+            label_map=to_new,
+        )
 
     def paths(self, cell: str) -> list[NodePath]:
         labels = self.read(cell)
@@ -78,7 +87,8 @@ class LabelReader:
         for typed, options in meanings:
             if len(options) != 1:  # its parent may be listed beside it
                 below = {path for path in options if path[:-1] in paths}
-                unknown += [typed] * (not below)
+                if not below:
+                    unknown.append(typed)
                 paths |= below or {typed}
         if len(paths) > 1:
             paths -= {path[:depth] for path in paths for depth in range(len(path[:MAX_DEPTH]))}
@@ -90,13 +100,14 @@ class LabelReader:
         if nodes := self.tree.find(typed):
             either = " or ".join(shown(self.tree.paths[node]) for node in nodes[:3])
             return f"the label {shown(typed)} may mean {either}. Give its whole path."
-        nearest = (len(typed) > 1 and did_you_mean("/".join(typed), self.tree.names[1:])) or (
-            did_you_mean(typed[-1], {*self.tree.parts, *self.tree.titles, *self.tree.ids} - {""})
-        )
-        hint = nearest or f" Its top nodes include {shown(self.tree.paths[1])}."
+        names = {*self.tree.parts, *self.tree.titles, *self.tree.ids} - {""}
+        hint = did_you_mean("/".join(typed), self.tree.names[1:]) if len(typed) > 1 else ""
+        hint = hint or did_you_mean(typed[-1], names)
+        hint = hint or f" Its top nodes include {shown(self.tree.paths[1])}."
         return f"the label {shown(typed)} is not in the taxonomy.{hint}"
 
     def node(self, label: str, flag: str) -> NodePath:
+        """Return the one node that a flag's value names."""
         try:
             (path,) = LabelReader(self.separator, self.tree, self.root_name).paths(label)
         except (LabelFault, ValueError) as fault:
@@ -105,7 +116,7 @@ class LabelReader:
         return path
 
     def _unlist(self, label: str) -> list[str]:
-        """A list holds one path's levels, or several labels. A tree can tell which."""
+        """Return the labels in a list, which holds one path's levels or else several labels."""
         if NEXT_ITEM not in label:
             return [label]
         items, as_levels = label.split(NEXT_ITEM), label.replace(NEXT_ITEM, NEXT_LEVEL)
@@ -121,46 +132,53 @@ class LabelReader:
     def _meanings(self, label: str) -> tuple[list[_Meaning], bool]:
         """Return the labels that one stands for, and whether the label map gave them."""
         if label not in self._known:
-            ways, new = self._ways(label), None
+            readings, new = self._readings(label), None
             if self.label_map:
                 slash_is_text = self.separator not in (None, "/") or NEXT_LEVEL in label
-                mapped = (self.label_map.apply(way, slash_is_text) for way in ways)
+                mapped = (self.label_map.apply(way, slash_is_text) for way in readings)
                 new = next(filter(None, mapped), None)
             if new:
-                self._known[label] = [_Meaning(ways[0], self._find(ways)) for ways in new], True
+                self._known[label] = (
+                    [_Meaning(readings[0], self._find(readings)) for readings in new],
+                    True,
+                )
             else:
-                paths = self._find(ways) or self._find_by_id_and_name(label)
-                typed = ways[0] if len(paths) == 1 or self.separator else max(ways[:2], key=len)
+                paths = self._find(readings) or self._find_by_id_and_name(label)
+                typed = (
+                    readings[0] if len(paths) == 1 or self.separator else max(readings[:2], key=len)
+                )
                 self._known[label] = [_Meaning(typed, paths)], False
         return self._known[label]
 
-    def _ways(self, label: str) -> list[NodePath]:
+    def _readings(self, label: str) -> list[NodePath]:
         """Return the paths that a label may spell. With a tree, the usual separators are tried."""
         if self.tree is None or NEXT_LEVEL in label:
             return [split_path(label, self.separator, self.missing)]
-        whole, ways = split_path(label, None, self.missing), []
+        whole = split_path(label, None, self.missing)
+        readings = []
         for separator in (self.separator, None, infer_separator([label]), ">", "/"):
-            try:
-                fits = separator and separator in label
-                ways.append((fits and split_path(label, separator, self.missing)) or whole)
-            except LabelFault:
-                ways.append(whole)
-            if ways[0] in self.tree.index:
+            path: NodePath = ()
+            if separator and separator in label:
+                with suppress(LabelFault):
+                    path = split_path(label, separator, self.missing)
+            readings.append(path or whole)
+            if readings[0] in self.tree.index:
                 break
-        return list(dict.fromkeys(ways))
+        return list(dict.fromkeys(readings))
 
     def _find_by_id_and_name(self, label: str) -> list[NodePath]:
         """Read `11 - Home > Kitchen`, if its two parts mean the same node."""
-        by_id, by_name = (self._find(self._ways(part)) for part in split_id(label) or ("", ""))
+        by_id, by_name = (self._find(self._readings(part)) for part in split_id(label) or ("", ""))
         return [path for path in by_id if path and path in by_name]
 
-    def _find(self, ways: list[NodePath]) -> list[NodePath]:
+    def _find(self, readings: list[NodePath]) -> list[NodePath]:
+        """Return the nodes' paths for the first of a label's readings that fits the tree."""
         if self.tree is None:
-            return ways[:1]
-        ways = ways + [path[1:] for path in ways if path[:1] == (self.root_name,)]
-        if whole := [path for path in ways if path in self.tree.index]:
+            return readings[:1]
+        readings = readings + [path[1:] for path in readings if path[:1] == (self.root_name,)]
+        if whole := [path for path in readings if path in self.tree.index]:
             return whole[:1]
-        nodes = next(filter(None, map(self.tree.find, ways)), [])
+        nodes = next(filter(None, map(self.tree.find, readings)), [])
         return [self.tree.paths[node] for node in nodes]
 
 
@@ -211,6 +229,7 @@ class LabelPolicy:
         return path in self.tree.index and not self.tree.is_leaf[self.tree.index[path]]
 
     def kept_tree(self) -> Taxonomy:
+        """Return the part of the tree that is kept."""
         if not (self.subtrees or self.excluded):
             return self.tree
         above = {top[:depth] for top in self.subtrees for depth in range(len(self.top), len(top))}

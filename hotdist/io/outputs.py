@@ -50,6 +50,6 @@ def is_read(
 
 
 def _is_model_or_report(file: SourceFile) -> bool:
-    """These may lie in a folder of rows, where they are passed over."""
+    """Tell whether a file is an earlier output, which is passed over in a folder of rows."""
     with open_bytes(file) as stream:
         return bool(re.match(_MODEL_OR_REPORT, stream.read(1024), re.DOTALL))

@@ -1,14 +1,14 @@
-"""A piece: as much of the sources as one task reads."""
+"""A piece, which is as much of the sources as one task reads, and the format that reads it."""
 
-import codecs
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
-from typing import TypeVar
+from typing import Literal, Self, TypeVar
 
-from hotdist.errors import InputError
-from hotdist.io.files import MAX_LINE_BYTES, TOO_LONG, SourceFile, open_bytes, read_lines
+from hotdist.io.files import SourceFile
+from hotdist.io.records import Records
+from hotdist.io.tables.cells import Cells, Origin
+from hotdist.io.text import count_lines, is_utf8, read_blocks
 from hotdist.settings.files import FormatName
-from hotdist.settings.ingest import ReadSettings
 
 CHUNK_BYTES = 16 << 20
 CHUNK_ROWS = 50_000
@@ -18,105 +18,89 @@ Item = TypeVar("Item")
 
 
 @dataclass(frozen=True)
-class Piece:
+class Piece(Origin):
+    """A range of one file, or several small files."""
+
     format: FormatName
-    files: tuple[SourceFile, ...]  # several only if they are small
-    settings: ReadSettings
-    labelled: bool
-    expected: tuple[str, ...] = ()  # the records' columns that a model needs; none before training
-    carried: tuple[str, ...] = ()  # input columns that the records bring along
+    files: tuple[SourceFile, ...]
     start: int = 0  # in bytes; for Parquet, in row groups
     stop: int | None = None
-    unit: str = "line"
-    planned: bool = False  # the settings name every column in use, so that others need no parsing
+
+    def __str__(self) -> str:
+        return str(self.file)
 
     @property
     def file(self) -> SourceFile:
         return self.files[0]
 
     @property
-    def named_columns(self) -> list[str]:
-        given = self.settings
-        labels = [*given.label_columns, *given.indicator_columns, given.weight_column]
-        names = [*given.feature_columns, given.id_column, *self.carried, *labels * self.labelled]
-        return [name for name in names if name]
-
-    def whole(self) -> "Piece":
-        return replace(self, start=0, stop=None)
+    def has_header_row(self) -> bool:
+        return self.format in ("csv", "workbook") and self.settings.header
 
     def where(self, line: int) -> str:
-        """Name the file and line that a reader of this piece calls `line`."""
         if self.format == "documents":
             return str(self.files[line - 1])
         place, line = divmod(line, LINES_PER_FILE)
         file = self.files[place]
-        if file.suffix == "json" and not self.start:
+        if self.format in ("parquet", "workbook") or (file.suffix == "json" and not self.start):
             return f"{file}, row {line}"
-        # Counting the lines before a byte range costs a pass, so it waits until there is an error.
-        before = _line_blocks(file, 0, self.start) if self.start and self.unit == "line" else ()
-        lines_before = sum(block.count(b"\n") for block in before)
-        return f"{file}, {self.unit} {lines_before + line}"
+        if self.start:  # the piece's first line is the first that starts at or after that byte
+            line += count_lines(file, self.start - 1) + 1
+        return f"{file}, line {line}"
 
-    def fault(self, line: int, problem: str) -> InputError:
-        return InputError(f"{self.where(line)}: {problem}")
+    def whole(self) -> Self:
+        return replace(self, start=0, stop=None)
 
     def cut_at(self, places: Iterable[int]) -> list["Piece"]:
-        """The last piece reads on to the end, which may lie past the size that the store gave."""
+        """Divide the file at these places.
+
+        The last piece reads on to the end, which may lie past the size that the store gave.
+        """
         starts = sorted({0, *places})
         ranges = zip(starts, [*starts[1:], None], strict=True)
         return [replace(self, start=start, stop=stop) for start, stop in ranges]
 
     def cut_at_lines(self, count: int) -> list["Piece"]:
-        size = (self.file.size or 0) * is_utf8(self.settings.encoding)
-        return self.cut_at(size * part // count for part in range(count))
+        """Divide a file that has one row a line into equal pieces."""
+        if not is_utf8(self.settings.encoding):
+            return [self]
+        return self.cut_at((self.file.size or 0) * part // count for part in range(count))
 
-    def blocks(self, size: int = 0) -> Iterator[bytes]:
-        """Yield whole lines as UTF-8: those that start within this piece's range."""
-        if is_utf8(self.settings.encoding):
-            return _line_blocks(self.file, self.start, self.stop, size)
-        return _decoded_blocks(self.file, self.settings.encoding)
-
-
-def is_utf8(encoding: str) -> bool:
-    return codecs.lookup(encoding).name in ("utf-8", "utf-8-sig")
-
-
-def _decoded_blocks(file: SourceFile, encoding: str) -> Iterator[bytes]:
-    lines = read_lines(file, encoding)
-    return ("".join(chunk).encode() for chunk in in_chunks((line, len(line)) for line in lines))
+    def blocks(self, size: int | None = None, allow_nul: bool = False) -> Iterator[bytes]:
+        """Yield the piece's text, as `read_blocks` does, in blocks that each make a chunk."""
+        encoding, size = self.settings.encoding, size or CHUNK_BYTES
+        blocks = read_blocks(self.file, encoding, size, self.start, self.stop, allow_nul)
+        if is_utf8(encoding):
+            return blocks
+        # The stored size says little of the decoded one, so the lines are measured anew.
+        lines = (line for block in blocks for line in block.splitlines(keepends=True))
+        return map(b"".join, in_chunks(lines, lambda line: len(line.decode())))
 
 
-def _line_blocks(file: SourceFile, start: int, stop: int | None, size: int = 0) -> Iterator[bytes]:
-    size = size or CHUNK_BYTES
-    with open_bytes(file) as stream:
-        position = 0
-        if start:
-            stream.seek(start - 1)
-            position = start - 1 + len(stream.readline(MAX_LINE_BYTES))
-        while stop is None or position < stop:
-            block = stream.read(size if stop is None else min(size, stop - position))
-            if not block:
-                return
-            if not position and stop is None and b"\n" not in block and b"\r" in block[:-1]:
-                yield from _decoded_blocks(file, "utf-8")  # its lines end as on an old Mac
-                return
-            rest = b"" if block.endswith(b"\n") else stream.readline(MAX_LINE_BYTES)
-            if len(rest) == MAX_LINE_BYTES:
-                raise InputError(f"{file}: the line near byte {position + len(block):,} {TOO_LONG}")
-            first = position == 0
-            position += len(block) + len(rest)
-            yield (block + rest).removeprefix(codecs.BOM_UTF8) if first else block + rest
-
-
-def in_chunks(sized: Iterable[tuple[Item, int]]) -> Iterator[list[Item]]:
-    """Gather items, each given with its size in bytes, into lists that fit in memory."""
+def in_chunks(items: Iterable[Item], size_of: Callable[[Item], int]) -> Iterator[list[Item]]:
+    """Gather items into lists of a bounded number and size. Ingest shuffles chunk by chunk."""
     chunk: list[Item] = []
     total = 0
-    for item, size in sized:
+    for item in items:
         chunk.append(item)
-        total += size
+        total += size_of(item)
         if total >= CHUNK_BYTES or len(chunk) >= CHUNK_ROWS:
             yield chunk
             chunk, total = [], 0
     if chunk:
         yield chunk
+
+
+@dataclass(frozen=True)
+class Format:
+    """How a format is told, cut and read. A table's reader gives `cells`, any other `records`."""
+
+    title: str
+    suffixes: tuple[str, ...] = ()
+    records: Callable[[Piece], Iterator[Records]] | None = None
+    cells: Callable[[Piece], Iterator[Cells]] | None = None
+    # Whether a file's first lines, without blank ones and comments, show the format beyond doubt.
+    recognise: Callable[[SourceFile, list[str]], object] | None = None
+    # Divides a file into about so many pieces. Without it, one task reads the whole file.
+    cut: Callable[[Piece, int], list[Piece]] | None = None
+    holds: Literal["text", "indices", "columns"] = "columns"  # a row's features

@@ -1,23 +1,23 @@
 """Look at the sources, name their columns, and divide them into pieces of a task's size."""
 
+import math
 import zlib
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import groupby
 
 from hotdist import storage
 from hotdist.errors import InputError
-from hotdist.io.detection import Detector, Found
+from hotdist.io.detection import Detector, Found, may_pool, refuse_mixed_list
 from hotdist.io.files import SourceFile
-from hotdist.io.held_out import may_pool, refuse_mixed_list
-from hotdist.io.logged_tables import refuse_files_of_logged_tables
 from hotdist.io.pieces import CHUNK_BYTES, Piece
 from hotdist.io.readers import FORMATS, read_cells
 from hotdist.io.readers.workbook import sheet_names
-from hotdist.io.sources import Sources, as_list, find_files
+from hotdist.io.sources import Sources, as_list, find_files, refuse_files_of_logged_tables
 from hotdist.io.tables.cells import Cells
-from hotdist.io.tables.columns import assign_columns
+from hotdist.io.tables.roles import assign_roles
 from hotdist.settings.files import FormatName
 from hotdist.settings.ingest import ReadSettings
 
@@ -28,6 +28,8 @@ SMALL_FILES_PER_PIECE = 64
 
 @dataclass
 class Plan:
+    """How the sources will be read."""
+
     pieces: list[Piece]
     settings: ReadSettings  # with every column named
     unused_columns: list[str]
@@ -65,51 +67,57 @@ def plan_pieces(
     `expected` are the records' columns that a model needs, and rule out the formats without them.
     `carried` are input columns that the records are to bring along as text.
     """
-    beside = {storage.absolute(x) for x in (settings.label_file, taxonomy_file, label_map) if x}
     detector = Detector(settings, labelled, expected)
-    found: list[Found] = []
-    listed: list[SourceFile] = []
-    refuse_files_of_logged_tables(as_list(sources))
-    if labelled and not may_pool(settings):
-        refuse_mixed_list(as_list(sources))
-    for source in as_list(sources):
-        files = find_files(source, settings.include)
-        files = [file for file in files if file.url not in beside] or files
-        found += detector.choose(source, files)
-        listed += files
-    _refuse_repeats(found)
-    read = {(file.url, file.member) for _, group in found for file in group}
-    skipped = [file for file in listed if (file.url, file.member) not in read]
-    wishes = settings, labelled, tuple(expected), tuple(carried)
-    whole = [adapt(Piece(name, tuple(files), *wishes), None) for name, files in found]
-    whole = [replace(piece, unit=FORMATS[piece.format].unit) for piece in whole]
-    whole, sheets = _by_sheet(whole, detector)
-    settings, cells = whole[0].settings, None
+    found, skipped = _find(as_list(sources), detector, [taxonomy_file, label_map])
+    asked = partial(
+        Piece, settings=settings, labelled=labelled, expected=(*expected,), carried=(*carried,)
+    )
+    whole = [adapt(asked(format, tuple(files)), None) for format, files in found]
+    whole, sheets = _by_sheet(whole)
+    settings, sample = whole[0].settings, None
     unused: list[str] = []
-    for piece in whole:
-        try:
-            if cells := next(read_cells(piece), None):
-                settings, unused = assign_columns(adapt(piece, cells), cells, bool(taxonomy_file))
-                break
-        except InputError:
-            detector.refuse_misnamed(piece.file, piece.format)
-            raise
+    for piece in whole:  # the first table with rows settles the columns of all
+        if sample := next(read_cells(piece), None):
+            sample = replace(sample, origin=adapt(piece, sample))
+            settings, unused = assign_roles(sample, has_tree=bool(taxonomy_file))
+            break
     planned = [replace(piece, settings=settings, planned=True) for piece in whole]
     for file in skipped if settings.checks else ():
         if format := detector.format_if_skipped(file):
-            _refuse_skipped_rows(Piece(format, (file,), settings, labelled), planned[0], cells)
-    return Plan(list(_divide(planned)), settings, unused, [*map(str, skipped)], cells, sheets)
+            other = Piece(format, (file,), settings=settings, labelled=labelled)
+            _refuse_skipped_rows(other, planned[0], sample)
+    return Plan(list(_divide(planned)), settings, unused, [*map(str, skipped)], sample, sheets)
 
 
-def _by_sheet(whole: list[Piece], detector: Detector) -> tuple[list[Piece], list[str]]:
+def _find(
+    sources: list[str], detector: Detector, side_files: list[str | None]
+) -> tuple[list[Found], list[SourceFile]]:
+    """Return the files of rows with their formats, and the files that are left out."""
+    settings = detector.settings
+    refuse_files_of_logged_tables(sources)
+    if detector.labelled and not may_pool(settings):
+        refuse_mixed_list(sources)
+    no_rows = {storage.absolute(url) for url in (settings.label_file, *side_files) if url}
+    found: list[Found] = []
+    listed: list[SourceFile] = []
+    for source in sources:
+        files = find_files(source, settings.include)
+        files = [file for file in files if file.url not in no_rows] or files
+        found += detector.choose(source, files)
+        listed += files
+    read = set()
+    for file in (file for _, files in found for file in files):
+        if (file.url, file.member) in read:
+            raise InputError(f"{file} is among the sources twice. Name it once.")
+        read.add((file.url, file.member))
+    return found, [file for file in listed if (file.url, file.member) not in read]
+
+
+def _by_sheet(whole: list[Piece]) -> tuple[list[Piece], list[str]]:
     """Return the pieces with one for each sheet of a workbook, and the sheets' names."""
     pieces, sheets = [], []
     for piece in whole:
-        try:
-            names = sheet_names(piece) if piece.format == "workbook" else []
-        except InputError:
-            detector.refuse_misnamed(piece.file, piece.format)
-            raise
+        names = sheet_names(piece) if piece.format == "workbook" else []
         apart = [replace(piece, files=(replace(piece.file, sheet=name),)) for name in names]
         pieces += apart if len(apart) > 1 else [piece]
         sheets += names
@@ -123,7 +131,7 @@ def _refuse_skipped_rows(skipped: Piece, first: Piece, sample: Cells | None) -> 
         if sample and (cells := next(read_cells(skipped), None)):
             given = first.settings
             needed = given.feature_columns + (given.label_columns if first.labelled else [])
-            by_name = given.header and needed
+            by_name = given.header and bool(needed)
             is_alike = all(map(cells.find, needed)) if by_name else cells.names == sample.names
     if is_alike:
         raise InputError(
@@ -132,18 +140,11 @@ def _refuse_skipped_rows(skipped: Piece, first: Piece, sample: Cells | None) -> 
         )
 
 
-def _refuse_repeats(found: Sequence[Found]) -> None:
-    seen = set()
-    for file in (file for _, files in found for file in files):
-        if (file.url, file.member) in seen:
-            raise InputError(f"{file} is among the sources twice. Name it once.")
-        seen.add((file.url, file.member))
-
-
 def _divide(whole: list[Piece]) -> Iterator[Piece]:
     """Cut large files, and group small ones where there are many."""
 
     def kind(piece: Piece) -> tuple[str, bool]:
+        """Return the format, and whether the file is small."""
         size = CHUNK_BYTES if piece.file.size is None else piece.file.size
         # The sheets of one member of an archive cannot be loaded as a group.
         return piece.format, not piece.file.sheet and size * SMALL_FILES_PER_PIECE < CHUNK_BYTES
@@ -162,13 +163,17 @@ def _divide(whole: list[Piece]) -> Iterator[Piece]:
 
 
 def _cut(piece: Piece) -> list[Piece]:
-    cut, count = FORMATS[piece.format].cut, -(-(piece.file.size or 0) // CHUNK_BYTES)
-    return cut(piece, count) if cut and count > 1 and piece.file.has_random_access else [piece]
+    cut = FORMATS[piece.format].cut
+    count = math.ceil((piece.file.size or 0) / CHUNK_BYTES)
+    needs_rows_above = piece.settings.fill_levels and piece.labelled
+    if cut and count > 1 and piece.file.has_random_access and not needs_rows_above:
+        return cut(piece, count)
+    return [piece]
 
 
 def _groups(files: Sequence[SourceFile], usual: int) -> Iterator[tuple[SourceFile, ...]]:
     """Group files at names chosen by hash, so that a new file disturbs only its own group."""
-    for archive, members in groupby(files, lambda file: file.member and file.archive):
+    for archive, members in groupby(files, lambda file: file.archive if file.member else None):
         if archive and archive.suffix != "zip":  # a tar can only be read from its start
             yield tuple(members)
             continue

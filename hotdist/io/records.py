@@ -69,6 +69,7 @@ def wanted(records: Records) -> Records:
 
 
 def has(records: Records, name: str) -> bool:
+    """Tell whether any row has a value in this column."""
     return records[name].null_count < len(records)
 
 
@@ -90,6 +91,7 @@ def unpack(column: pa.Array, dtype: Any) -> tuple[np.ndarray, np.ndarray]:
 
 
 def pack_matrix(matrix: np.ndarray) -> pa.Array:
+    """View each row of a matrix as one cell of a column of bytes."""
     return pack(np.arange(len(matrix) + 1) * matrix.shape[1], matrix.ravel())
 
 

@@ -1,9 +1,14 @@
-"""Find the files that paths, URLs and globs stand for."""
+"""Find the files that paths, URLs and globs stand for.
+
+A table in which only a log tells the live files from replaced or unfinished ones is refused.
+"""
 
 import hashlib
 import os
 import re
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Collection, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from fnmatch import fnmatchcase
 from typing import Any
@@ -11,19 +16,27 @@ from typing import Any
 import fsspec
 
 from hotdist import storage
-from hotdist.errors import InputError
-from hotdist.io.files import ARCHIVE_SUFFIX, SourceFile, list_members
-from hotdist.io.logged_tables import refuse_logged_table
-from hotdist.io.remote import BLOCK_BYTES, open_remote
+from hotdist.errors import InputError, StorageError
+from hotdist.io.files import ARCHIVE_SUFFIX, BLOCK_BYTES, SourceFile, list_members, open_remote
 from hotdist.storage import Location
 
 Sources = Location | Sequence[Location]
 
 _CHANGE_KEYS = ("mtime", "created", "ETag", "etag", "LastModified", "Last-Modified", "generation")
 _INSIDE_ARCHIVE = re.compile(rf"(.*?{ARCHIVE_SUFFIX})/(.+)", re.IGNORECASE)
+# The folder of each one's log, and a pattern for a file in it.
+_LOGS = {
+    "a Delta Lake table": ("_delta_log", r"/_delta_log/"),
+    "an Apache Hudi table": (".hoodie", r"/\.hoodie/"),
+    "an Apache Iceberg table": ("metadata", r"/metadata/[^/]*\.metadata\.json$"),
+    "the sink of a Spark stream": ("_spark_metadata", r"/_spark_metadata/"),
+}
+_DATA_FILE = re.compile(r"\.parquet$|(^|/)part-\d{5}-[^/]*$")  # Spark also writes CSV and JSON
+_PARTITIONS = re.compile(r"(/[^/=]+=[^/]*)*$")
 
 
 def as_list(sources: Sources) -> list[str]:
+    """Return one source or several as a list of absolute addresses."""
     given = [sources] if isinstance(sources, str | os.PathLike) else list(sources)
     if not given or not all(map(os.fspath, given)):
         raise InputError("Name a file, folder, archive or glob to read.")
@@ -78,7 +91,7 @@ def find_files(source: str, include: Sequence[str] = ()) -> list[SourceFile]:
 
 
 def _matches(name: str, glob: str) -> bool:
-    """Whether the glob matches the file, or a folder above it, at any depth."""
+    """Tell whether the glob matches the file, or a folder above it, at any depth."""
     return fnmatchcase(f"/{name}/", f"*/{glob.strip('/')}/*")
 
 
@@ -98,7 +111,8 @@ def _find(source: str) -> tuple[list[SourceFile], str]:
 
 
 def _list(source: str) -> list[SourceFile] | None:
-    signed = storage.is_web(source) and "?" not in storage.redact(source)
+    """Return the stored files of a path, folder or glob, or None if there is no such thing."""
+    signed = storage.is_web(source) and "?" not in storage.redact(source)  # its ? is no wildcard
 
     def look(filesystem: fsspec.AbstractFileSystem, path: str) -> list[SourceFile] | None:
         found = storage.details(filesystem, path)
@@ -129,6 +143,7 @@ def _list(source: str) -> list[SourceFile] | None:
 def _files_under(
     filesystem: fsspec.AbstractFileSystem, entries: dict[str, Any], links_left: int = 8
 ) -> dict[str, Any]:
+    """Return the files among these entries and in their folders, following links."""
     files = {}
     for path, about in entries.items():
         if about.get("islink"):  # a listing describes the link, not what it leads to
@@ -152,3 +167,48 @@ def _describe(url: str, name: str, about: dict[str, Any]) -> SourceFile:
     stamp = " ".join(str(about[key]) for key in _CHANGE_KEYS if about.get(key))
     decoded = about.get("contentEncoding") == "gzip"  # GCS then gives the size before decoding
     return SourceFile(url, name, None if decoded else about.get("size"), stamp)
+
+
+def refuse_logged_table(source: str, names: Collection[str], folder: str = "") -> None:
+    """Look for a log among a source's files, and above their `folder`, as a glob passes it by."""
+    if any(map(_DATA_FILE.search, names)):
+        _refuse_logs(source, names)
+        for table in _tables_around(folder):
+            _refuse_logs(table, _logs_in(table))
+
+
+def refuse_files_of_logged_tables(sources: Sequence[str]) -> None:
+    """Refuse the list that a shell makes of `table/*.parquet`. One file alone is read as it is."""
+    folders = (source.rpartition("/")[0] for source in sources if _DATA_FILE.search(source))
+    tables = Counter(table for folder in folders for table in _tables_around(folder))
+    for table, count in tables.most_common():
+        if count > 1:
+            _refuse_logs(table, _logs_in(table))
+
+
+def _tables_around(folder: str) -> list[str]:
+    """Return where the log may be. Files lie in partitions, random prefixes or Iceberg's `data`."""
+    if not folder or storage.is_web(folder):
+        return []
+    top = _PARTITIONS.sub("", folder)
+    tables = dict.fromkeys([top, top.rpartition("/")[0], top.rpartition("/data/")[0]])
+    return [table for table in tables if table.rpartition(":")[2].strip("/")]
+
+
+def _logs_in(table: str) -> list[str]:
+    names: list[str] = []
+    for log, _ in _LOGS.values():
+        with suppress(StorageError):  # the user may have rights to the rows alone
+            names += (f"{log}/{name}" for name in storage.list_names(f"{table}/{log}"))
+    return names
+
+
+def _refuse_logs(source: str, names: Collection[str]) -> None:
+    listed = "\n".join(f"/{name}" for name in names)
+    for kind, (log, pattern) in _LOGS.items():
+        if re.search(pattern, listed, re.MULTILINE):
+            raise InputError(
+                f"{storage.redact(source)} is {kind}, whose files may include deleted or "
+                f"uncommitted rows: only its {log} tells. Export its current rows as plain "
+                "Parquet, and give that."
+            )

@@ -15,11 +15,8 @@ import pyarrow.parquet as pq
 import pytest
 
 from hotdist.cli import build_parser
-from hotdist.cli.options import given
-from hotdist.dataset.batches import plan_batches, read_batch
+from hotdist.cli.parser import typed_settings
 from hotdist.errors import InputError
-from hotdist.execution import InlineRunner
-from hotdist.settings.ingest import IngestSettings
 from tests.desk import archive, parquet
 
 CASES = Path(__file__).parents[1] / "fixtures" / "cases"
@@ -187,7 +184,7 @@ def test_missing_words_also_empty_stored_numbers(desk):
 
 def test_two_dashes_may_be_a_flags_value(desk):
     words = ["ingest", "rows", "--out", "out", "--label-separator=--", "--missing=--"]
-    options = given(build_parser().parse_args(words), IngestSettings)
+    options, _ = typed_settings(build_parser().parse_args(words))
     assert options == {"label_separator": "--", "missing": ["--"]}
     rows = desk.ingest(CASES / "separator-double-dash/rows.jsonl", multi_path="split", **options)
     assert sorted(set(rows["label"])) == sorted([*LEAVES, "Gifts/Small"])
@@ -393,11 +390,8 @@ def test_input_columns_are_carried_as_text(desk):
     rows = desk.read("rows.csv", FRAME.to_csv())
 
     def carried(source, *names):
-        known = rows.dataset.featurizer, rows.dataset.taxonomy
-        (piece,) = plan_batches(
-            source, *known, labelled=False, runner=InlineRunner(), carried=names
-        )
-        return read_batch(piece, *known).carried.to_pylist()
+        (batch,) = rows.batches(source, labelled=False, carried=names)
+        return batch.carried.to_pylist()
 
     table = desk.write("new.parquet", parquet({"text": ["aa"], "Price": [7], "s": [{"k": ["v"]}]}))
     assert carried(table, "price", "s.k") == [{"price": "7", "s.k": '["v"]'}]

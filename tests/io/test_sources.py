@@ -104,7 +104,7 @@ def test_documents_are_labelled_by_their_folders(desk, kind):
     assert set(zip(rows["id"], rows["label"], rows["text"], strict=True)) == {
         (name, name.rpartition("/")[0], text.replace("\r", "")) for name, text in POSTS.items()
     }
-    assert "comp/mac/1: the text is not utf-8" in desk.refuse(source)
+    assert "comp/mac/1, line 1: the text is not utf-8" in desk.refuse(source)
 
 
 def test_the_halves_of_an_archive_are_not_classes(desk):
@@ -207,8 +207,7 @@ def test_a_source_on_another_store_is_read_by_ranges(desk, small_chunks):
 
 @pytest.mark.parametrize("name", ["rows.libsvm", "rows.csv", "rows.jsonl"])
 def test_an_endless_line_is_refused(desk, small_chunks, monkeypatch, name):
-    for module in ("files", "pieces"):
-        monkeypatch.setattr(f"hotdist.io.{module}.MAX_LINE_BYTES", 5000)
+    monkeypatch.setattr("hotdist.io.text.MAX_LINE_BYTES", 5000)
     assert "the limit for one row" in desk.refusal(f"{name}.gz", gzip.compress(b"a" * 100_000))
 
 

@@ -55,7 +55,7 @@ def test_several_sheets_are_read_and_each_names_its_rows(desk):
         rows = desk.ingest(source, sheet=sheet)
         assert rows["label"] == ["Home/Kitchen", "Home/Lighting", "Garden/Tools", "Garden/Tools"]
     assert (rows.summary["files"], rows.summary["sheets"]) == (1, ["Jan", "Feb"])
-    assert "sheets: Jan, Feb" in describe_dataset(rows.summary)
+    assert "sheets: Jan, Feb" in describe_dataset(rows.dataset)
     assert [len(batch.ids) for batch in rows.batches(source)] == [2, 2]
     assert "no sheet 'Mar'" in desk.refuse(source, sheet=["Jan", "Mar"])
     content = workbook({"Jan": TABLE, "Feb": [*TABLE, ["spade", "b", "stray"]]})

@@ -1,8 +1,10 @@
 """ARFF as Weka specifies it, with Clus's `hierarchical` class and Mulan's or MEKA's 0/1 labels."""
 
+import re
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
+from functools import cached_property
 from itertools import accumulate, chain
 from xml.etree import ElementTree
 
@@ -11,17 +13,174 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from hotdist.errors import InputError
+from hotdist.io.conventions import fold
 from hotdist.io.files import SourceFile, load_each, read_whole
-from hotdist.io.format import Format
-from hotdist.io.pieces import Piece, in_chunks
-from hotdist.io.readers.arff_syntax import Attribute, Instance, read_arff
+from hotdist.io.pieces import Format, Piece, in_chunks
 from hotdist.io.records import NEXT_LABEL, NEXT_LEVEL
 from hotdist.io.sources import find_files
-from hotdist.io.tables.cells import Cells, fold
+from hotdist.io.tables.arrays import STRING, first_true
+from hotdist.io.tables.cells import MAX_COLUMNS, Cells
 from hotdist.io.tables.names import LABEL
+from hotdist.io.text import read_lines
 from hotdist.taxonomy import NodePath
 
+_QUOTED = r"""'(?:[^'\\]|\\.|'')*+'|"(?:[^"\\]|\\.|"")*+\""""
+_ATTRIBUTE = re.compile(
+    rf"@attribute\s+({_QUOTED}|[^\s{{]+)\s*"
+    r"(numeric|real|integer|string|date|hierarchical|relational|\{)(.*)",
+    re.IGNORECASE,
+)
+# One value and what ends it. A quote opens a value only at its start.
+_VALUE = rf"""\s*+({_QUOTED}|(?!['"])[^,%}}{{]*+)\s*+(,|\}}|(?=[%{{])|$)"""
+_DENSE, _SPARSE = re.compile(_VALUE), re.compile(rf"\s*+(\d{{1,9}})\s{_VALUE}")
+_SPACED = re.compile(rf"{_QUOTED}|[^\s,%]+|%.*")
+_NUMBER = r"(?:\d{1,20}\.?\d*|\.\d+)(?:[eE](?:-\d+|\+?0*\d))?"  # small enough for a float32
+_WEIGHT = re.compile(rf"[\s,]*(?:\{{\s*({_NUMBER})\s*\}})?\s*(?:%.*)?")
+_ESCAPED = {"n": "\n", "t": "\t", "r": "\r"}
+
+Lines = Iterator[tuple[int, str]]
 _BYTES_PER_CELL = 24
+
+
+@dataclass
+class Attribute:
+    place: int
+    name: str
+    kind: str
+    values: list[str]  # of a nominal or hierarchical one
+
+    @cached_property
+    def is_feature(self) -> bool:
+        return self.kind in ("numeric", "real", "integer", "nominal")
+
+    @property
+    def is_binary(self) -> bool:
+        return sorted(self.values) == ["0", "1"]
+
+    @property
+    def omitted(self) -> str | None:
+        """The value that a sparse row means by leaving it out."""
+        if self.kind == "nominal":
+            return self.values[0]
+        return "0" if self.is_feature else None
+
+
+@dataclass(slots=True)
+class Instance:
+    line: int
+    values: dict[int, str | None]  # by the attribute's place; None stands for `?`
+    weight: float
+    is_sparse: bool
+    size: int
+
+
+def read_arff(piece: Piece) -> tuple[list[Attribute], int, Iterator[Instance]]:
+    """Return the attributes, MEKA's count of labels (from the end if negative), and the rows."""
+    numbered = enumerate(map(str.strip, read_lines(piece.file, piece.settings.encoding)), start=1)
+    lines = ((number, line) for number, line in numbered if line and not line.startswith("%"))
+    attributes, count = _read_header(piece, lines)
+    return attributes, count, (_instance(piece, *line, len(attributes)) for line in lines)
+
+
+def _read_header(piece: Piece, lines: Lines) -> tuple[list[Attribute], int]:
+    attributes: list[Attribute] = []
+    width = count = 0
+    for number, line in lines:
+        if line.lower().startswith("@data") and attributes:
+            if len({attribute.name for attribute in attributes}) < len(attributes):
+                raise piece.fault(number, "two attributes above have the same name.")
+            return attributes, count
+        if declared := _ATTRIBUTE.match(line):
+            kind = declared[2].lower().replace("{", "nominal")
+            if kind == "relational":
+                raise piece.fault(number, "relational attributes are not read. Flatten the rows.")
+            listed: list[str | None] = []
+            if kind in ("nominal", "hierarchical"):
+                spaced = [] if "," in declared[3] else _spaced(declared[3].partition("}")[0])
+                listed = spaced or _values(piece, number, declared[3])[0]
+            values = ["?" if value is None else value for value in listed]
+            attributes.append(
+                Attribute(len(attributes), _unquoted(declared[1]) or "?", kind, values)
+            )
+            width += len(values) - 1 if kind == "nominal" else 1
+            if width > MAX_COLUMNS:
+                raise piece.fault(number, f"more than {MAX_COLUMNS:,} columns. Use LIBSVM.")
+        elif not line.lower().startswith("@relation"):
+            raise piece.fault(number, "expected @RELATION, '@ATTRIBUTE name type' or @DATA.")
+        elif option := re.search(r":.*?(?<!\w)-C\s+(-?\d{1,9})\b", line):
+            count = int(option[1])
+    if attributes:
+        raise InputError(f"{piece.file} has no @DATA line. It may be cut off.")
+    return [], 0
+
+
+def _unquoted(word: str) -> str | None:
+    word = word.strip()
+    if not word.startswith(("'", '"')):
+        return None if word == "?" else word
+    escapes = rf"\\u(?![dD][89a-fA-F])([0-9a-fA-F]{{4}})|\\(.)|{word[0]}({word[0]})"
+    return re.sub(escapes, _unescaped, word[1:-1]).strip()
+
+
+def _unescaped(escape: re.Match[str]) -> str:
+    code, letter, quote = escape.groups()
+    return chr(int(code, 16)) if code else quote or _ESCAPED.get(letter, letter)
+
+
+def _spaced(text: str) -> list[str | None]:
+    """Return the values of a text without commas: Weka also takes tabs and spaces between them."""
+    if "," in re.sub(_QUOTED, "", text):
+        return []
+    return [_unquoted(word) for word in _SPACED.findall(text) if word[0] != "%"]
+
+
+def _values(piece: Piece, line: int, text: str) -> tuple[list[str | None], str]:
+    """Return the values between commas, and the text after them."""
+    if not re.search(r"""['"%{}]""", text):
+        return [None if word == "?" else word for word in map(str.strip, text.split(","))], ""
+    values, at = [], 0
+    while value := _DENSE.match(text, at):
+        at = value.end()
+        if value[1] or not text.startswith("{", at):
+            values.append(_unquoted(value[1]))
+        if value[2] != ",":
+            return values, text[at:]
+    raise piece.fault(line, "a quote is misplaced or never closed.")
+
+
+def _instance(piece: Piece, line: int, text: str, width: int) -> Instance:
+    if is_sparse := text.startswith("{"):
+        values, rest = _sparse_values(piece, line, text, width)
+    else:
+        listed, rest = _spaced(text), ""
+        if len(listed) != width:
+            listed, rest = _values(piece, line, text)
+        if listed[width:] == [""]:  # a comma after the last value
+            listed.pop()
+        if len(listed) != width:
+            problem = f"{len(listed)} values for {width} attributes. The file may be cut off"
+            raise piece.fault(line, f"{problem}, or a value with , % or {{ needs quotes.")
+        values = dict(enumerate(listed))
+    if not (weight := _WEIGHT.fullmatch(rest)):
+        raise piece.fault(line, f"{rest[:40]!r} is not a weight of 0 or more, such as {{2.5}}.")
+    return Instance(line, values, float(weight[1] or 1), is_sparse, len(text) + 100 * len(values))
+
+
+def _sparse_values(
+    piece: Piece, line: int, text: str, width: int
+) -> tuple[dict[int, str | None], str]:
+    if empty := re.match(r"\{\s*\}", text):
+        return {}, text[empty.end() :]
+    values: dict[int, str | None] = {}
+    at = 1
+    while pair := _SPARSE.match(text, at):
+        place, at = int(pair[1]), pair.end()
+        if place >= width or place in values:
+            raise piece.fault(line, f"index {place} is repeated, or past the {width} attributes.")
+        values[place] = _unquoted(pair[2])
+        if pair[3] == "}":
+            return values, text[at:]
+    raise piece.fault(line, "a sparse row is {index value, index value}. The file may be cut off.")
 
 
 def _read(piece: Piece) -> Iterator[Cells]:
@@ -39,7 +198,7 @@ def _read(piece: Piece) -> Iterator[Cells]:
         one for one in attributes if not (sparse and one.is_feature) or fold(one.name) in as_typed
     ]
     overhead = _BYTES_PER_CELL * len(columns)
-    for chunk in in_chunks((one, one.size + overhead) for one in chain([first], instances)):
+    for chunk in in_chunks(chain([first], instances), lambda one: one.size + overhead):
         lines = np.array([instance.line for instance in chunk])
         cells: dict[str, pa.Array] = {}
         numbers: list[str] = []
@@ -56,7 +215,7 @@ def _read(piece: Piece) -> Iterator[Cells]:
         texts = [one.name for one in columns if one.kind == "string"]
         declared = {role: labels, "text_columns": texts, "number_columns": numbers}
         weights = np.array([instance.weight for instance in chunk], np.float32)
-        yield Cells(list(cells), list(cells.values()), lines, declared, weights=weights)
+        yield Cells(piece, list(cells), list(cells.values()), lines, declared, weights=weights)
 
 
 def _labels(piece: Piece, attributes: list[Attribute], count: int) -> tuple[str, list[str]]:
@@ -90,7 +249,7 @@ def _labels(piece: Piece, attributes: list[Attribute], count: int) -> tuple[str,
 
 
 def _class_attribute(piece: Piece, attributes: list[Attribute]) -> Attribute:
-    """The last one, by Weka's custom. Its filters for text move the class to the front."""
+    """Choose the label: the last attribute, unless Weka's filters moved the class to the front."""
     if tree := [one for one in attributes if one.kind == "hierarchical"]:
         return tree[0]
     last = attributes[-1]
@@ -113,12 +272,12 @@ def _is_called_class(attribute: Attribute) -> bool:
 
 def _column(piece: Piece, attribute: Attribute, chunk: list[Instance]) -> pa.Array:
     place, omitted = attribute.place, attribute.omitted
-    column = pa.array([one.values.get(place, omitted) for one in chunk], pa.large_string())
+    column = pa.array([one.values.get(place, omitted) for one in chunk], STRING)
     if attribute.kind == "hierarchical":
         return pc.replace_substring(pc.replace_substring(column, "/", NEXT_LEVEL), "@", NEXT_LABEL)
     if attribute.kind == "nominal":
         known = pc.is_in(column, pa.array([*attribute.values, None], column.type))
-        if (row := pc.index(known, False).as_py()) >= 0:
+        if (row := first_true(pc.invert(known))) is not None:
             raise _undeclared(piece, chunk[row], attribute)
     return column
 
@@ -157,16 +316,13 @@ def _mulan_labels(url: str) -> list[NodePath]:
     """Return the path of each `<label name="…">` in Mulan's XML file, where they may nest."""
     file = find_files(url)[0]
     try:
-        pending = [
-            ((), ElementTree.fromstring(read_whole(file, "the limit for a list of labels.")))
-        ]
+        root = ElementTree.fromstring(read_whole(file, "the limit for a list of labels."))
     except (ElementTree.ParseError, LookupError, ValueError) as error:
         raise InputError(f"{file} is not Mulan's XML file of labels ({error}).") from None
-    paths: list[NodePath] = []
-    for above, element in pending:
-        named = [((*above, child.attrib["name"]), child) for child in element if child.get("name")]
-        paths += [path for path, _ in named]
-        pending += named  # type: ignore[arg-type]
+    found: list[tuple[NodePath, ElementTree.Element]] = [((), root)]
+    for above, element in found:  # the list grows, level by level
+        found += [((*above, child.attrib["name"]), child) for child in element if child.get("name")]
+    paths = [path for path, _ in found[1:]]
     if not paths:
         raise InputError(f'{file} has no <label name="…">, as Mulan\'s XML file of labels has.')
     return paths

@@ -13,11 +13,11 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from hotdist.errors import InputError
+from hotdist.io.conventions import fold
 from hotdist.io.files import SourceFile, open_bytes
-from hotdist.io.format import Format
-from hotdist.io.pieces import CHUNK_BYTES, CHUNK_ROWS, Piece
-from hotdist.io.tables.cells import Cells, fold
-from hotdist.io.tables.vector_cells import is_list
+from hotdist.io.pieces import CHUNK_BYTES, CHUNK_ROWS, Format, Piece
+from hotdist.io.tables.arrays import STRING, is_list
+from hotdist.io.tables.cells import Cells
 
 _BUFFER_BYTES = 1 << 20  # for each column, if it is larger
 _LEAST_BYTES_PER_VALUE = 4  # a dictionary may store far less than a value takes in memory
@@ -60,7 +60,7 @@ def _read(piece: Piece) -> Iterator[Cells]:
             for place, name in enumerate(names):
                 if name in classes and name not in piece.settings.number_columns:
                     columns[place] = _named(piece, name, columns[place], classes[name])
-            yield Cells(names, columns, lines)
+            yield Cells(piece, names, columns, lines)
             done += len(batch)
 
 
@@ -73,11 +73,12 @@ def _wanted(piece: Piece, names: list[str]) -> list[str] | None:
 
 
 def _plain(column: pa.Array) -> pa.Array:
+    """Undo the ways of storing a column that later steps need not know."""
     if isinstance(column, pa.ExtensionArray):
         column = column.storage
     if column.type == pa.binary(16):  # not every writer marks a UUID as one
         texts = (cell and str(uuid.UUID(bytes=cell)) for cell in column.to_pylist())
-        return pa.array(texts, pa.large_string())
+        return pa.array(texts, STRING)
     return column.dictionary_decode() if pa.types.is_dictionary(column.type) else column
 
 
@@ -89,11 +90,12 @@ def _class_names(table: pq.ParquetFile) -> dict[str, pa.Array]:
         for name, feature in stored["info"]["features"].items():
             item = feature[0] if isinstance(feature, list) else feature.get("feature", feature)
             if item.get("_type") == "ClassLabel" and item.get("names"):
-                found[name] = pa.array(map(str, item["names"]), pa.large_string())
+                found[name] = pa.array(map(str, item["names"]), STRING)
     return found
 
 
 def _named(piece: Piece, name: str, column: pa.Array, classes: pa.Array) -> pa.Array:
+    """Replace the numbers of a ClassLabel by their names."""
     if is_list(column):
         lists = column.cast(pa.large_list(column.type.value_type))
         items = _named(piece, name, lists.values, classes)
@@ -120,6 +122,4 @@ def _cut(piece: Piece, count: int) -> list[Piece]:
     return piece.cut_at(groups * part // count for part in range(count))
 
 
-FORMAT = Format(
-    "Parquet", ("parquet", "pq"), cells=_read, recognise=_recognise, cut=_cut, unit="row"
-)
+FORMAT = Format("Parquet", ("parquet", "pq"), cells=_read, recognise=_recognise, cut=_cut)

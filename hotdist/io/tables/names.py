@@ -4,7 +4,8 @@ import re
 from collections.abc import Sequence
 from functools import lru_cache
 
-from hotdist.io.tables.cells import fold
+from hotdist.io.conventions import fold
+from hotdist.wording import listed
 
 TEXT = re.compile(
     r"(\w+_)?(text|title|description)|((product|item)_)?name|body(_\(?html\)?)?|subject|content"
@@ -24,6 +25,7 @@ _SUBLEVEL = re.compile(r"(?:main_?|top_?|parent_?|(?:sub_?)*)(category|class|top
 
 @lru_cache(4096)
 def is_familiar(name: str) -> bool:
+    """Tell whether a folded name is a usual one for a text, a label, an id or a weight."""
     return any(pattern.fullmatch(name) for pattern in (TEXT, LABEL, _LEVEL, _SUBLEVEL, ID, WEIGHT))
 
 
@@ -44,17 +46,17 @@ def level_columns(names: Sequence[str]) -> list[list[str]]:
 
 
 def is_above(groups: Sequence[str], tops: Sequence[str]) -> bool:
-    """Whether one column's cells could be the level above another's."""
+    """Tell whether one column's cells could be the level above another's."""
     pairs = {(group, top) for group, top in zip(groups, tops, strict=True) if top}
     return 1 < len({group for group, _ in pairs}) < len({top for _, top in pairs}) == len(pairs)
 
 
 def describes(name: str, label: str) -> bool:
-    """Whether a column spells out the label, as `label_text` does for `label` or `label_id`."""
+    """Tell whether a column spells out the label, as `label_text` does for `label_id`."""
     stem = re.sub(r"_(id|code|number)$", "", fold(label))
     return bool(re.fullmatch(rf"{re.escape(stem)}_(text|title|description)", fold(name)))
 
 
 def listing(names: Sequence[str], most: int = 12) -> str:
-    shown = ", ".join(repr(name[:40]) for name in names[:most])
-    return shown + (f" and {len(names) - most:,} more" if len(names) > most else "")
+    """Quote the first names, for a message."""
+    return listed((repr(name[:40]) for name in names[:most]), most, len(names))

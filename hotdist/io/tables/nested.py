@@ -2,27 +2,29 @@
 
 import json
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import suppress
-from fnmatch import fnmatchcase
+from typing import Any, TypeGuard
 
 import pyarrow as pa
 
-from hotdist.io.tables.cells import Cells, fold
-from hotdist.io.tables.numbers import is_text
+from hotdist.io.conventions import fold
+from hotdist.io.tables.arrays import STRING, is_text
 
 # Numbers stay as they were typed, so that the labels 1 and 1.0 stay apart.
 DECODER = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=str)
-_ROWS_SHOWN = 20
+SAMPLE_CELLS = 20  # of a column or a list, are looked at to name the fields
+
+Record = dict[str, Any]  # a JSON object
 
 
 def column_of(cells: list[object]) -> pa.Array:
     """Return a column of text, or of lists of text. Anything deeper is written as JSON."""
     if any(isinstance(cell, list) for cell in cells):
         lists = [cell if isinstance(cell, list) or cell is None else [cell] for cell in cells]
-        texts = [cell and [*map(as_text, cell)] for cell in lists]
-        return pa.array(texts, pa.list_(pa.large_string()))
-    return pa.array(map(as_text, cells), pa.large_string(), size=len(cells))
+        texts = [None if cell is None else [*map(as_text, cell)] for cell in lists]
+        return pa.array(texts, pa.list_(STRING))
+    return pa.array(map(as_text, cells), STRING, size=len(cells))
 
 
 def as_text(cell: object) -> str | None:
@@ -31,48 +33,38 @@ def as_text(cell: object) -> str | None:
     return json.dumps(cell, ensure_ascii=False, default=str)
 
 
-def nested_field(cells: Cells, name: str) -> pa.Array | None:
-    """Return the column that a name such as `data.text` reaches, if a row or its type has it."""
-    keys = name.split(".")
-    for depth in range(len(keys) - 1, 0, -1):
-        if (outer := cells.get(".".join(keys[:depth]))) is not None:
-            values = [_dig(cell, keys[depth:]) for cell in outer.to_pylist()]
-            if values.count(None) < len(values) or _declares(outer.type, keys[depth:]):
-                return column_of(values)
+def are_records(value: object) -> TypeGuard[list[Record]]:
+    """Tell whether a JSON value is a list of objects, and not an empty one."""
+    return isinstance(value, list) and bool(value) and all(isinstance(one, dict) for one in value)
+
+
+def record_lists(wrapper: Record, depth: int) -> Iterator[tuple[tuple[str, ...], list[Record]]]:
+    """Yield the lists of objects that lie up to `depth` keys deep in an object, with those keys."""
+    for key, value in wrapper.items():
+        if are_records(value):
+            yield (key,), value
+        elif isinstance(value, dict) and depth > 1:
+            yield from (((key, *keys), found) for keys, found in record_lists(value, depth - 1))
+
+
+def field_of(column: pa.Array, keys: list[str]) -> pa.Array | None:
+    """Return what the keys reach in each cell, unless neither a row nor the type has it."""
+    values = [_dig(cell, keys) for cell in column.to_pylist()]
+    if values.count(None) < len(values) or _declares(column.type, keys):
+        return column_of(values)
     return None
 
 
-def matching_fields(cells: Cells, globs: Sequence[str]) -> dict[str, pa.Array]:
-    """Return the fields that globs such as `cats.*` match in any row, as columns."""
-    found = {}
-    for glob in globs:
-        outer = glob.partition(".")[0]
-        if cells.find(glob) or (column := cells.get(outer)) is None:
-            continue
-        names = dict.fromkeys(name for cell in column.to_pylist() for name in _fields(outer, cell))
-        for name in names:
-            if fnmatchcase(fold(name), fold(glob)) and not cells.find(name):
-                found[name] = nested_field(cells, name)
-    return {name: column for name, column in found.items() if column is not None}
-
-
-def dotted_names(cells: Cells) -> list[str]:
-    """Return the columns' names, with the fields of those that hold objects in their place."""
-    names = (
-        found
-        for name, column in zip(cells.names, cells.columns, strict=True)
-        for found in field_names(name, column) or [name]
-    )
-    return list(dict.fromkeys(names))
-
-
-def field_names(name: str, column: pa.Array) -> list[str]:
+def field_names(name: str, column: pa.Array, rows: int = SAMPLE_CELLS) -> list[str]:
     """Return the dotted names in a column's first rows, or none if it holds no objects."""
-    may_nest = is_text(column) or pa.types.is_nested(column.type)
-    return list(dict.fromkeys(_fields(name, column[:_ROWS_SHOWN].to_pylist() if may_nest else [])))
+    if not (is_text(column) or pa.types.is_nested(column.type)):
+        return []
+    cells = column[:rows].to_pylist()
+    return list(dict.fromkeys(field for cell in cells for field in _fields(name, cell)))
 
 
 def _declares(kind: pa.DataType, keys: list[str]) -> bool:
+    """Tell whether an Arrow type has the field that the keys reach."""
     if not keys:
         return True
     if pa.types.is_struct(kind):
@@ -81,10 +73,11 @@ def _declares(kind: pa.DataType, keys: list[str]) -> bool:
 
 
 def _decoded(cell: object) -> object:
+    """Turn the JSON text of a list or an object, or Arrow's map, into the thing itself."""
     if isinstance(cell, str) and cell.lstrip().startswith(("{", "[")):
         with suppress(ValueError, RecursionError):
             return DECODER.decode(cell)
-    if isinstance(cell, list) and cell and isinstance(cell[0], tuple):  # Arrow's map
+    if isinstance(cell, list) and cell and isinstance(cell[0], tuple):
         return {str(key): value for key, value in cell}
     return cell
 
@@ -114,5 +107,5 @@ def _fields(name: str, cell: object, depth_left: int = 12) -> Iterator[str]:
             inner = f"{name}.{key}"
             yield from [*_fields(inner, value, depth_left - 1)] or [inner]
     elif isinstance(cell, list):
-        for item in cell[:_ROWS_SHOWN]:
+        for item in cell[:SAMPLE_CELLS]:
             yield from _fields(name, item, depth_left - 1)

@@ -7,11 +7,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from hotdist.io.pieces import Piece
+from hotdist.io.tables.arrays import as_mask, first_true, is_text, trimmed
 from hotdist.io.tables.cells import Cells
-from hotdist.io.tables.lookup import no_column, text
-from hotdist.io.tables.nested import nested_field
-from hotdist.io.tables.numbers import is_text, trimmed
 
 _VERDICTS = {"accept", "reject", "ignore"}  # as Prodigy writes them
 
@@ -25,19 +22,20 @@ def wanted_values(conditions: Sequence[str]) -> dict[str, list[str]]:
     return values
 
 
-def require_columns(piece: Piece, cells: Cells, conditions: Sequence[str]) -> None:
+def require_where_columns(cells: Cells, conditions: Sequence[str]) -> None:
     for name in wanted_values(conditions):
-        if not cells.find(name) and nested_field(cells, name) is None:
-            raise no_column(piece, cells, name, "--where")
+        if not cells.find(name) and cells.nested_field(name) is None:
+            raise cells.no_column(name, "--where")
 
 
-def matching_rows(piece: Piece, cells: Cells) -> np.ndarray:
+def matching_rows(cells: Cells) -> np.ndarray:
+    """Mark the rows that meet every condition."""
     matches = np.ones(len(cells.lines), bool)
-    for name, values in wanted_values(piece.settings.where).items():
-        if piece.expected and not cells.find(name):
+    for name, values in wanted_values(cells.origin.settings.where).items():
+        if cells.origin.expected and not cells.find(name):
             continue  # a model's later rows need not have the column
-        column = trimmed(text(piece, cells, name, "--where")).fill_null("")
-        matches &= pc.is_in(column, pa.array(values)).to_numpy(zero_copy_only=False)
+        column = trimmed(cells.text(name, "--where")).fill_null("")
+        matches &= as_mask(pc.is_in(column, pa.array(values)))
     return matches
 
 
@@ -49,12 +47,21 @@ def holds_verdicts(column: pa.Array) -> bool:
     return 0 < len(words) <= len(_VERDICTS) and {*words.to_pylist()} <= _VERDICTS
 
 
-def refuse_rejected_rows(piece: Piece, cells: Cells, name: str) -> None:
-    verdicts = trimmed(text(piece, cells, name, "--where"))
-    if (row := pc.index(pc.not_equal(verdicts, "accept"), True).as_py()) >= 0:
-        raise piece.fault(
-            cells.lines[row],
+def require_accepted(cells: Cells, name: str) -> None:
+    """Stop at the first row whose verdict, in this column, is not `accept`."""
+    verdicts = trimmed(cells.text(name, "--where"))
+    if (row := first_true(pc.not_equal(verdicts, "accept"))) is not None:
+        raise cells.fault(
+            row,
             f"column '{name}' says {verdicts[row].as_py()!r}, so this row's label cannot be "
             f"trusted. Pass --where {name}=accept to read only the accepted rows. If the column is "
             f"the label, pass --label-column {name}; to read every row, --no-checks.",
         )
+
+
+def require_columns(piece: object, cells: Cells, conditions: Sequence[str]) -> None:
+    require_where_columns(cells, conditions)
+
+
+def refuse_rejected_rows(piece: object, cells: Cells, name: str) -> None:
+    require_accepted(cells, name)

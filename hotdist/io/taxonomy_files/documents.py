@@ -1,29 +1,31 @@
 """Taxonomies as JSON or YAML: records that amount to a table, lists, or nested nodes."""
 
+import json
+import re
 from collections.abc import Iterator, Mapping
-from typing import TypeGuard
+from itertools import islice
+from typing import NamedTuple, TypeGuard
 
 from hotdist.io.label_text import clean_name, infer_separator
 from hotdist.io.records import NEXT_LEVEL
 from hotdist.io.tables.names import listing
-from hotdist.io.taxonomy_files.columns import PARENT, PATH, snake_case
-from hotdist.io.taxonomy_files.nested import (
-    CHILDREN,
-    Record,
-    are_records,
-    node_of,
-    read_nested,
-    text_of,
-)
+from hotdist.io.tables.nested import Record, are_records, record_lists
 from hotdist.io.taxonomy_files.outline import Outline, Stated, split_paths
-from hotdist.io.taxonomy_files.tables import read_headed
+from hotdist.io.taxonomy_files.tables import ID, NAME, PARENT, PATH, read_headed, snake_case
+from hotdist.taxonomy import MAX_DEPTH, MAX_NODES
 
 _WRAPPERS = ("categories", "nodes", "items", "data", "results", "taxonomy")
 _OWN_FIELDS = ("fields", "attributes")  # where Django and JSON:API put all but the id
 _MOST_WRAPPERS = 3
+CHILDREN = re.compile(
+    r"child(ren|s)?(_\w+)?|subs|sub_?(categor|class|topic|group)\w*|categories|nodes|items|narrower"
+)
+_FIELD_WORDS = {"id", "name", "parent", "parent_id", "children", "version"}
+_EXPORT = "export the taxonomy as records of id, name and parent_id."
 
 
 def read_document(document: object, stated: Stated) -> Outline:
+    """Tell the form of a parsed document, and read it."""
     document = _unwrapped(document, stated)
     if _are_names(document):
         lines = enumerate(document, start=1)
@@ -45,21 +47,13 @@ def _unwrapped(document: object, stated: Stated) -> object:
         return document
     if are_records(document.get("links", document.get("edges"))) and "nodes" in document:
         raise ValueError("a graph of nodes and links is not read. Export it as parent,child.")
-    inside = [*_lists_of_records(document, _MOST_WRAPPERS)]
+    inside = [*record_lists(document, _MOST_WRAPPERS)]
     if len(inside) != 1:
         return document
-    ((key, records),) = inside
+    (*_, key), records = inside[0]
     lone = sum(isinstance(value, list | dict) for value in document.values()) == 1
     is_envelope = "name" not in document and key in _WRAPPERS and (lone or key in document)
     return records if is_envelope or _are_a_table(records, stated) else document
-
-
-def _lists_of_records(mapping: Record, depth: int) -> Iterator[tuple[str, list[Record]]]:
-    for key, value in mapping.items():
-        if are_records(value):
-            yield key, value
-        elif isinstance(value, dict) and depth > 1:
-            yield from _lists_of_records(value, depth - 1)
 
 
 def _are_names(value: object) -> TypeGuard[list[str]]:
@@ -67,7 +61,7 @@ def _are_names(value: object) -> TypeGuard[list[str]]:
 
 
 def _as_records(document: object) -> list[Record]:
-    """Also take records that are keyed by their ids, and the columns that pandas writes."""
+    """Return a document's records: listed, keyed by their ids, or as the columns of pandas."""
     if not isinstance(document, dict):
         return document if are_records(document) else []
     columns = [dict(enumerate(one)) if isinstance(one, list) else one for one in document.values()]
@@ -82,17 +76,18 @@ def _as_records(document: object) -> list[Record]:
 
 
 def _fields(record: Record) -> Record:
+    """Return a record with the fields that some frameworks keep one level down."""
     inner = next((one for key in _OWN_FIELDS if isinstance(one := record.get(key), dict)), {})
     return inner | record
 
 
 def _are_a_table(records: list[Record], stated: Stated) -> bool:
-    """Whether the records name their parents or paths, and do not hold their children."""
+    """Tell whether the records name their parents or paths, and do not hold their children."""
     records = [*map(_fields, records)]
     keys = {key: snake_case(key) for key in {key for record in records for key in record}}
     fields = [(keys[key], value) for record in records for key, value in record.items()]
-    third = snake_case([*(stated.columns or "").split(","), "", ""][2])
-    if any(are_records(one) and (CHILDREN.fullmatch(key) or key == third) for key, one in fields):
+    children = snake_case(stated.roles[2])
+    if any(are_records(x) and (CHILDREN.fullmatch(key) or key == children) for key, x in fields):
         return False
     return bool(stated.columns) or any(
         value
@@ -103,7 +98,7 @@ def _are_a_table(records: list[Record], stated: Stated) -> bool:
 
 
 def _have_unknown_fields(records: list[Record], stated: Stated) -> bool:
-    """Keys that every record repeats are fields, and not the names of nodes."""
+    """Tell whether all records repeat some keys, which are then fields and not nodes."""
     shared = set(records[0]).intersection(*records)
     return len(records) > 1 and len(shared) > 1 and not node_of(records[0], stated)
 
@@ -116,7 +111,7 @@ def _read_records(records: list[Record], stated: Stated) -> Outline:
         return " > ".join(map(clean_name, value)) if _are_names(value) else text_of(value)
 
     cells = [[cell(record.get(key)) for key in keys] for record in records]
-    if outline := read_headed([*enumerate([keys, *cells])], stated, titles=False):
+    if outline := read_headed([*enumerate([keys, *cells])], stated, may_have_title=False):
         return outline
     raise ValueError(
         f"cannot tell what its fields {listing(keys)} are. Name them with --taxonomy-columns "
@@ -151,3 +146,97 @@ def _read_mapping(mapping: Mapping[str, object], stated: Stated) -> Outline | No
     if len({*filled}) < len(filled):  # only a parent is named twice
         return Outline([*zip(texts, keys, strict=True)], are_edges=True)
     return None
+
+
+class Node(NamedTuple):
+    name: str
+    code: str = ""
+    description: str = ""
+
+
+def text_of(value: object) -> str:
+    """Return a value's text. An object stands for its id, name, English text or only field."""
+    if isinstance(value, dict):
+        keys = [*value] if len(value) == 1 else [x for x in ("id", "name", "en") if x in value]
+        value = value[keys[0]] if keys else None
+    return clean_name(value) if isinstance(value, str) and value not in ("null", "~") else ""
+
+
+def node_of(record: Record, stated: Stated) -> Node | None:
+    """Return the node that a mapping describes, unless its keys are themselves nodes."""
+    texts = {snake_case(key): text_of(one) for key, one in record.items() if isinstance(one, str)}
+    own = {key: text for key, text in texts.items() if text and not PARENT.fullmatch(key)}
+    if stated.columns:
+        code, title = (own.get(snake_case(key), "") for key in stated.roles[:2])
+        return Node(title or code, code, own.get("description", "")) if code or title else None
+    title, code = (next((own[k] for k in own if like.fullmatch(k)), "") for like in (NAME, ID))
+    has_children = any(map(CHILDREN.fullmatch, map(snake_case, record)))
+    is_node = (
+        "name" in own
+        or has_children
+        or (code and title)
+        or [*record] in (["title"], ["label"], ["text"])
+    )
+    name = own.get("name") or title or code
+    return Node(name, own.get("id", code), own.get("description", "")) if is_node and name else None
+
+
+def read_nested(document: object, stated: Stated) -> Outline:
+    # YAML aliases can multiply a small file without end.
+    visits = list(islice(_walk(document, (), stated), 4 * MAX_NODES + 1))
+    if len(visits) > 4 * MAX_NODES:
+        raise ValueError(f"it has more than {MAX_NODES:,} nodes.")
+    chains = [chain for chain in dict.fromkeys(visits) if chain]
+    nodes = [chain[-1] for chain in chains]
+    descriptions = [node.description for node in nodes]
+    tops = {chain[0].code for chain in chains}
+    seconds = (chain[1].code or chain[1].name for chain in chains if len(chain) == 2)
+    if "" not in tops and not tops.isdisjoint(seconds):
+        # Every node has a record at the top, and the nested ones only refer to those.
+        keys = (["", *(node.code or node.name for node in chain)] for chain in chains)
+        edges, names = [tuple(chain[-2:]) for chain in keys], [node.name for node in nodes]
+        return Outline(edges, are_edges=True, titles=names, descriptions=descriptions)
+    paths = [tuple(node.name for node in chain) for chain in chains]
+    outline = Outline(paths, descriptions=descriptions, ids=[node.code for node in nodes])
+    if are_records(document) and all(len(path) == 1 for path in paths):
+        for key in sorted({key for one in document for key in one if are_records(one[key])}):
+            outline.doubts.append(
+                f"{key!r} is not read. If it holds a node's children, name the fields with "
+                f"--taxonomy-columns ID,NAME,{key}."
+            )
+    if fields := _FIELD_WORDS.intersection(path[-2] for path in paths if len(path) > 1):
+        outline.doubts.append(
+            f"{min(fields)!r} would be read as a node. If it is a field, {_EXPORT}"
+        )
+    return outline
+
+
+def _walk(value: object, above: tuple[Node, ...], stated: Stated) -> Iterator[tuple[Node, ...]]:
+    """Yield the nodes on the way to every place in the document."""
+    if len(above) > MAX_DEPTH:
+        raise ValueError(f"{above[-1].name!r} is more than {MAX_DEPTH} levels deep.")
+    yield above
+    if isinstance(value, list):
+        for item in value:
+            yield from _walk(item, above, stated)
+    elif isinstance(value, dict) and (node := node_of(value, stated)):
+        if not above and are_records(trail := value.get("path")):
+            steps = (node_of(step, stated) for step in trail)
+            above = tuple(step for step in steps if step and step[:2] != node[:2])
+        children = snake_case(stated.roles[2])
+        below = [
+            inner
+            for key, inner in value.items()
+            if isinstance(inner, list | dict)
+            and (snake_case(key) == children or CHILDREN.fullmatch(snake_case(key)))
+        ]
+        yield from _walk(below, (*above, node), stated)
+    elif isinstance(value, dict):
+        for name, inner in value.items():
+            if not clean_name(name):
+                raise ValueError("a name is empty.")
+            yield from _walk(inner, (*above, Node(clean_name(name))), stated)
+    elif isinstance(value, bool):
+        raise ValueError(f"{json.dumps(value)} is not a name. Put it in quotes, or {_EXPORT}")
+    elif name := text_of(value):
+        yield (*above, Node(name))

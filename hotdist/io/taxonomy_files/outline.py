@@ -6,7 +6,7 @@ from graphlib import CycleError, TopologicalSorter
 from typing import NamedTuple
 
 from hotdist.io.label_text import LabelFault, split_path
-from hotdist.io.small_tables import Line
+from hotdist.io.small_files import Line
 from hotdist.io.tables.names import listing
 from hotdist.taxonomy import MAX_DEPTH, NodePath, Taxonomy
 
@@ -17,11 +17,18 @@ class Stated(NamedTuple):
     separator: str | None
     columns: str | None  # as ID,NAME,PARENT
     codes: bool
-    fill_levels: bool = False
+    fill_levels: bool
+
+    @property
+    def roles(self) -> list[str]:
+        """The three parts of `columns`. Where nodes are nested, the third holds the children."""
+        return [*(self.columns or "").split(","), "", ""][:3]
 
 
 @dataclass
 class NamedTree:
+    """A taxonomy, and what its file calls the root."""
+
     taxonomy: Taxonomy
     root_name: str = ""  # labels may start with it
 
@@ -42,29 +49,30 @@ class Outline:
 
     def tree(self, several_parents: bool) -> NamedTree:
         links: list[tuple[NodePath, NodePath]] = []
+        root_name = ""
         if self.are_edges or _are_edges(self.entries):
             try:
                 by_name, links, root_name = _follow_edges(self.entries, several_parents)
             except ValueError as error:
-                form = "it lists edges, as Clus does, and " * (not self.are_edges)
+                form = "" if self.are_edges else "it lists edges, as Clus does, and "
                 raise ValueError(f"{form}{error}") from None
             paths = [by_name[child or parent] for parent, child in self.entries]
         else:
-            tops = {path[0] for path in self.entries if path}
-            root_name = top if len(tops) == 1 and (top := tops.pop()).casefold() == "root" else ""
-            paths = [path[bool(root_name) :] for path in self.entries]
-        titles, descriptions, ids = (
-            {
-                path: text
-                for path, text in zip(paths, texts, strict=False)
-                if text not in ("", *path[-1:])
-            }
-            for texts in (self.titles, self.descriptions, self.ids)
-        )
-        titles = descriptions | titles  # a description serves as the title where there is none
+            paths = list(self.entries)
+            tops = list({path[0] for path in paths if path})
+            if len(tops) == 1 and tops[0].casefold() == "root":
+                root_name, paths = tops[0], [path[1:] for path in paths]
+
+        def by_path(texts: Sequence[str]) -> dict[NodePath, str]:
+            """Leave out the texts that are empty, or only repeat the node's own name."""
+            pairs = zip(paths, texts, strict=False)
+            return {path: text for path, text in pairs if text not in ("", *path[-1:])}
+
+        descriptions = by_path(self.descriptions)
+        titles = descriptions | by_path(self.titles)  # a description may serve as the title
         notes = {path: text for path, text in descriptions.items() if text != titles[path]}
-        paths += [parent for _, parent in links]
-        taxonomy = Taxonomy(paths, titles=titles, notes=notes, ids=ids, links=links)
+        nodes = paths + [parent for _, parent in links]
+        taxonomy = Taxonomy(nodes, titles=titles, notes=notes, ids=by_path(self.ids), links=links)
         return NamedTree(taxonomy, root_name)
 
 
@@ -79,7 +87,7 @@ def split_paths(lines: Iterable[Line], separator: str | None) -> list[NodePath]:
 
 
 def _are_edges(paths: Sequence[NodePath]) -> bool:
-    """Whether pairs such as `root/A, A/D, D/E` all hang from one name."""
+    """Tell whether pairs such as `root/A, A/D, D/E` all hang from one name."""
     if any(len(path) != 2 or path[0] == path[1] for path in paths):
         return False
     parents = {parent for parent, _ in paths}

@@ -40,7 +40,9 @@ def by_prefixes(codes: Taxonomy, which: str) -> Taxonomy:
 
     def path(code: str) -> NodePath:
         above = [*dict.fromkeys(nodes.get(code[:end], code[:end]) for end in lengths(code))]
-        return (*above[: above.index(code) if code in above else None], code)
+        if code in above:  # a padded prefix may be the code itself
+            above = above[: above.index(code)]
+        return (*above, code)
 
     tree = codes.with_paths({at: path(code) for at, code in enumerate(codes.parts) if at})
     if tree.depths.max() == 1:
@@ -52,7 +54,7 @@ def by_prefixes(codes: Taxonomy, which: str) -> Taxonomy:
 
 
 def _refuse_counting(listed: dict[str, str]) -> None:
-    """In an outline that counts 1.8, 1.9, 1.10, the last is no child of 1.1."""
+    """Stop at an outline that counts 1.8, 1.9, 1.10, where the last is no child of 1.1."""
     for code in listed:
         match = re.fullmatch(r"(.+([.-]))10", code)
         if match and all(f"{match[1]}{digit}" in listed for digit in range(1, 10)):
