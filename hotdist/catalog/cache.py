@@ -6,7 +6,6 @@ import logging
 import shutil
 import tempfile
 import time
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
@@ -14,6 +13,7 @@ import fsspec
 
 from hotdist import storage
 from hotdist.errors import InputError
+from hotdist.settings.pipeline import EntryFile
 
 logger = logging.getLogger(__name__)
 
@@ -23,31 +23,18 @@ SILENCE_SECONDS = 60.0
 FileState = Literal["verified", "no checksum", "stand-in", "missing", "damaged"]
 
 
-@dataclass(frozen=True)
 class CachedFile:
     """One file of an entry. A file that the entry names on this machine is used where it lies."""
 
-    url: str
-    name: str
-    sha256: str | None
-    cache: str
-
-    @property
-    def folder(self) -> str:
-        identity = self.sha256 or hashlib.sha256(storage.redact(self.url).encode()).hexdigest()
-        return storage.join(self.cache, "files", identity[:16])
-
-    @property
-    def in_place(self) -> bool:
-        return "://" not in self.url
-
-    @property
-    def genuine(self) -> str:
-        return self.url if self.in_place else storage.join(self.folder, self.name)
-
-    @property
-    def _stand_ins(self) -> str:
-        return storage.join(self.folder, "stand-in")
+    def __init__(self, file: EntryFile, cache: str) -> None:
+        self.url = file.url
+        self.name = file.name or Path(storage.redact(file.url)).name
+        self.sha256 = file.sha256.lower() if file.sha256 else None
+        self.in_place = "://" not in file.url
+        identity = self.sha256 or hashlib.sha256(storage.redact(file.url).encode()).hexdigest()
+        folder = storage.join(cache, "files", identity[:16])
+        self.genuine = file.url if self.in_place else storage.join(folder, self.name)
+        self._stand_ins = storage.join(folder, "stand-in")
 
     def stand_in(self) -> str | None:
         names = storage.list_names(self._stand_ins)

@@ -154,17 +154,8 @@ class Catalog:
         self.mirror = chosen.mirror or os.environ.get("HOTDIST_MIRROR")
 
     def entry(self, name: str) -> Entry:
-        document = self._document(name, ())
-        settings = document.parse(EntrySettings)
-        files = {
-            key: CachedFile(
-                file.url,
-                file.name or Path(storage.redact(file.url)).name,
-                file.sha256.lower() if file.sha256 else None,
-                self.cache,
-            )
-            for key, file in settings.files.items()
-        }
+        settings = self._document(name, ()).parse(EntrySettings)
+        files = {key: CachedFile(file, self.cache) for key, file in settings.files.items()}
         return Entry(name, settings, files, self.cache, self.mirror)
 
     def _document(self, name: str, heirs: tuple[str, ...]) -> Document:

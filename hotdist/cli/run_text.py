@@ -2,12 +2,14 @@
 
 import json
 from collections.abc import Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
+
+import yaml
 
 from hotdist.cli.tables import aligned, printable
-
-if TYPE_CHECKING:
-    from hotdist.pipeline.records import RunRecord
+from hotdist.pipeline.promotion import CURRENT
+from hotdist.pipeline.records import RunRecord
+from hotdist.storage import join, redact
 
 METRICS = ("error", "tree_distance", "hierarchical_f1", "macro_f1")
 SET_METRICS = ("micro_f1", "macro_f1", "precision_at_1", "precision_at_3", "precision_at_5")
@@ -33,7 +35,7 @@ def figure(name: str, figures: Mapping[str, Any]) -> str:
     return cell_text(value) if value is None or name not in FORMATS else f"{value:{FORMATS[name]}}"
 
 
-def facts(record: "RunRecord") -> dict[str, Any]:
+def facts(record: RunRecord) -> dict[str, Any]:
     """Return the figures by which runs are listed and compared."""
     data, fit, scores = (record.result(stage) for stage in ("ingest", "train", "evaluate"))
     return {
@@ -50,10 +52,7 @@ def facts(record: "RunRecord") -> dict[str, Any]:
     }
 
 
-def locations(record: "RunRecord") -> dict[str, str]:
-    from hotdist.pipeline.promotion import CURRENT
-    from hotdist.storage import join
-
+def locations(record: RunRecord) -> dict[str, str]:
     stage_of = {"model": "train", "report": "report", "predictions": "predict"}
     outputs = {name: record.stages.get(stage) for name, stage in stage_of.items()}
     found = {
@@ -65,19 +64,14 @@ def locations(record: "RunRecord") -> dict[str, str]:
         found["predictions"] = record.delivery.out
     if record.current:
         found["current_model"] = join(record.output, CURRENT)
-    return found
+    return {name: redact(url) for name, url in found.items()}
 
 
-def run_as_json(record: "RunRecord") -> dict[str, Any]:
-    from hotdist.storage import redact
-
-    places = {name: redact(url) for name, url in locations(record).items()}
-    return facts(record) | places | json.loads(record.to_bytes())
+def run_as_json(record: RunRecord) -> dict[str, Any]:
+    return facts(record) | locations(record) | json.loads(record.to_bytes())
 
 
-def describe_run(record: "RunRecord") -> str:
-    from hotdist.storage import redact
-
+def describe_run(record: RunRecord) -> str:
     known = facts(record)
     heading = f"Run {record.id} of {record.pipeline}: {record.status}, in {record.seconds:.1f} s"
     parts = ["\n".join(_dropped(record))]
@@ -100,12 +94,12 @@ def describe_run(record: "RunRecord") -> str:
         parts.append(columns([("Sample", "prediction"), *answers]))
     if record.stand_ins:
         parts.append(f"Not the official files: {', '.join(record.stand_ins)}.")
-    places = [(name.replace("_", " "), redact(url)) for name, url in locations(record).items()]
+    places = [(name.replace("_", " "), url) for name, url in locations(record).items()]
     parts += [columns(places), f"{heading}\n{record.message}".strip()]
     return "\n\n".join(filter(None, parts))
 
 
-def _scores(record: "RunRecord", known: Mapping[str, Any]) -> str:
+def _scores(record: RunRecord, known: Mapping[str, Any]) -> str:
     models = {"this model": known}
     baseline = record.result("baseline")
     if baseline.get("rows"):
@@ -122,7 +116,7 @@ def _scores(record: "RunRecord", known: Mapping[str, Any]) -> str:
     return columns([[f"On {known['test_rows']:,} test rows", *models], *rows])
 
 
-def _dropped(record: "RunRecord") -> list[str]:
+def _dropped(record: RunRecord) -> list[str]:
     from hotdist.io.labels import OTHER_SIDE
 
     return [
@@ -134,14 +128,10 @@ def _dropped(record: "RunRecord") -> list[str]:
 
 
 def as_yaml(values: Mapping[str, Any]) -> str:
-    import yaml
-
     return yaml.safe_dump(values, sort_keys=False, allow_unicode=True).strip()
 
 
-def describe_plan(record: "RunRecord") -> str:
-    from hotdist.storage import redact
-
+def describe_plan(record: RunRecord) -> str:
     steps = [
         (name, "run" if stage.run == record.id else f"reuse from run {stage.run}")
         for name, stage in record.stages.items()

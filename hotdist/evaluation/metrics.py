@@ -1,13 +1,19 @@
-"""What the metrics are, and those of answers that are one path."""
+"""The metrics of paths and of label sets, for answers and for rows held out of a fit."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, NamedTuple, TypedDict, cast
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, Self, TypedDict, cast
 
 import numpy as np
+import scipy.sparse as sp
 
+from hotdist.dataset.rows import Rows
 from hotdist.errors import InputError
-from hotdist.taxonomy import NodePath
+from hotdist.model.candidates import Pairs
+from hotdist.model.scorer import Scorer
+from hotdist.model.set_head import SetHead
+from hotdist.taxonomy import ROOT, NodePath, Taxonomy
 
 # The summed weight of the rows with each (true path, predicted path). Paths, not node numbers,
 # because a true label may be outside the model's taxonomy.
@@ -15,6 +21,7 @@ Confusion = Mapping[tuple[NodePath, NodePath], float]
 Truths = tuple[NodePath, ...]  # the paths of one row
 Table = list[dict[str, Any]]
 LOSSES = ("error", "tree_distance")  # of every other metric, more is better
+RANKS = (1, 3, 5)
 
 
 class Metrics(TypedDict, total=False):
@@ -182,3 +189,87 @@ def _macro_f1(confusion: Confusion) -> float:
 
 def ratio(part: float, whole: float) -> float:
     return float(part / whole) if whole > 0 else 0.0
+
+
+@dataclass
+class SetSums:
+    """Summed weights of rows."""
+
+    nodes: np.ndarray  # 3 × nodes: true, chosen, both
+    rows: float = 0.0
+    wrong: float = 0.0  # whose set is not exactly right
+    hits: np.ndarray = field(default_factory=lambda: np.zeros(max(RANKS)))  # at each rank
+    outside: Counter[NodePath] = field(default_factory=Counter)  # true nodes that the model lacks
+
+    @classmethod
+    def of(
+        cls,
+        ranked: np.ndarray | None,
+        chosen: sp.csr_array,
+        true: sp.csr_array,
+        weights: np.ndarray,
+        is_outside: np.ndarray | bool = False,
+    ) -> Self:
+        """Sum over rows, whose chosen and true nodes are closed under ancestors.
+
+        `ranked` has each row's most probable nodes, for the precision at each of RANKS.
+        `is_outside` marks the rows that also have a label outside the taxonomy.
+        """
+        n_rows, n_nodes = true.shape
+        weights = weights.astype(np.float64)
+        answers = Pairs(chosen)
+        sets = [Pairs(true), answers, Pairs(answers.only(answers.are_in(true)))]
+        sizes = [np.diff(pairs.matrix.indptr) for pairs in sets]
+        wrong = (sizes[0] + sizes[1] > 2 * sizes[2]) | is_outside
+        ranked = np.full((n_rows, max(RANKS)), ROOT) if ranked is None else ranked
+        best = ranked + n_nodes * np.arange(n_rows)[:, None]
+        return cls(
+            np.array([np.bincount(pairs.nodes, weights[pairs.rows], n_nodes) for pairs in sets]),
+            float(weights.sum()),
+            float(weights @ wrong),
+            weights @ np.isin(best, sets[0].keys),
+        )
+
+    def absorb(self, other: Self) -> None:
+        self.nodes += other.nodes
+        self.rows += other.rows
+        self.wrong += other.wrong
+        self.hits += other.hits
+        self.outside.update(other.outside)
+
+
+def score_sets(sums: SetSums, is_trained: np.ndarray) -> Metrics:
+    """Return the metrics. Macro F1 is over the nodes that were trained or occur in some row."""
+    true, chosen, right = sums.nodes[:, 1:]
+    n_true = true.sum() + sums.outside.total()
+    overlap = Overlap(sums.rows, sums.wrong, n_true, chosen.sum(), right.sum(), sums.hits.tolist())
+    present = true + chosen > 0
+    n_nodes = int(np.count_nonzero(present | is_trained[1:])) + len(+sums.outside)
+
+    scores = overlap.scores("micro_precision", "micro_recall", "micro_f1")
+    scores["macro_f1"] = ratio(np.sum(2 * right[present] / (true + chosen)[present]), n_nodes)
+    scores["mean_f1"] = (scores["micro_f1"] + scores["macro_f1"]) / 2
+    scores |= overlap.scores(*(f"precision_at_{k}" for k in RANKS), "error", "tree_distance")
+    scores |= overlap.scores("hierarchical_precision", "hierarchical_recall", "hierarchical_f1")
+    return scores
+
+
+def score_held_out_paths(scorer: Scorer, taxonomy: Taxonomy, rows: Rows, partial: bool) -> Metrics:
+    """Score one path a row. The copies of a row that was split among its paths count as one."""
+    source_rows = np.arange(len(rows)) if rows.source_rows is None else rows.source_rows
+    _, firsts, owners = np.unique(source_rows, return_index=True, return_inverse=True)
+    label_paths: list[list[NodePath]] = [[] for _ in firsts]
+    for owner, node in zip(owners.tolist(), rows.labels.tolist(), strict=True):
+        label_paths[owner].append(taxonomy.paths[node])
+    truths, true = number_truths(label_paths)
+    predicted = scorer.tree.nodes[scorer.predict_columns(rows.features)][firsts]
+    weights = np.bincount(owners, rows.weights)
+    return score_confusion(confusion_of(truths, true, taxonomy.paths, predicted, weights, partial))
+
+
+def score_held_out_sets(scorer: Scorer, head: SetHead, rows: Rows) -> Metrics:
+    assert rows.label_sets is not None
+    probabilities = head.probabilities(scorer, rows.features)
+    ranked = head.ranked(probabilities, max(RANKS))[0]
+    sums = SetSums.of(ranked, head.choose(probabilities), rows.label_sets, rows.weights)
+    return score_sets(sums, head.counts > 0)

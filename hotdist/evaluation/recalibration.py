@@ -13,7 +13,7 @@ from hotdist.dataset.dataset import Dataset
 from hotdist.dataset.rows import node_sets, stacked
 from hotdist.errors import InputError
 from hotdist.evaluation.metrics import ratio
-from hotdist.evaluation.set_tally import true_sets
+from hotdist.evaluation.tally import true_sets
 from hotdist.execution import Runner
 from hotdist.execution.dask import open_runner
 from hotdist.inference import sources as inputs

@@ -3,6 +3,7 @@
 import base64
 import hashlib
 import math
+from collections import defaultdict
 from importlib.resources import files
 from itertools import groupby
 from pathlib import PurePosixPath
@@ -12,19 +13,24 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from hotdist import __version__, storage
 from hotdist.evaluation.charts import bounds_chart, calibration_chart
-from hotdist.evaluation.cosines import ancestor_cosines
 from hotdist.evaluation.scoring import tally_sources
 from hotdist.evaluation.tally import LISTED, Tally
 from hotdist.execution import Runner
 from hotdist.inference import sources as inputs
 from hotdist.io.outputs import require_free
 from hotdist.model.model import Model, for_answering
+from hotdist.model.scorer import Scorer
 from hotdist.model.training_record import describe_method, describe_outcome
+from hotdist.objective.tree import TOP
 from hotdist.settings.ingest import BatchSettings
 from hotdist.settings.prediction import ReportSettings
 from hotdist.taxonomy import ROOT
 
 _MOST_ALIGNED = 5
+# Weights are made dense to be compared, so a model of many features shows fewer nodes.
+_FEWEST_NODES, _MOST_NODES = 50, 2500
+_MOST_WEIGHTS = 30_000_000
+_FEATURES_AT_ONCE = 256
 
 
 def report(
@@ -58,7 +64,7 @@ def report(
 
 def _model_facts(model: Model) -> dict[str, object]:
     taxonomy, training = model.taxonomy, model.training
-    cosines = ancestor_cosines(model.scorer, model.node_counts)
+    cosines = _ancestor_cosines(model.scorer, model.node_counts)
     nodes = sorted(cosines, key=lambda node: taxonomy.paths[node])
     branches = groupby(nodes, lambda node: cosines[node][0][0])
     pairs = [(node, *pair) for node in nodes for pair in cosines[node] if math.isfinite(pair[1])]
@@ -134,3 +140,35 @@ def _shade(cosine: float) -> str:
     full = (191, 74, 0) if cosine > 0 else (12, 84, 160)
     strength = math.sqrt(min(abs(cosine), 1))
     return "#" + "".join(f"{round(255 + (part - 255) * strength):02x}" for part in full)
+
+
+def _ancestor_cosines(scorer: Scorer, trained: np.ndarray) -> dict[int, list[tuple[int, float]]]:
+    """Return, for the nodes with most `trained` rows, each ancestor from the top and its cosine.
+
+    A cosine is NaN where either node has no weights.
+    """
+    tree, width = scorer.tree, scorer.input_map.width
+    nodes, columns = np.unique(tree.nodes, return_index=True)
+    most = int(np.clip(_MOST_WEIGHTS // width, _FEWEST_NODES, _MOST_NODES))
+    # No node has more rows than its parent, which comes first: so ancestors are kept too.
+    columns = np.sort(columns[np.argsort(-trained[nodes], kind="stable")[:most]])
+    pairs = []
+    for column in columns.tolist():
+        ancestor = tree.parents[column]
+        while ancestor != TOP:
+            pairs.append((ancestor, column))
+            ancestor = tree.parents[ancestor]
+    above, below = np.searchsorted(columns, np.array(sorted(pairs), int).reshape(-1, 2).T)
+    products, squares = np.zeros(len(pairs)), np.zeros(len(columns))
+    for start in range(0, width if pairs else 0, _FEATURES_AT_ONCE):
+        features = np.arange(start, min(start + _FEATURES_AT_ONCE, width))
+        part = scorer.weights_of(features, columns).T.astype(np.float64, order="C")
+        squares += np.einsum("ij,ij->i", part, part)
+        products += np.einsum("ij,ij->i", part[above], part[below])
+    with np.errstate(invalid="ignore", divide="ignore"):
+        cosines = products / np.sqrt(squares[above] * squares[below])
+    found = defaultdict(list)
+    shown = tree.nodes[columns].tolist()
+    for ancestor, place, cosine in zip(above, below, cosines.tolist(), strict=True):
+        found[shown[place]].append((shown[ancestor], cosine))
+    return {node: row for node, row in found.items() if any(math.isfinite(x) for _, x in row)}

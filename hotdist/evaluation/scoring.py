@@ -9,9 +9,7 @@ from hotdist import storage
 from hotdist.dataset.batches import BatchPiece, plan_batches, read_batches
 from hotdist.errors import InputError
 from hotdist.evaluation.metrics import Metrics
-from hotdist.evaluation.path_tally import PathTally
-from hotdist.evaluation.set_tally import SetTally
-from hotdist.evaluation.tally import UNKNOWN_LABELS_NAMED, Keeps, Tally
+from hotdist.evaluation.tally import UNKNOWN_LABELS_NAMED, Keeps, Tally, new_tally
 from hotdist.execution import Runner
 from hotdist.execution.dask import open_runner
 from hotdist.inference import sources as inputs
@@ -35,12 +33,6 @@ def evaluate(
     return tally_sources(for_answering(model), sources, cluster, settings, reading).metrics()
 
 
-def new_tally(model: Model, settings: SearchSettings, keeps: Keeps = None) -> Tally:
-    """Return an empty tally of the model's kind, which knows all that depends on that kind."""
-    kind = SetTally if model.label_sets else PathTally
-    return kind(model, settings, keeps)
-
-
 def tally_sources(
     model: Model,
     sources: inputs.Sources,
@@ -58,7 +50,7 @@ def tally_sources(
             urls, model.featurizer, model.taxonomy, labelled=True, runner=runner, **reading
         )
         for tally in runner.map(_tally_piece, pieces, model, settings, keeps):
-            total.absorb(tally)
+            total.absorb(tally)  # type: ignore[arg-type]  # they are of one kind
     inputs.log_dropped(total.dropped)
     if not total.rows:
         raise InputError(f"{storage.redact(', '.join(urls))} has no labelled rows to evaluate on.")

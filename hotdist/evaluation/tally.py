@@ -1,31 +1,96 @@
 """Sums over labelled rows, small enough to travel, from which every metric follows."""
 
 from abc import ABC, abstractmethod
-from collections import Counter
-from collections.abc import Iterable
-from typing import Literal, Self
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from itertools import pairwise
+from typing import Literal, NamedTuple, Self
 
 import numpy as np
+import scipy.sparse as sp
 
 from hotdist.dataset.batches import Batch
-from hotdist.evaluation.examples import Examples, Mistake
-from hotdist.evaluation.metrics import Metrics, Outcome, Table, ratio
+from hotdist.evaluation.metrics import (
+    RANKS,
+    Metrics,
+    Outcome,
+    SetSums,
+    Table,
+    Truths,
+    confusion_of,
+    judged_pair,
+    number_truths,
+    ratio,
+    score_confusion,
+    score_sets,
+    shared_depth,
+    with_ancestors,
+)
+from hotdist.model.candidates import Pairs
 from hotdist.model.model import Model
+from hotdist.model.path_head import PathHead
+from hotdist.model.set_head import SetHead
+from hotdist.objective.tree import TOP
 from hotdist.settings.prediction import SearchSettings
-from hotdist.taxonomy import NodePath
+from hotdist.taxonomy import NodePath, Taxonomy, nearest_node
 
+# The true node and the one chosen instead. In a label set, one of the two is the root: the other
+# was missed, or was wrongly added.
+Mistake = tuple[NodePath, NodePath]
+
+ROWS_PER_MISTAKE = 3
+LONGEST_TEXT = 300
+_MOST_MISTAKES = 300  # far more than are shown, since pieces may disagree on the commonest
 BINS = 15
-LISTED = 15  # entries in each ranking
+LISTED = 15  # entries in each ranking of mistakes
 UNKNOWN_LABELS_NAMED = 10
 
 # What a tally keeps beside its sums: rows to show for each mistake, or the outcome of every row.
 Keeps = Literal["examples", "outcomes", None]
 
+_PATH_CONFIDENCES = (0.0, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99)
+_SET_CONFIDENCES = (0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99)
 
-class Tally(ABC):
-    """Answers labelled rows and sums up the results. Its subclasses are for paths and for sets."""
 
-    CHARTED: tuple[str, ...]  # the shares in `by_confidence` that a report draws
+class Example(NamedTuple):
+    key: int  # a hash, so that the lowest are a fair sample however the rows were cut into pieces
+    id: str
+    text: str
+    true: Sequence[NodePath]
+    chosen: Sequence[NodePath]
+
+
+class Examples:
+    """A few rows to show for each of the commonest mistakes, in bounded memory."""
+
+    def __init__(self) -> None:
+        self.weights: Counter[Mistake] = Counter()
+        self.rows: dict[Mistake, list[Example]] = {}
+
+    def offer(self, mistake: Mistake, batch: Batch, row: int, chosen: Sequence[NodePath]) -> None:
+        assert batch.label_paths is not None
+        text = batch.texts[row].as_py() or ""
+        if len(text) > LONGEST_TEXT:
+            text = text[:LONGEST_TEXT] + "…"
+        true = batch.label_paths[row]
+        example = Example(int(batch.keys[row]), batch.ids[row], text, true, chosen)
+        self.weights.update({mistake: float(batch.weights[row])})
+        self._keep(mistake, [example])
+
+    def absorb(self, other: Self) -> None:
+        self.weights.update(other.weights)
+        for mistake, rows in other.rows.items():
+            self._keep(mistake, rows)
+
+    def _keep(self, mistake: Mistake, rows: list[Example]) -> None:
+        self.rows[mistake] = sorted(self.rows.get(mistake, []) + rows)[:ROWS_PER_MISTAKE]
+        if len(self.rows) > 10 * _MOST_MISTAKES:
+            kept = sorted(self.rows, key=self.weights.__getitem__)[-_MOST_MISTAKES:]
+            self.rows = {mistake: self.rows[mistake] for mistake in kept}
+
+
+class _Tally(ABC):
+    """Answers labelled rows and sums up the results. A subclass adds what its head answers."""
 
     def __init__(self, model: Model, settings: SearchSettings, keeps: Keeps) -> None:
         model.head.check(settings)
@@ -85,23 +150,281 @@ class Tally(ABC):
             sums += np.bincount(bins, weights * each, BINS)
 
     @abstractmethod
-    def constant_outcomes(self, label_paths: Iterable[list[NodePath]]) -> list[Outcome]:
-        """Return the outcomes of giving every row the commonest answer in the training rows."""
-
-    @abstractmethod
-    def by_confidence(self) -> Table:
-        """Return how the answers fare at each of several confidences."""
-
-    @abstractmethod
-    def mistakes(self) -> list[tuple[Mistake, float]]:
-        """Return the LISTED commonest mistakes, with their rows."""
-
-    @abstractmethod
-    def node_sums(self) -> tuple[np.ndarray, np.ndarray]:
-        """Return 3 × nodes for the report's tree, the first being rows, and each node's errors."""
-
-    @abstractmethod
     def _count_answers(self, batch: Batch) -> None: ...
 
     @abstractmethod
     def _scores(self) -> Metrics: ...
+
+
+class PathTally(_Tally):
+    CHARTED = ("accuracy", "coverage", "complete")  # of `by_confidence`, in a report
+    head: PathHead
+
+    def __init__(self, model: Model, settings: SearchSettings, keeps: Keeps) -> None:
+        super().__init__(model, settings, keeps)
+        self.partial = model.inner_labels == "partial"
+        self.confidences = sorted({*_PATH_CONFIDENCES, settings.confidence or 0.0})
+        self.confusion: Counter[tuple[NodePath, NodePath]] = Counter()
+        # For each confidence: answered, right, times the depth, answered in full.
+        self.answered = np.zeros((len(self.confidences), 4))
+
+    def absorb(self, other: Self) -> None:
+        super().absorb(other)
+        self.confusion.update(other.confusion)
+        self.answered += other.answered
+
+    def _count_answers(self, batch: Batch) -> None:
+        assert batch.label_paths is not None
+        model, weights = self.model, batch.weights.astype(float)
+        taxonomy, tree = model.taxonomy, model.scorer.tree
+        truths, true = number_truths([paths or [()] for paths in batch.label_paths])
+        for paths, rows in zip(truths, np.bincount(true).tolist(), strict=True):
+            if not any(path in taxonomy.index for path in paths):
+                self.unknown[paths[0]] += rows
+                self.unknown_rows += rows
+
+        ranking = self.head.rank(model.scorer, batch.features, beam=self.settings.beam)
+        leaves = ranking.leaves[:, 0]
+        nodes = tree.nodes[leaves]
+        confusion = confusion_of(truths, true, taxonomy.paths, nodes, weights, self.partial)
+        self.confusion.update(confusion)
+        shares = self._shares_right(truths, true, leaves)
+        self._count_bins(np.exp(ranking.logs[:, 0]), shares, weights)
+
+        depths = np.append(taxonomy.depths[tree.nodes], 0)  # TOP's is last
+        for sums, confidence in zip(self.answered, self.confidences, strict=True):
+            columns = ranking.back_off(confidence)[0]
+            given = columns != TOP
+            right = given & (self._shares_right(truths, true, columns) > 0)
+            sums += np.stack([given, right, depths[columns], columns == leaves]) @ weights
+
+        if self.keeps == "outcomes":
+            for truth, node in zip(true.tolist(), nodes.tolist(), strict=True):
+                self.outcomes.append(self._outcome(truths[truth], taxonomy.paths[node]))
+        if self.keeps == "examples":
+            for row in np.flatnonzero(shares == 0).tolist():
+                answer = taxonomy.paths[nodes[row]]
+                mistake = _fork(*judged_pair(truths[true[row]], answer, self.partial))
+                self.examples.offer(mistake, batch, row, [answer])
+
+    def _shares_right(
+        self, truths: list[Truths], true: np.ndarray, columns: np.ndarray
+    ) -> np.ndarray:
+        """Return the share of each row's true paths that its answer is right for."""
+        tree = self.model.scorer.tree
+        codes, places = np.unique(true * len(tree) + columns % len(tree), return_inverse=True)
+        shares = []
+        for code in codes.tolist():
+            truth, column = divmod(code, len(tree))
+            answer = self.model.taxonomy.paths[tree.nodes[column]]
+            is_inner = not tree.is_leaf[column]  # it claims only that the row is somewhere below
+            right = sum(
+                path == answer
+                or (is_inner and path[: len(answer)] == answer)
+                or (self.partial and answer[: len(path)] == path)
+                for path in truths[truth]
+            )
+            shares.append(right / len(truths[truth]))
+        return np.array(shares)[places]
+
+    def _outcome(self, truths: Truths, answer: NodePath) -> Outcome:
+        nearest, counted = judged_pair(truths, answer, self.partial)
+        return Outcome(with_ancestors([nearest]), with_ancestors([counted]))
+
+    def constant_outcomes(self, label_paths: Iterable[list[NodePath]]) -> list[Outcome]:
+        """Answer every row with the commonest training label."""
+        commonest = self.model.taxonomy.paths[np.argmax(self.model.training["label_counts"])]
+        return [self._outcome(tuple(paths or [()]), commonest) for paths in label_paths]
+
+    def by_confidence(self) -> Table:
+        total = float(self.bins[0].sum())
+        return [
+            {
+                "confidence": confidence,
+                "coverage": min(given / total, 1.0),
+                "accuracy": right / given if given else None,
+                "mean_depth": depth / given if given else None,
+                "complete": min(complete / total, 1.0),
+            }
+            for confidence, (given, right, depth, complete) in zip(
+                self.confidences, self.answered.tolist(), strict=True
+            )
+        ]
+
+    def mistakes(self) -> list[tuple[Mistake, float]]:
+        """Count each wrong answer at the fork where it left the true path."""
+        forks: dict[Mistake, float] = defaultdict(float)
+        for (true, predicted), weight in self.confusion.items():
+            if true != predicted and true in self.model.taxonomy.index and weight > 0:
+                forks[_fork(true, predicted)] += weight
+        return sorted(forks.items(), key=lambda item: (-item[1], item[0]))[:LISTED]
+
+    def node_sums(self) -> tuple[np.ndarray, np.ndarray]:
+        """Return each node's rows, those sent outside it and those not right; then its errors."""
+        taxonomy = self.model.taxonomy
+        sums = np.zeros((len(taxonomy), 3))
+        for (true, predicted), weight in self.confusion.items():
+            wrong = 0 if true == predicted else weight
+            sums[nearest_node(taxonomy, true)] += (weight, weight, wrong)
+            sums[nearest_node(taxonomy, true[: shared_depth(true, predicted)]), 1] -= weight
+        sums = np.maximum(taxonomy.subtree_sums(sums).T, 0)
+        return sums, sums[2]
+
+    def _scores(self) -> Metrics:
+        taxonomy = self.model.taxonomy
+        mistakes = [
+            {
+                "true": taxonomy.name(taxonomy.index[true]),
+                "true_name": taxonomy.titles[taxonomy.index[true]] or None,
+                "predicted": taxonomy.name(taxonomy.index[chosen]),
+                "predicted_name": taxonomy.titles[taxonomy.index[chosen]] or None,
+                "rows": weight,
+            }
+            for (true, chosen), weight in self.mistakes()
+        ]
+        scores = score_confusion(self.confusion)
+        return scores | {"backoff": self.by_confidence(), "mistakes": mistakes}
+
+
+def _fork(true: NodePath, predicted: NodePath) -> Mistake:
+    depth = shared_depth(true, predicted) + 1
+    return true[:depth], predicted[:depth]
+
+
+class SetTally(_Tally):
+    CHARTED = ("precision", "recall")
+    head: SetHead
+
+    def __init__(self, model: Model, settings: SearchSettings, keeps: Keeps) -> None:
+        super().__init__(model, settings, keeps)
+        self.sums = SetSums(np.zeros((3, len(model.taxonomy))))
+        self.passed = np.zeros((2, len(_SET_CONFIDENCES)))  # labels that reach each; the right ones
+
+    def absorb(self, other: Self) -> None:
+        super().absorb(other)
+        self.sums.absorb(other.sums)
+        self.passed += other.passed
+
+    def _count_answers(self, batch: Batch) -> None:
+        assert batch.label_paths is not None
+        head, taxonomy = self.head, self.model.taxonomy
+        weights = batch.weights.astype(float)
+        true, unknown = true_sets(taxonomy, batch.label_paths)
+        is_outside = np.zeros(len(weights), bool)
+        for row, labels in unknown.items():
+            is_outside[row] = True
+            self.unknown.update(labels)
+            lacking = [path for path in with_ancestors(labels) if path not in taxonomy.index]
+            self.sums.outside.update(dict.fromkeys(lacking, weights[row]))
+        self.unknown_rows += len(unknown)
+
+        probabilities = head.probabilities(self.model.scorer, batch.features)
+        asked = self.settings.model_dump(include={"precision", "confidence", "at_least_one"})
+        chosen = head.choose(probabilities, **asked)
+        ranked = head.ranked(probabilities, max(RANKS))[0]
+        self.sums.absorb(SetSums.of(ranked, chosen, true, weights, is_outside))
+
+        # Nearly every node is rightly given nearly 0, which would hide any fault in the others.
+        pairs = Pairs(Pairs(probabilities).only(probabilities.data >= 1 / BINS))
+        claimed, right = pairs.matrix.data, pairs.are_in(true)
+        self._count_bins(claimed, right, weights[pairs.rows])
+        counted = np.stack([np.ones(len(right)), right]) * weights[pairs.rows]
+        self.passed += counted @ (claimed[:, None] >= _SET_CONFIDENCES)
+
+        paths = taxonomy.paths
+        if self.keeps == "outcomes":
+            rows = zip(batch.label_paths, self._paths_by_row(chosen), ranked.tolist(), strict=True)
+            for labels, answer, best in rows:
+                closed = with_ancestors(labels), with_ancestors(answer)
+                self.outcomes.append(Outcome(*closed, [paths[node] for node in best]))
+        if self.keeps == "examples":
+            answers, given = self._paths_by_row(head.most_specific(chosen)), chosen > 0
+            for is_missed, wrong in ((True, Pairs(true > given)), (False, Pairs(given > true))):
+                for row, node in zip(wrong.rows.tolist(), wrong.nodes.tolist(), strict=True):
+                    mistake = (paths[node], ()) if is_missed else ((), paths[node])
+                    self.examples.offer(mistake, batch, row, answers[row])
+
+    def _paths_by_row(self, sets: sp.csr_array) -> list[list[NodePath]]:
+        paths = [self.model.taxonomy.paths[node] for node in sets.indices.tolist()]
+        return [paths[start:stop] for start, stop in pairwise(sets.indptr.tolist())]
+
+    def constant_outcomes(self, label_paths: Iterable[list[NodePath]]) -> list[Outcome]:
+        """Answer with as many of the commonest nodes as give the best micro F1."""
+        counts, paths = self.head.counts, self.model.taxonomy.paths
+        nodes = 1 + np.argsort(-counts[1:], kind="stable")
+        hits, sizes = np.cumsum(counts[nodes]), np.arange(1, len(nodes) + 1)
+        size = sizes[np.argmax(hits / (sizes * self.model.training["rows"] + hits[-1]))]
+        answer = with_ancestors(paths[node] for node in nodes[:size])
+        ranked = [paths[node] for node in nodes[: max(RANKS)]]
+        return [Outcome(with_ancestors(true), answer, ranked) for true in label_paths]
+
+    def by_confidence(self) -> Table:
+        n_true = self.sums.nodes[0].sum() + self.sums.outside.total()
+        return [
+            {
+                "confidence": confidence,
+                "precision": right / given if given else None,
+                "recall": ratio(right, n_true),
+            }
+            for confidence, given, right in zip(
+                _SET_CONFIDENCES, *self.passed.tolist(), strict=True
+            )
+        ]
+
+    def mistakes(self) -> list[tuple[Mistake, float]]:
+        """Return the nodes that were most often missed, or wrongly added."""
+        paths = self.model.taxonomy.paths
+        wrong = self.sums.nodes[:2] - self.sums.nodes[2]
+        worst = np.unravel_index(np.argsort(-wrong.ravel(), kind="stable")[:LISTED], wrong.shape)
+        return [
+            (((), paths[node]) if added else (paths[node], ()), float(wrong[added, node]))
+            for added, node in zip(*worst, strict=True)
+            if wrong[added, node] > 0
+        ]
+
+    def node_sums(self) -> tuple[np.ndarray, np.ndarray]:
+        """Return the rows that have each node, that got it, and both; then its errors."""
+        true, chosen, right = self.sums.nodes
+        return self.sums.nodes, true + chosen - 2 * right
+
+    def _scores(self) -> Metrics:
+        taxonomy = self.model.taxonomy
+        met = np.flatnonzero(self.sums.nodes.any(axis=0)).tolist()
+        nodes = [
+            {
+                "node": taxonomy.names[node],
+                "name": taxonomy.titles[node] or None,
+                "rows": true,
+                "predicted": chosen,
+                "precision": right / chosen if chosen else None,
+                "recall": right / true if true else None,
+                "f1": 2 * right / (true + chosen),
+            }
+            for node, true, chosen, right in zip(
+                met, *self.sums.nodes[:, met].tolist(), strict=True
+            )
+        ]
+        scores = score_sets(self.sums, self.head.counts > 0)
+        return scores | {"by_confidence": self.by_confidence(), "nodes": nodes}
+
+
+Tally = PathTally | SetTally
+
+
+def new_tally(model: Model, settings: SearchSettings, keeps: Keeps = None) -> Tally:
+    """Return an empty tally of the model's kind, which knows all that depends on that kind."""
+    kind = SetTally if model.label_sets else PathTally
+    return kind(model, settings, keeps)
+
+
+def true_sets(
+    taxonomy: Taxonomy, label_paths: list[list[NodePath]]
+) -> tuple[sp.csr_array, dict[int, list[NodePath]]]:
+    """Return the rows' closed sets, and the labels outside the taxonomy of the rows with any."""
+    truths, true = number_truths(label_paths)
+    nodes = [nearest_node(taxonomy, path) for paths in truths for path in paths]
+    starts = np.cumsum([0, *map(len, truths)])
+    given = sp.csr_array((np.ones(len(nodes), bool), nodes, starts), (len(truths), len(taxonomy)))
+    unknown = [[path for path in paths if path not in taxonomy.index] for paths in truths]
+    outside = {row: unknown[truth] for row, truth in enumerate(true.tolist()) if unknown[truth]}
+    return (given @ taxonomy.lineage).sorted_indices()[true], outside

@@ -14,9 +14,8 @@ from hotdist.io.label_map import LabelMap
 from hotdist.io.labels import OTHER_SIDE
 from hotdist.model.model import Model, for_answering
 from hotdist.pipeline.kept_rows import KeptRows
-from hotdist.pipeline.promotion import Promotion
+from hotdist.pipeline.promotion import Grounds, Promotion, Reference
 from hotdist.pipeline.stages import Stages
-from hotdist.pipeline.verdict import Grounds, Reference
 from hotdist.settings.ingest import IngestSettings
 from hotdist.taxonomy import NodePath
 from hotdist.wording import listed

@@ -33,10 +33,6 @@ class Pipeline:
     settings: PipelineSettings
 
 
-def shipped_pipelines() -> dict[str, str]:
-    return documents_in(shipped_folder("pipelines"))
-
-
 def load_pipeline(
     pipeline: storage.Location,
     overrides: Mapping[str, Any] | None = None,
@@ -106,7 +102,7 @@ def _parse_date(date: datetime.date | str | None) -> datetime.date:
 def _locate(pipeline: str) -> str:
     if storage.attempt("look for", pipeline, lambda filesystem, path: filesystem.isfile(path)):
         return pipeline
-    shipped = shipped_pipelines()
+    shipped = documents_in(shipped_folder("pipelines"))
     if pipeline not in shipped:
         hint = did_you_mean(pipeline, shipped) or f" These ship: {', '.join(shipped)}."
         raise InputError(f"There is no pipeline file {storage.redact(pipeline)}.{hint}")

@@ -1,6 +1,7 @@
 """The checks that a new model, the candidate, must pass to become current."""
 
 import logging
+import math
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -9,16 +10,14 @@ import numpy as np
 from hotdist.catalog.cache import checksum
 from hotdist.evaluation.metrics import Metrics, Outcome, as_loss
 from hotdist.evaluation.paired import Difference, compare
-from hotdist.evaluation.scoring import new_tally
+from hotdist.evaluation.tally import new_tally
 from hotdist.model.model import for_answering
-from hotdist.pipeline import rules
 from hotdist.pipeline.current_model import CurrentModel, count_classes, rows_by_class
-from hotdist.pipeline.kept_rows import MOST_ROWS, KeptRows
-from hotdist.pipeline.promotion import Promotion
+from hotdist.pipeline.kept_rows import MOST_ROWS, KeptRows, SeenRows
+from hotdist.pipeline.promotion import Basis, Promotion, Reference, Verdict
 from hotdist.pipeline.records import REFERENCE_ROWS, Stage
-from hotdist.pipeline.seen_rows import SeenRows
 from hotdist.pipeline.stages import Stages
-from hotdist.pipeline.verdict import Basis, PairedFigures, Reference, Verdict
+from hotdist.settings.pipeline import ROUNDING, GateSettings
 
 logger = logging.getLogger(__name__)
 
@@ -29,6 +28,15 @@ _PAIRED_TESTS = {
     "kept_rows": ("the current model", "test rows that were kept from its promotion"),
     "reference_rows": ("the reference model", "test rows that were kept from its promotion"),
 }
+# Fewer would refuse good models by chance; more would pass worse ones on few test rows.
+NOISE_IN_STANDARD_ERRORS = 3
+# Noise must not excuse a large loss against the reference. From ENOUGH_ROWS on, it excuses half of
+# the 3 points that the gate is meant to hold, which is as far from them as from no loss.
+MOST_EXCUSED = 0.015
+ENOUGH_ROWS = 1_000
+SHARES_OF_ROWS = ("error", "micro_f1", "hierarchical_f1")
+ROW_GROWTH_THAT_RENEWS = 1.05
+CLASS_GROWTH_THAT_RENEWS = 1.1
 
 
 class Gate:
@@ -42,10 +50,11 @@ class Gate:
         self.metrics = stages.ledger.record.metrics("evaluate")
         self.test_rows = KeptRows.read(stages.url(scores.output))
         self.current = CurrentModel(stages, head, self.candidate) if head else None
-        self.seen = SeenRows(stages, self.test_rows, self.current)
+        earlier = [self.current.kept_rows, self.current.reference_rows] if self.current else []
+        self.seen = SeenRows(stages, [self.test_rows, *filter(None, earlier)], head)
         self.basis = Basis(
             test_rows=self.metrics["rows"],
-            loss=rules.share_of_mistakes(self.metrics),
+            loss=share_of_mistakes(self.metrics),
             kept_rows=scores.output,
             kept_sha256=scores.sha256,
             label_map=stages.inputs.label_map,
@@ -115,19 +124,19 @@ class Gate:
         metrics = self.metrics
         if seen_share:
             metrics = on_new_rows | {"rows": round((1 - seen_share) * metrics["rows"])}
-        return rules.missed_limits(self.settings, self.candidate.training["converged"], metrics)
+        return self.settings.missed_limits(self.candidate.training["converged"], metrics)
 
     def _check_constant_answer(self, new_rows: KeptRows) -> Iterator[str]:
         """Refuse a model that may have learnt nothing."""
         if not self.settings.beats_baseline:
             return
         found = self._against_constant(new_rows)
-        if rules.is_clearly_better(found):
+        if is_clearly_better(found):
             return
         if self.current and (kept := self.current.kept_rows):  # this run's rows may be at fault
             kept = kept.where(~self.seen.by_candidate(kept))
             kept = replace(kept, answered=kept.tally(self.candidate, self.search).outcomes)
-            if kept and rules.is_clearly_better(self._against_constant(kept)):
+            if kept and is_clearly_better(self._against_constant(kept)):
                 return
         own, constant = self._as_metric(found)
         yield (
@@ -146,7 +155,7 @@ class Gate:
             ("training", current.promoted.training_rows, self.candidate.training["rows"]),
             ("test", current.promoted.test_rows, self.basis.test_rows),
         ):
-            if now < before * (1 - allowed) - rules.ROUNDING:
+            if now < before * (1 - allowed) - ROUNDING:
                 yield (
                     f"{kind} rows fell from {before:,} to {now:,}, by more than "
                     f"gate.allowed_row_fall {allowed:g}"
@@ -177,8 +186,8 @@ class Gate:
         known = baseline["rows"] - unknown
         if not (known and before.test_rows):
             return
-        now = (rules.share_of_mistakes(baseline) * baseline["rows"] - unknown) / known
-        if rules.rises(before.loss, before.test_rows, now, known):
+        now = (share_of_mistakes(baseline) * baseline["rows"] - unknown) / known
+        if rises(before.loss, before.test_rows, now, known):
             drift = (
                 f"the current model's mistakes rose from {before.loss:.1%} to {now:.1%} since it "
                 "was promoted, so the new test rows are of another kind or badly labelled"
@@ -212,16 +221,16 @@ class Gate:
         other_model, which_rows = _PAIRED_TESTS[name]
         # New classes take a few rows from the old ones, which is no chance, and no fault either.
         other_classes = (self.current.reference if is_reference else self.current.promoted).classes
-        least = rules.MOST_EXCUSED if count_classes(self.candidate) > other_classes else 0
+        least = MOST_EXCUSED if count_classes(self.candidate) > other_classes else 0
         # A few heavy rows make so much noise that they would hide any harm to the others.
         weightings = {which_rows: rows.weights}
         if np.ptp(rows.weights):
             weightings[f"{which_rows}, without their weights"] = np.ones(len(rows))
         for described, weights in weightings.items():
             found = compare(own, rows.answered, rows.keys, weights, settings.compare_by)
-            chance = max(rules.by_chance(settings, found, is_reference), least)
+            chance = max(by_chance(settings, found, is_reference), least)
             allowed = settings.tolerance + chance
-            if rules.is_worse(settings, found, chance):
+            if is_worse(settings, found, chance):
                 ours, theirs = self._as_metric(found)
                 yield (
                     f"{settings.compare_by} {ours:.4g} is worse than {other_model}'s {theirs:.4g} "
@@ -229,10 +238,8 @@ class Gate:
                     f"difference of {allowed:.2g}"
                 )
                 break
-        figures = PairedFigures(
-            rows=found.rows, candidate=found.loss, current=found.other_loss, allowed=allowed
-        )
-        setattr(self.verdict, name, figures)
+        losses = {"candidate": found.loss, "current": found.other_loss}
+        setattr(self.verdict, name, {"rows": found.rows, **losses, "allowed": allowed})
         if is_reference:
             self.against_reference = found
 
@@ -259,8 +266,8 @@ class Gate:
         run, basis = self.ledger.record.id, self.basis
         n_rows, n_classes = self.candidate.training["rows"], count_classes(self.candidate)
         growth = n_rows / reference.training_rows, n_classes / reference.classes
-        if rules.renews_reference(self.settings, found, *growth):
-            if not rules.rises(reference.loss, reference.test_rows, basis.loss, basis.test_rows):
+        if renews_reference(self.settings, found, *growth):
+            if not rises(reference.loss, reference.test_rows, basis.loss, basis.test_rows):
                 return None
             # It makes more mistakes on the new rows than on the old, so the old ones stay.
             rows = replace(rows, answered=self._answers(rows))
@@ -270,3 +277,47 @@ class Gate:
         url = self.ledger.store.at(path)
         rows.write(url)
         return reference.model_copy(update={"kept_rows": path, "kept_sha256": checksum(url)})
+
+
+def by_chance(gate: GateSettings, found: Difference, against_reference: bool) -> float:
+    """Return the largest difference between two models that is put down to chance."""
+    chance = NOISE_IN_STANDARD_ERRORS * found.noise
+    if not (against_reference and gate.compare_by in SHARES_OF_ROWS):
+        return chance
+    limit = MOST_EXCUSED * max(1, ENOUGH_ROWS / found.independent_rows)
+    # Models of other rows win and lose many rows, and must differ by more. Damage only loses.
+    return min(chance, max(limit, found.cancelled / 2))
+
+
+def is_worse(gate: GateSettings, found: Difference, chance: float) -> bool:
+    return not found.excess <= gate.tolerance + chance + ROUNDING
+
+
+def is_clearly_better(found: Difference) -> bool:
+    """Tell whether a gain is beyond chance, or so large that even very few rows show it."""
+    return -found.excess > min(NOISE_IN_STANDARD_ERRORS * found.noise, found.other_loss / 2)
+
+
+def renews_reference(
+    gate: GateSettings, found: Difference, row_growth: float, class_growth: float = 1.0
+) -> bool:
+    """Tell whether a candidate that has passed replaces the reference.
+
+    Among models of as many rows the best on one test set is mostly lucky, and too hard to match.
+    New classes take a few rows from the old ones, which is no slide.
+    """
+    if row_growth >= ROW_GROWTH_THAT_RENEWS:
+        return found.excess <= ROUNDING or class_growth >= CLASS_GROWTH_THAT_RENEWS
+    return -found.excess > by_chance(gate, found, against_reference=True) + ROUNDING
+
+
+def share_of_mistakes(metrics: Metrics) -> float:
+    """Return the error, or 1 − micro F1: whole label sets are too often wrong to tell much."""
+    return 1 - metrics["micro_f1"] if "micro_f1" in metrics else metrics["error"]
+
+
+def rises(before: float, rows_before: int, now: float, rows_now: int) -> bool:
+    """Tell whether a share has grown by more than chance explains: a two-proportion z-test."""
+    pooled = (before * rows_before + now * rows_now) / (rows_before + rows_now)
+    variance = max(pooled * (1 - pooled), 0) * (1 / rows_before + 1 / rows_now)
+    return now - before > NOISE_IN_STANDARD_ERRORS * math.sqrt(variance) + ROUNDING

@@ -1,6 +1,8 @@
 """The rows that a run works on, and how each kind is read."""
 
+import logging
 from dataclasses import dataclass
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +15,8 @@ from hotdist.io.outputs import is_read
 from hotdist.io.sources import as_list, find_files, source_stamps
 from hotdist.settings.ingest import BatchSettings, IngestSettings, SplitSettings
 from hotdist.settings.pipeline import PipelineSettings, PredictSection, Published
+
+logger = logging.getLogger(__name__)
 
 DEFAULT_TEST_FRACTION = 0.2
 ROW_POLICY = {"multi_path", "inner_labels", "subtrees", "exclude_nodes", "reroot"}
@@ -52,7 +56,6 @@ class Inputs:
     train: Input
     test: Input
     unlabelled: Input | None
-    to_fetch: list[str]  # only in a dry run
     stand_ins: list[str]
     label_map: str | None  # its checksum
     published: Published | None
@@ -77,7 +80,9 @@ def gather_inputs(settings: PipelineSettings, catalog: Catalog, dry_run: bool) -
             published = entry.settings.published
     train, test = _labelled(settings, corpus)
     label_map = None
-    if not to_fetch:
+    if to_fetch:
+        logger.info("Would first fetch %s.", ", ".join(to_fetch))
+    else:
         train.look()
         test.look()
         if data.test:
@@ -85,8 +90,9 @@ def gather_inputs(settings: PipelineSettings, catalog: Catalog, dry_run: bool) -
         if map_url := train.options.get("label_map"):
             label_map = checksum(map_url)
     if settings.predict and settings.predict.out and unlabelled:
-        _refuse_feedback(settings.predict.out, [train, test, unlabelled])
-    return Inputs(train, test, unlabelled, to_fetch, corpus.stand_ins, label_map, published)
+        for rows in (train, test, unlabelled):
+            _refuse_feedback(settings.predict.out, rows)
+    return Inputs(train, test, unlabelled, corpus.stand_ins, label_map, published)
 
 
 def _refuse_shared_files(train: Input, test: Input) -> None:
@@ -103,23 +109,17 @@ def _refuse_shared_files(train: Input, test: Input) -> None:
         )
 
 
-def _refuse_feedback(out: str, inputs: list[Input]) -> None:
+def _refuse_feedback(out: str, rows: Input) -> None:
     """Refuse predictions that would replace an input, or that the next run would read."""
     target = Path(storage.absolute(out))
-    for rows in inputs:
-        for source in rows.sources:
-            pattern = Path(storage.absolute(source))
-            if any(
-                each == pattern or each.match(str(pattern)) for each in (target, *target.parents)
-            ):
-                raise InputError(
-                    f"predict.out lies within the source {storage.redact(source)}, where the next "
-                    "run would read it. Choose another place."
-                )
-        if rows.stamp and is_read(out, rows.sources, rows.options):
-            raise InputError(
-                f"predict.out, {storage.redact(out)}, is also an input. Choose another."
-            )
+    sources = [Path(storage.absolute(source)) for source in rows.sources]
+    places = product([target, *target.parents], sources)
+    is_within = any(place == source or place.match(str(source)) for place, source in places)
+    if is_within or (rows.stamp and is_read(out, rows.sources, rows.options)):
+        raise InputError(
+            f"predict.out, {storage.redact(out)}, is among the files of {rows.key}, so the next "
+            "run would read it. Choose another place."
+        )
 
 
 def _labelled(settings: PipelineSettings, corpus: Corpus) -> tuple[Input, Input]:

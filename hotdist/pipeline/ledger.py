@@ -57,16 +57,13 @@ class Ledger:
         urls = self.store.record_url(lender.id), self.store.at(output)
         if all(map(storage.exists, urls)):
             return True
-        self.give_back(output)
-        return False
-
-    def give_back(self, output: str) -> None:
         self.record.uses.remove(output)
+        return False
 
     def reject(self, output: str, why: str = "is damaged") -> None:
         """Give back a borrowed output that proved unfit, so that its stage is done again."""
         logger.warning("%s %s, and is made again.", storage.redact(self.store.at(output)), why)
-        self.give_back(output)
+        self.record.uses.remove(output)
         self._damaged.add(output)
         stages = self.record.stages.items()
         self.record.stages = {name: stage for name, stage in stages if stage.output != output}

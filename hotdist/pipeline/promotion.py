@@ -20,18 +20,61 @@ from pathlib import Path
 from typing import Literal
 
 import fsspec
-from pydantic import Field
+from pydantic import BaseModel, Field
 
 from hotdist import interrupts, storage
 from hotdist.catalog.cache import checksum, state_of
 from hotdist.errors import InputError
 from hotdist.pipeline.records import Result, RunStore, Stage, Stored, new_id, now, read_stored
-from hotdist.pipeline.verdict import Basis
 from hotdist.upgrade.runs import upgrade_promotion
 
 logger = logging.getLogger(__name__)
 
 CURRENT = "current.hotdist"
+
+
+class Grounds(BaseModel):
+    """The test rows that a model was promoted on. The gate tries later candidates on them."""
+
+    test_rows: int
+    loss: float  # on those rows: the error, or for label sets 1 − micro F1
+    kept_rows: str | None = None  # a file of test rows, within the pipeline's folder
+    kept_sha256: str | None = None
+    label_map: str | None = None  # checksum of the map that the model's labels went through
+
+
+class Reference(Grounds):
+    """A model that was promoted. Its kept rows hold its answers too."""
+
+    run: str
+    training_rows: int = 0
+    classes: int = 0
+
+
+class Basis(Grounds):
+    accepted: list[str] = []  # the gate's objections that --accept-change overruled
+    reference: Reference | None = None  # an earlier model that this one has not clearly beaten
+
+
+class Verdict(BaseModel):
+    """The result of the stage `gate`."""
+
+    reasons: list[str] = []  # to refuse the model
+    compared_with: str | None = None  # the run whose model was current
+    changes: list[str] = []  # sentences on how the data differs from that model's
+    acceptable: bool = False  # --accept-change would overrule every reason
+    accepted: list[str] = []  # the reasons that it did overrule
+    # Of each paired test: the rows, both losses, and the difference that was allowed.
+    test_rows: dict[str, float] | None = None
+    kept_rows: dict[str, float] | None = None
+    reference_rows: dict[str, float] | None = None
+    basis: Basis | None = None
+
+    def refusal(self) -> str:
+        sentences = [f"The gate refuses the model: {'; '.join(self.reasons)}.", *self.changes]
+        if self.acceptable:
+            sentences.append("If the change is meant, run once with --accept-change.")
+        return " ".join(sentences)
 
 
 class Promotion(Stored):
@@ -103,11 +146,9 @@ def roll_back(store: RunStore, to_run: str | None = None) -> Promotion:
     if head is None:
         raise InputError(f"{storage.redact(store.url)} has no current model.")
     target = _rollback_target(store, head, to_run)
-    if not storage.exists(store.at(target.model)):
-        raise InputError(f"The model of run {target.run} has been pruned.")
     if not is_model(store.at(target.model), target.sha256):
         raise InputError(
-            f"The model of run {target.run} is damaged. Restore "
+            f"The model of run {target.run} has been pruned or is damaged. Restore "
             f"{storage.redact(store.at(target.model))}, or name another run with --to."
         )
     rollback = target.model_copy(

@@ -2,7 +2,8 @@
 
 import math
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -49,6 +50,7 @@ class Stages:
     inputs: Inputs
     ledger: Ledger
     cluster: Runner
+    _last_logged: float = -math.inf
 
     def url(self, output: str | None) -> str:
         return self.ledger.store.at(str(output))
@@ -75,7 +77,7 @@ class Stages:
             url = reuse and self.url(reuse)
             dataset = ingest(rows.sources, out, cluster=self.cluster, reuse=url, **options)
             if reuse:
-                self.ledger.give_back(reuse)
+                self.ledger.record.uses.remove(reuse)
             return dataset.summary()
 
         return self.ledger.stage(
@@ -125,7 +127,7 @@ class Stages:
 
             self._require_todays_split()
             source, options = self.url(dataset.output), fit.model_dump(exclude_unset=True)
-            options |= {"resume": self._inherit_checkpoints(out), "on_round": self._log_rounds()}
+            options |= {"resume": self._inherit_checkpoints(out), "on_round": self._log_round}
             options["checks"] = False  # the gate judges the model
             job = tuning.tune if self.settings.tune else training.train
             model = job(source, out, cluster=self.cluster, **options)
@@ -141,20 +143,13 @@ class Stages:
         ]
         return self.ledger.stage("train", inputs, work, MODEL)
 
-    def _log_rounds(self) -> Callable[["Round"], None]:
-        logged = -math.inf
-
-        def log(played: "Round") -> None:
-            nonlocal logged
-            if time.monotonic() - logged >= SECONDS_BETWEEN_ROUND_LOGS:
-                logged = time.monotonic()
-                figures = {name: x for name, x in played._asdict().items() if math.isfinite(x)}
-                bounds = f"{played.lower:.7g} <= optimum <= {played.upper:.7g}"
-                in_tasks = hasattr(played, "tasks")
-                text = str(played) if in_tasks else f"round {played.round:,}: {bounds}"
-                self.ledger.announce("train", "round", text, **figures)
-
-        return log
+    def _log_round(self, played: "Round") -> None:
+        if time.monotonic() - self._last_logged >= SECONDS_BETWEEN_ROUND_LOGS:
+            self._last_logged = time.monotonic()
+            figures = {name: x for name, x in played._asdict().items() if math.isfinite(x)}
+            bounds = f"{played.lower:.7g} <= optimum <= {played.upper:.7g}"
+            text = str(played) if hasattr(played, "tasks") else f"round {played.round:,}: {bounds}"
+            self.ledger.announce("train", "round", text, **figures)
 
     def _inherit_checkpoints(self, out: str) -> bool:
         """Copy the checkpoints of a run that began the same training. It may still be alive."""
@@ -163,9 +158,10 @@ class Stages:
             stage = record.stages.get("train")
             if stage and stage.key == key and stage.result is None:
                 folder = self.url(stage.output) + CHECKPOINTS
-                names = storage.list_names(folder)
-                copied = [_copy_if_there(folder, out + CHECKPOINTS, name) for name in names]
-                if any(copied):
+                for name in storage.list_names(folder):
+                    with suppress(StorageError):  # that run may have removed it meanwhile
+                        copy_file(storage.join(folder, name), storage.join(out + CHECKPOINTS, name))
+                if storage.list_names(out + CHECKPOINTS):
                     self.ledger.announce("train", "resumed", f"resuming from run {record.id}")
                     return True
         return False
@@ -263,15 +259,5 @@ def _is_whole(url: str, shards: bool = True) -> bool:
         for shard in range(len(dataset.shards) if shards else 0):
             dataset.read_shard(shard)
     except InputError:
-        return False
-    return True
-
-
-def _copy_if_there(source: str, target: str, name: str) -> bool:
-    try:
-        copy_file(storage.join(source, name), storage.join(target, name))
-    except StorageError:
-        if storage.exists(storage.join(source, name)):
-            raise
         return False
     return True

@@ -1,5 +1,6 @@
 """The keys of pipeline files and catalog entries. Most sections are a command's own options."""
 
+from collections.abc import Mapping
 from typing import Any, ClassVar, Literal, Self
 
 from pydantic import Field, model_validator
@@ -13,6 +14,7 @@ from hotdist.settings.training import TrainSettings, TuneSettings
 
 MetricName = Literal["error", "tree_distance", "macro_f1", "hierarchical_f1"]
 SetMetricName = Literal["micro_f1", "mean_f1", "precision_at_1", "precision_at_3", "precision_at_5"]
+ROUNDING = 1e-12  # which the gate allows, since sums over rows may be taken in another order
 EMPTY_SECTION: Any = Field({}, validate_default=True)
 
 
@@ -67,6 +69,17 @@ class GateSettings(Settings):
     allowed_class_fall: float = Field(
         0.05, ge=0, le=1, description="share of its classes that may be gone, and of its rows"
     )
+
+    def missed_limits(self, converged: bool, metrics: Mapping[str, Any]) -> list[str]:
+        """Return a reason to refuse for each of these limits that a model misses."""
+        reasons = ["training did not converge"] if self.converged and not converged else []
+        for key, limit in self.model_dump(exclude_none=True).items():
+            bound, _, metric = key.partition("_")
+            if bound == "max" and not metrics[metric] <= limit + ROUNDING:
+                reasons.append(f"{metric} {metrics[metric]:.4g} is above gate.{key} {limit:g}")
+            if bound == "min" and not metrics[metric] >= limit - ROUNDING:
+                reasons.append(f"{metric} {metrics[metric]:.4g} is below gate.{key} {limit:g}")
+        return reasons
 
 
 class ReportSection(Settings):

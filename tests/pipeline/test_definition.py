@@ -4,7 +4,8 @@ from pathlib import Path
 import pytest
 
 from hotdist.errors import InputError
-from hotdist.pipeline.definition import load_pipeline, parse_assignments, shipped_pipelines
+from hotdist.pipeline.definition import load_pipeline, parse_assignments
+from hotdist.settings.documents import documents_in, shipped_folder
 
 DATA = "data:\n  sources: rows.csv\n"
 
@@ -18,7 +19,7 @@ def load(text, *assignments, date=None):
 
 def test_the_pipelines_ship_and_load():
     names = {"quickstart", "20news", "rcv1", "rcv1-rda", "rcv1-all-topics", "paper-rda", "nightly"}
-    assert {load_pipeline(name).name for name in shipped_pipelines()} == names
+    assert {load_pipeline(name).name for name in documents_in(shipped_folder("pipelines"))} == names
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,7 @@
 import pytest
 
 from hotdist.evaluation.paired import Difference
-from hotdist.pipeline.rules import by_chance, is_worse, missed_limits, renews_reference
+from hotdist.pipeline.gate import by_chance, is_worse, renews_reference
 from hotdist.settings.pipeline import GateSettings
 
 OWN = {"rows": 100, "error": 0.1, "tree_distance": 0.3, "macro_f1": 0.8, "hierarchical_f1": 0.9}
@@ -18,8 +18,8 @@ OWN = {"rows": 100, "error": 0.1, "tree_distance": 0.3, "macro_f1": 0.8, "hierar
     ],
 )
 def test_a_threshold_includes_its_limit(key, met, missed):
-    assert missed_limits(GateSettings(**{key: met}), True, OWN) == []
-    [reason] = missed_limits(GateSettings(**{key: missed}), True, OWN)
+    assert GateSettings(**{key: met}).missed_limits(True, OWN) == []
+    [reason] = GateSettings(**{key: missed}).missed_limits(True, OWN)
     assert f"gate.{key}" in reason
 
 
@@ -55,5 +55,5 @@ def test_only_a_model_that_is_no_worse_becomes_the_reference(excess, growth, ren
 
 
 def test_convergence_is_required_unless_waived():
-    assert missed_limits(GateSettings(), False, OWN) == ["training did not converge"]
-    assert missed_limits(GateSettings(converged=False), False, OWN) == []
+    assert GateSettings().missed_limits(False, OWN) == ["training did not converge"]
+    assert GateSettings(converged=False).missed_limits(False, OWN) == []

@@ -15,7 +15,7 @@ import hotdist
 from hotdist.evaluation.metrics import Outcome
 from hotdist.evaluation.paired import compare
 from hotdist.execution import InlineRunner
-from hotdist.pipeline import rules
+from hotdist.pipeline import gate
 from hotdist.pipeline.kept_rows import KeptRows, keep_rows
 from hotdist.settings.pipeline import GateSettings
 from hotdist.settings.prediction import SearchSettings
@@ -85,11 +85,11 @@ class Corpus:
             step, slide = (
                 self.compare(night.outcomes, x.outcomes, rows) for x in (current, reference)
             )
-            passes = step.excess <= rules.by_chance(settings, step, False) + rules.ROUNDING
-            passes &= slide.excess <= rules.by_chance(settings, slide, True) + rules.ROUNDING
+            passes = step.excess <= gate.by_chance(settings, step, False) + gate.ROUNDING
+            passes &= slide.excess <= gate.by_chance(settings, slide, True) + gate.ROUNDING
             if passes:
                 current, growth = night, night.training_rows / reference.training_rows
-                reference = night if rules.renews_reference(settings, slide, growth) else reference
+                reference = night if gate.renews_reference(settings, slide, growth) else reference
             yield passes, current
 
 

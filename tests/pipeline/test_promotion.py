@@ -7,8 +7,8 @@ from hotdist import storage
 from hotdist.catalog.cache import checksum
 from hotdist.errors import InputError
 from hotdist.pipeline import promotion
+from hotdist.pipeline.promotion import Basis
 from hotdist.pipeline.records import RunStore, Stage
-from hotdist.pipeline.verdict import Basis
 
 
 @pytest.fixture(params=["disk", pytest.param("s3", marks=pytest.mark.slow)])
