@@ -27,7 +27,7 @@ from hotdist import Model, Taxonomy
 from hotdist.features.union import FeatureUnion
 from hotdist.model.input_map import InputMap
 from hotdist.model.layout import Layout
-from hotdist.model.path_fitting import fit_path_head
+from hotdist.model.path_head import fit_path_head
 from hotdist.model.scorer import Scorer
 from hotdist.objective.tree import ColumnTree
 

@@ -44,18 +44,13 @@ class Panels(NamedTuple):
 class Scratch(NamedTuple):
     raw: np.ndarray  # float32, by classifier
     scores: np.ndarray  # float32, by classifier
-    places: np.ndarray  # int64, for each feature of a row
+    places: np.ndarray  # int64, with room for the features of any row
 
 
 @kernel
 def _new_scratch(rows: SparseRows, panels: Panels) -> Scratch:
-    longest = 0
-    for row in range(len(rows.starts) - 1):
-        longest = max(longest, rows.starts[row + 1] - rows.starts[row])
-    size = len(panels.children) + MAX_LANES
-    return Scratch(
-        np.empty(size, np.float32), np.empty(size, np.float32), np.empty(longest, np.int64)
-    )
+    raw, scores = np.empty((2, len(panels.children) + MAX_LANES), np.float32)
+    return Scratch(raw, scores, np.empty(len(rows.indices), np.int64))
 
 
 @vector_loop
@@ -107,8 +102,9 @@ def _score_sparse(
     _bisect(panels.support, first, last, features, places)
     for k in range(len(features)):  # a large model's weights are best waited for all at once
         at = panels.row_starts[np.uint64(places[k])]
-        prefetch(classifiers, at)
-        prefetch(weights, at)
+        for ahead in (0, 16, 32):
+            prefetch(classifiers, at + ahead)
+            prefetch(weights, at + ahead)
     for k in range(len(features)):
         if panels.support[np.uint64(places[k])] != features[k]:
             continue
@@ -185,67 +181,48 @@ class Met(NamedTuple):
     routes: np.ndarray  # float32
 
 
-class Beam(NamedTuple):
-    opened: np.ndarray  # int32: the panels of this tier
-    offered: np.ndarray  # int32: the best panels of the next tier so far
-    offers: np.ndarray  # float64: the scores of the classifiers that open those
-    lowest: np.ndarray  # float64, by panel: its entry in `Met.routes`
-
-
 @kernel
-def search(rows: SparseRows, panels: Panels, width: int, out: Met) -> None:
-    """Score the first panel, open the `width` best panels that it offers, and so on by tier.
+def search(rows: SparseRows, panels: Panels, beam: int, out: Met) -> None:
+    """Score the first panel, open the `beam` best panels that it offers, and so on by tier.
 
-    With a width of DESCENT, only the best classifier of a panel is listed or opens a panel.
+    With a beam of DESCENT, only the best classifier of a panel is listed or opens a panel.
     """
-    room = max(width, 1)
-    lowest = np.ones(len(panels.starts) if len(out.routes) else 0)
-    beam = Beam(np.empty(room, np.int32), np.empty(room, np.int32), np.empty(room), lowest)
-    _search(rows, panels, width == DESCENT, _new_scratch(rows, panels), beam, out)
-
-
-@inner
-def _search(
-    rows: SparseRows, panels: Panels, descends: bool, scratch: Scratch, beam: Beam, out: Met
-) -> None:
-    opened, offered, offers, lowest = beam
-    scores, is_raw = scratch.scores, len(out.routes) > 0
+    scratch, is_raw, room = _new_scratch(rows, panels), len(out.routes) > 0, max(beam, 1)
+    scores = scratch.scores
     given = scratch.raw if is_raw and len(panels.own_shares) else scores
+    lowest = np.ones(len(panels.starts) if is_raw else 0)  # each panel's entry in `out.routes`
+    # The panels of this tier, and the best of the next one so far, with the scores that offer them.
+    opened, offered, offers = np.empty(room, np.int32), np.empty(room, np.int32), np.empty(room)
     for row in range(len(out.columns)):
-        filled, n_opened = np.int64(0), np.int64(1)
+        filled, n_opened = np.uint64(0), np.int64(1)
         opened[0] = 0
         while n_opened:
             n_offered = np.int64(0)
             for place in range(n_opened):
                 panel = np.int64(opened[place])
                 first, stop = np.int64(panels.starts[panel]), np.int64(panels.starts[panel + 1])
-                if not (descends and stop - first == 1 and len(panels.expanded)):
+                if not (beam == DESCENT and stop - first == 1 and len(panels.expanded)):
                     _score(rows, row, panels, panel, scratch)
-                if descends:
+                if beam == DESCENT:
                     first = _best(scores, first, stop)
                     stop = first + 1
-                listed = _list(
-                    panels.columns[first:stop],
-                    given[first:stop],
-                    out.columns[row, filled:],
-                    out.scores[row, filled:],
-                )
-                if is_raw:
-                    out.routes[row, filled : filled + listed] = lowest[panel]
-                filled += listed
                 for classifier in range(np.uint64(first), np.uint64(stop)):
-                    child = panels.children[classifier]
-                    if child < 0:
-                        continue
-                    score = _finite(scores[classifier])
-                    if n_offered < len(offers) or score > offers[-1]:
+                    column, child = panels.columns[classifier], panels.children[classifier]
+                    if column >= 0:
+                        out.columns[row, filled] = column
+                        out.scores[row, filled] = _finite(given[classifier])
+                        if is_raw:
+                            out.routes[row, filled] = lowest[panel]
+                        filled += np.uint64(1)
+                    if child >= 0:
+                        score = _finite(scores[classifier])
                         n_offered = _keep_best(offered, offers, n_offered, child, score)
-                    if is_raw:
-                        lowest[child] = min(lowest[panel], _finite(given[classifier]))
+                        if is_raw:
+                            lowest[child] = min(lowest[panel], _finite(given[classifier]))
             n_opened = n_offered
             for place in range(n_opened):
                 opened[place] = offered[place]
-        for place in range(filled, out.columns.shape[1]):
+        for place in range(np.int64(filled), out.columns.shape[1]):
             out.columns[row, place], out.scores[row, place] = -1, -np.inf
 
 
@@ -257,24 +234,6 @@ def _best(values: np.ndarray, first: int, stop: int) -> int:
         if values[np.uint64(place)] > largest:
             best, largest = place, values[np.uint64(place)]
     return best
-
-
-@inlined
-def _list(columns: np.ndarray, scores: np.ndarray, listed: np.ndarray, out: np.ndarray) -> int:
-    """Copy the columns that are not −1, and their scores. Return their number."""
-    count = 0
-    for place in range(len(columns)):
-        count += columns[place] >= 0
-    if count == len(columns):  # the usual case, whose loop vectorises
-        for place in range(len(columns)):
-            listed[place], out[place] = columns[place], _finite(scores[place])
-        return count
-    count = 0
-    for place in range(len(columns)):
-        if columns[place] >= 0:
-            listed[count], out[count] = columns[place], _finite(scores[place])
-            count += 1
-    return count
 
 
 @inlined

@@ -11,16 +11,16 @@ import numpy as np
 from hotdist import __version__
 from hotdist.lazy_sparse import SparseArrays
 from hotdist.model.archive import Location, open_archive, write_archive
-from hotdist.model.checks import check_model
 from hotdist.model.head import Head
 from hotdist.model.input_map import InputMap
 from hotdist.model.layout import Layout
 from hotdist.model.path_head import PathHead
 from hotdist.model.scorer import Scorer
 from hotdist.model.trained_rows import TrainedRows
+from hotdist.model.training_record import check_record
 from hotdist.model.weights import PanelWeights
-from hotdist.objective.tree import ColumnTree
-from hotdist.taxonomy import Taxonomy
+from hotdist.objective.tree import TOP, ColumnTree
+from hotdist.taxonomy import ROOT, Taxonomy
 from hotdist.upgrade.featurizer import read_featurizer
 from hotdist.upgrade.model import upgrade_model
 
@@ -84,7 +84,7 @@ def read_model(kind: type[AnyModel], url: Location, with_extras: bool) -> AnyMod
             trained_rows=None if keys is None else TrainedRows(keys),
             extras=_out_of("extras", arrays),
         )
-        check_model(model)
+        _check_model(model)
         return model
 
 
@@ -111,6 +111,47 @@ def _read_head(header: dict[str, Any], arrays: Arrays, taxonomy: Taxonomy) -> He
 
         return SetHead.from_arrays(taxonomy, set_rule)
     return PathHead.from_json(header["calibration"])
+
+
+def _check_model(model: Model) -> None:
+    """Check what the parts must have in common, beyond what each checks of itself."""
+    check_record(model.training)
+    if len(model.training["label_counts"]) != len(model.taxonomy):
+        raise ValueError("its counts of rows do not fit its taxonomy")
+    if model.inner_labels not in ("leaf", "partial", "drop"):
+        raise ValueError("its policy for inner labels is unknown")
+    if model.label_sets and model.scorer.layout.rule != "leaf":
+        raise ValueError("its rule for label sets does not go with descent")
+    _check_columns(model.scorer.tree, model.taxonomy)
+    _check_numbers(model.scorer, model.featurizer.n_features)
+
+
+def _check_columns(tree: ColumnTree, taxonomy: Taxonomy) -> None:
+    """Check that each column stands for a child of its parent's node, or for that node itself."""
+    if tree.nodes.min() <= ROOT or tree.nodes.max() >= len(taxonomy):
+        raise ValueError("a column stands for no node")
+    above = np.where(tree.parents == TOP, ROOT, tree.nodes[tree.parents])
+    itself = (tree.nodes == above) & tree.is_leaf
+    if not np.all(itself | (taxonomy.parents[tree.nodes] == above)):
+        raise ValueError("its columns do not follow its taxonomy")
+
+
+def _check_numbers(scorer: Scorer, n_features: int) -> None:
+    if scorer.input_map.features.max(initial=0) >= n_features:
+        raise ValueError("it has weights for features that it does not read")
+    numbers = [scorer.by_panel.dense, scorer.by_panel.rows.values]
+    if kernel := scorer.input_map.kernel:
+        if not kernel.width or kernel.landmarks.shape[1] != n_features:
+            raise ValueError("its landmarks do not have its features")
+        if not (0 < kernel.kernel.gamma < np.inf and 0 < kernel.kernel.degree <= 100):
+            raise ValueError("its kernel is out of range")
+        numbers += [kernel.whitening, kernel.landmarks.data]
+    if links := scorer.layout.shares or scorer.layout.mixing:
+        if links.values.dtype not in (np.float32, np.float64):
+            raise ValueError("its shares of scores have the wrong type")
+        numbers.append(links.values)
+    if not all(np.isfinite([part.min(initial=0), part.max(initial=0)]).all() for part in numbers):
+        raise ValueError("it holds NaN or infinity")
 
 
 def _into(folder: str, members: Mapping[str, Member]) -> dict[str, Member]:

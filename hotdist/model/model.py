@@ -14,11 +14,10 @@ from typing import TYPE_CHECKING, Any, Self, cast
 import numpy as np
 
 from hotdist.features.union import FeatureUnion
-from hotdist.model.answer_table import answer_columns, as_records
 from hotdist.model.archive import Location
 from hotdist.model.explanation import column_name, explain_rows, strongest_features
 from hotdist.model.file import read_model, write_model
-from hotdist.model.head import Head
+from hotdist.model.head import Head, answer_columns, as_records
 from hotdist.model.path_head import PathHead
 from hotdist.model.scorer import Scorer
 from hotdist.model.trained_rows import TrainedRows
@@ -62,8 +61,6 @@ class Model:
             return self.head if self.label_sets else None
         if name == "calibration":
             return None if self.label_sets or self.head == PathHead() else self.head
-        if name == "calibration_rows":
-            return self.head.rows
         raise AttributeError(name)
 
     # END old names
@@ -182,6 +179,11 @@ class Model:
     def label_sets(self) -> bool:
         """Whether it answers with sets of labels, instead of one path."""
         return self.head.label_sets
+
+    @property
+    def calibration_rows(self) -> int:
+        """How many held-out rows the probabilities were fitted on."""
+        return self.head.rows
 
     @property
     def node_counts(self) -> np.ndarray:

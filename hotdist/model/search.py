@@ -31,6 +31,11 @@ class Search:
         self.expands = entries <= max(_MOST_EXPANDED, _MOST_GROWTH * weights.count)
         # Whether the answer is the best classifier of each panel in turn.
         self.descends = layout.n_tiers == 1 and (self.expands or bool(self.competes.all()))
+        # How many are in the fullest panel, in the fullest two, and so on.
+        self._leaves_in_fullest, self._columns_in_fullest = (
+            np.sort(np.add.reduceat(each >= 0, layout.panel_starts[:-1], dtype=int))[::-1].cumsum()
+            for each in (self.leaves, layout.columns)
+        )
 
     @cached_property
     def stored_panels(self) -> Panels:
@@ -82,25 +87,13 @@ class Search:
 
     def most_leaves(self, beam: int | None = None) -> int:
         """Return the most leaves that a row can meet under the leaf rule."""
-        return int(self._leaves_in_largest[self._most_opened(beam)])
+        return self._most_met(self._leaves_in_fullest, beam or self.layout.beam)
 
-    @cached_property
     def most_columns(self) -> int:
-        return int(self._in_largest(self.layout.columns)[self._most_opened(None)])
+        return self._most_met(self._columns_in_fullest, self.layout.beam)
 
-    @cached_property
-    def _leaves_in_largest(self) -> np.ndarray:
-        return self._in_largest(self.leaves)
-
-    def _in_largest(self, columns: np.ndarray) -> np.ndarray:
-        """Count these columns in the fullest panel, in the fullest two, and so on."""
-        counts = np.add.reduceat(columns >= 0, self.layout.panel_starts[:-1], dtype=int)
-        return np.sort(counts)[::-1].cumsum()
-
-    def _most_opened(self, beam: int | None) -> int:
-        """Return how many panels a search can open after the first."""
-        layout = self.layout
-        return min((beam or layout.beam) * (layout.n_tiers - 1), layout.n_panels - 1)
+    def _most_met(self, in_fullest: np.ndarray, beam: int) -> int:
+        return int(in_fullest[min(beam * (self.layout.n_tiers - 1), len(in_fullest) - 1)])
 
     def best_leaves(self, rows: SparseRows) -> np.ndarray:
         if self.descends:
@@ -115,7 +108,7 @@ class Search:
     def raw_scores(self, rows: SparseRows) -> Met:
         """Like `leaf_scores`, but with inner columns, raw scores, and the scores of the routes."""
         panels = self.stored_panels._replace(columns=_plain(self.layout.columns))
-        return self._search(rows, panels, self.most_columns, self.layout.beam, is_raw=True)
+        return self._search(rows, panels, self.most_columns(), self.layout.beam, is_raw=True)
 
     def _search(
         self, rows: SparseRows, panels: Panels, room: int, beam: int, is_raw: bool = False
@@ -144,17 +137,3 @@ def _next_changes(matrix: sp.csr_array) -> np.ndarray:
 def _plain(array: np.ndarray, dtype: type | None = None) -> np.ndarray:
     """Copy an array if it is read-only or strided, for which Numba would compile anew."""
     return np.require(array, dtype, ["C", "W", "A"])
-
-
-# BEGIN old names
-def _old(name: str):  # type: ignore[no-untyped-def]
-    def call(scorer, head, *args, **named):  # type: ignore[no-untyped-def]
-        from hotdist.model.path_head import PathHead
-
-        return getattr(head or PathHead(), name)(scorer, *args, **named)
-
-    return call
-
-
-rank, column_logs, leaf_probabilities = map(_old, ["rank", "column_logs", "leaf_probabilities"])
-# END old names

@@ -11,6 +11,8 @@ import numpy as np
 import hotdist.lazy_sparse as sp
 from hotdist.lazy_sparse import SparseArrays, narrow_type
 
+_WEIGHTS_PER_RELEASE = 2_000_000  # the allocator keeps freed runs unless it is told not to
+
 
 class Run(NamedTuple):
     """The weights of consecutive classifiers of one panel, as a task of a fit gives them."""
@@ -33,26 +35,21 @@ class Run(NamedTuple):
     @classmethod
     def joined(cls, runs: list[Run]) -> Run:
         """Make one run of several, which are in the order of their classifiers."""
-        if len(runs) == 1:
-            return runs[0]
-        first = runs[0].first
-        classifiers = np.concatenate(
-            [run.rows.indices + np.int32(run.first - first) for run in runs]
-        )
-        stacked = SparseArrays.from_sizes(
-            np.concatenate([run.rows.sizes() for run in runs]),
-            classifiers.astype(narrow_type(classifiers.max(initial=0))),
-            np.concatenate([run.rows.values for run in runs]),
-        )
-        features = np.concatenate([run.support for run in runs])
-        order = np.argsort(features, kind="stable")
-        rows = stacked.take(order)
-        support, firsts = np.unique(features[order], return_index=True)
-        starts = rows.starts[np.append(firsts, len(order))]
-        return cls(first, support, rows._replace(starts=starts))
+        first, last = runs[0].first, runs[-1]
+        stop = last.first + int(last.rows.indices.max(initial=0)) + 1
+        width = 1 + max(int(run.support.max(initial=0)) for run in runs)
+        panel = PanelWeights.from_runs(np.array([first, stop]), width, 0, runs)
+        return cls(first, panel.supports.indices, panel.rows)
 
-
-_NO_WEIGHTS = Run.from_masks(0, np.zeros(0, np.int32), np.zeros(0, np.uint16), np.zeros(0))
+    def move_dense(self, dense: np.ndarray) -> Run:
+        """Write the first features' weights into classifiers × those features. Return the rest."""
+        starts, classifiers, values = self.rows
+        n_moved = np.searchsorted(self.support, dense.shape[1])
+        split = starts[n_moved]
+        features = self.support[:n_moved].repeat(np.diff(starts[: n_moved + 1]))
+        dense[self.first :][classifiers[:split], features] = values[:split]
+        rest = SparseArrays(starts[n_moved:] - split, classifiers[split:], values[split:])
+        return Run(self.first, self.support[n_moved:], rest)
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,6 +77,8 @@ class PanelWeights:
     @classmethod
     def from_runs(cls, panel_starts: np.ndarray, width: int, n_dense: int, runs: list[Run]) -> Self:
         """Gather runs, and empty their list, so that each is freed once it has been copied."""
+        from hotdist.execution import release_freed_memory
+
         runs.sort(key=lambda run: -run.first)
         small = narrow_type(np.diff(panel_starts).max())
         dense = np.zeros((panel_starts[-1], n_dense), np.float32)
@@ -87,24 +86,28 @@ class PanelWeights:
         values = np.empty(len(classifiers), np.float32)
         features: list[np.ndarray] = []  # by panel, as is the next
         sizes: list[np.ndarray] = []
-        filled = 0
+        filled = released = 0
         for first, stop in pairwise(panel_starts.tolist()):
-            own = []
+            own, counts = [], np.zeros(width, np.int64)
             while runs and runs[-1].first < stop:
-                own.append(runs.pop())
-            run = Run.joined(own) if own else _NO_WEIGHTS._replace(first=first)
-            # The dense features come first in the support, and so do their weights in the rows.
-            n_lead, counts = np.searchsorted(run.support, n_dense), run.rows.sizes()
-            split = run.rows.starts[n_lead]
-            places = run.rows.indices[:split], run.support[:n_lead].repeat(counts[:n_lead])
-            dense[run.first :][places] = run.rows.values[:split]
-
-            span = slice(filled, filled + len(run.rows.values) - split)
-            classifiers[span] = run.rows.indices[split:] + small(run.first - first)
-            values[span] = run.rows.values[split:]
-            features.append(run.support[n_lead:].astype(narrow_type(width)))
-            sizes.append(counts[n_lead:].astype(small))
-            filled = span.stop
+                own.append(runs.pop().move_dense(dense))
+                counts[own[-1].support] += own[-1].rows.sizes()
+            support = np.flatnonzero(counts)
+            features.append(support.astype(narrow_type(width)))
+            sizes.append(counts[support].astype(small))
+            free = np.zeros(width, np.int64)  # where each feature's next weight goes
+            free[support] = filled + counts[support].cumsum() - counts[support]
+            while own:
+                start, run_support, run_rows = own.pop(0)
+                places = (free[run_support] - run_rows.starts[:-1]).repeat(run_rows.sizes())
+                places += np.arange(len(places))
+                classifiers[places] = run_rows.indices + small(start - first)
+                values[places] = run_rows.values
+                free[run_support] += run_rows.sizes()
+                filled += len(places)
+                if filled > released + _WEIGHTS_PER_RELEASE:
+                    release_freed_memory()
+                    released = filled
         lengths = np.array([len(each) for each in features])
         supports = SparseArrays.from_sizes(lengths, np.concatenate(features), np.concatenate(sizes))
         rows = SparseArrays.from_sizes(supports.values, classifiers[:filled], values[:filled])

@@ -4,8 +4,7 @@ import numpy as np
 import pytest
 
 from hotdist.model.choices import among_leaves
-from hotdist.model.path_fitting import fit_path_head
-from hotdist.model.path_head import PathHead
+from hotdist.model.path_head import PathHead, fit_path_head
 from tests.model.samples import KINDS, sample
 
 each_kind = pytest.mark.parametrize("kind", KINDS)

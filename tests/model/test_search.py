@@ -14,7 +14,7 @@ from hotdist.errors import InputError
 from hotdist.lazy_sparse import SparseArrays
 from hotdist.model.input_map import InputMap
 from hotdist.model.layout import Layout
-from hotdist.model.path_fitting import fit_path_head
+from hotdist.model.path_head import fit_path_head
 from hotdist.model.scorer import NEVER, Scorer
 from hotdist.model.weights import Run
 from hotdist.objective.tree import TOP, ColumnTree

@@ -1,5 +1,0 @@
-"""Old names, until their callers have moved."""
-
-from hotdist.model.model import Model
-
-ModelParts = Model
