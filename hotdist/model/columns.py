@@ -1,3 +1,3 @@
 """Old names, until their callers have moved."""
 
-from hotdist.model.answer_table import NAMED, NO_KNOWN_FEATURE, Column, answer_columns  # noqa: F401
+from hotdist.model.head import NAMED, NO_KNOWN_FEATURE, Column, answer_columns  # noqa: F401

@@ -21,6 +21,7 @@ from hotdist.model.head import Head, answer_columns, as_records
 from hotdist.model.path_head import PathHead
 from hotdist.model.scorer import Scorer
 from hotdist.model.trained_rows import TrainedRows
+from hotdist.model.training_record import TrainingRecord
 from hotdist.taxonomy import ROOT, Taxonomy
 
 if TYPE_CHECKING:
@@ -44,26 +45,9 @@ class Model:
     scorer: Scorer
     head: Head = field(default_factory=PathHead)
     inner_labels: str
-    training: Any
+    training: TrainingRecord
     trained_rows: TrainedRows | None = None
     extras: dict[str, np.ndarray] = field(default_factory=dict)  # for warm starts
-    # BEGIN old names
-    if TYPE_CHECKING:
-        calibration: Any = None
-        set_rule: Any = None
-
-    def __init__(self, calibration: Any = None, set_rule: Any = None, **parts: Any) -> None:
-        head = set_rule or calibration or parts.get("head") or PathHead()
-        vars(self).update({"trained_rows": None, "extras": {}} | parts | {"head": head})
-
-    def __getattr__(self, name: str) -> Any:
-        if name == "set_rule":
-            return self.head if self.label_sets else None
-        if name == "calibration":
-            return None if self.label_sets or self.head == PathHead() else self.head
-        raise AttributeError(name)
-
-    # END old names
 
     def __repr__(self) -> str:
         return f"<Model: {len(self.taxonomy) - 1} nodes, {self.featurizer.n_features:,} features>"

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, fields
 from functools import cached_property
 from itertools import pairwise
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
@@ -30,24 +30,6 @@ class Scorer:
     layout: Layout
     input_map: InputMap
     by_panel: PanelWeights
-    # BEGIN old names
-    if TYPE_CHECKING:
-        rule: Any = None
-        mixing: Any = None
-        tiers: Any = None
-
-    def __init__(self, *args: Any, **named: Any) -> None:
-        from hotdist.model.tiers import old_arguments
-
-        vars(self).update(old_arguments(args, named))
-        self.__post_init__()
-
-    def __getattr__(self, name: str) -> Any:
-        from hotdist.model.tiers import old_attribute
-
-        return old_attribute(self, name)
-
-    # END old names
 
     def __post_init__(self) -> None:
         try:
