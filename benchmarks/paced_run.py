@@ -15,8 +15,8 @@ from typing import Any
 
 from benchmarks.testbed import Testbed
 from hotdist import connect, train
-from hotdist.training import one_vs_rest, per_node, schedule, tasks
-from hotdist.training.tasks import solve_task
+from hotdist.training import one_vs_rest, per_node, tasks
+from hotdist.training.tasks import Schedule, schedule_tasks, solve_task
 
 HANG_SECONDS = 120
 TASK_SECONDS = 0.3
@@ -76,14 +76,14 @@ def _run(pipe: Connection, where: dict[str, Any], options: dict[str, Any]) -> No
 def _act_as_a_large_problem(in_rounds: int) -> None:
     """Make each subproblem a task that lasts, so that a fault finds the workers in the middle."""
 
-    def schedule_tasks(subproblems: Any, *more: Any) -> schedule.Schedule:
+    def one_by_one(subproblems: Any, *more: Any) -> Schedule:
         singly = [[each] for each in subproblems[in_rounds:]]
-        usual = schedule.schedule_tasks(subproblems, *more)
+        usual = schedule_tasks(subproblems, *more)
         return replace(usual, tasks=singly, in_rounds=subproblems[:in_rounds])
 
     per_node.LEAST_BRANCH_COST = one_vs_rest._NONZEROS_PER_SUBPROBLEM = 0
     per_node._FEW_WEIGHTS, tasks._SUBMITTED_PER_THREAD = 0, 1
-    tasks.schedule_tasks, tasks.solve_task = schedule_tasks, _solve_slowly
+    tasks.schedule_tasks, tasks.solve_task = one_by_one, _solve_slowly
 
 
 def _solve_slowly(*arguments: Any) -> Any:

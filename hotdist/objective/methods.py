@@ -2,19 +2,15 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
-from functools import cached_property
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
-import scipy.sparse as sp
 
-from hotdist.errors import InputError
-from hotdist.objective.margins import Margin, MarginKind
-from hotdist.objective.orthogonal import Transfer, diagonal_of, own_transfer, uniform_transfer
+from hotdist.objective.margins import MarginKind
+from hotdist.objective.orthogonal import Transfer, diagonal_of, uniform_transfer
 from hotdist.objective.penalties import Penalty
-from hotdist.objective.tree import TOP, ColumnTree
+from hotdist.objective.tree import ColumnTree
 from hotdist.settings.training import TrainSettings
-from hotdist.taxonomy import Taxonomy
 
 
 def _ridge(tree: ColumnTree, _: TrainSettings) -> Transfer:
@@ -89,54 +85,3 @@ METHODS = {
 }
 LABEL_SET_METHOD = "one-vs-rest"  # for rows with several labels, where the user names no method
 FASTEST_METHOD = "one-vs-rest"  # for `tune` to compare features with, and for `audit`
-
-
-@dataclass(frozen=True, eq=False)
-class Objective:
-    """A method on a tree."""
-
-    method: Method
-    tree: ColumnTree  # the model's
-    columns: np.ndarray  # those of `tree` that the solver has weights for: all, or the leaves
-    solver_tree: ColumnTree  # of just those columns
-    transfer: Transfer
-
-    @property
-    def penalty(self) -> Penalty:
-        return self.transfer.penalty
-
-    @cached_property
-    def margin(self) -> Margin:
-        assert self.method.margin, "a method with a loss of its own has no margin"
-        return Margin(self.method.margin, self.solver_tree)
-
-    def model_weights(self, solved: sp.csr_array) -> sp.csr_array:
-        """Widen (solver columns × features) to the whole tree."""
-        sizes = np.zeros(len(self.tree) + 1, solved.indptr.dtype)
-        sizes[self.columns + 1] = np.diff(solved.indptr)
-        arrays = (solved.data, solved.indices, np.cumsum(sizes, dtype=sizes.dtype))
-        return sp.csr_array(arrays, shape=(len(self.tree), solved.shape[1]))
-
-
-def build_objective(
-    taxonomy: Taxonomy, tree: ColumnTree, settings: TrainSettings, k: Any = None
-) -> Objective:
-    """Apply the settings' method to a tree. `k` is the user's own penalty matrix."""
-    method = METHODS[settings.method]
-    if method.leaves_only:
-        columns = tree.leaves
-        solver_tree = ColumnTree(np.full(len(columns), TOP, np.int32), tree.nodes[columns])
-    else:
-        columns = np.arange(len(tree), dtype=np.int32)
-        solver_tree = tree
-    shapes_penalty = (settings.alpha, settings.diagonal, settings.sharing) != (None, "ones", 1)
-    if k is None:
-        transfer = method.penalty(solver_tree, settings)
-    elif "alpha" in method.options and not shapes_penalty:
-        transfer = own_transfer(taxonomy, solver_tree, k)
-    else:
-        raise InputError(
-            "k is for the orthogonal and path methods, and takes the place of alpha, diagonal and "
-            "sharing. Leave those out."
-        )
-    return Objective(method, tree, columns, solver_tree, transfer)

@@ -2,11 +2,10 @@
 
 plan.py         checks the settings against the labels, before a row is read
 loaded_rows.py  keeps the rows on the workers, for any number of fits
-fit.py          the one driver of a fit. It solves a problem whole (coupled.py), or runs its
+fit.py          is the driver of every fit. It solves a problem whole (coupled.py), or runs its
                 subproblems (per_node.py, one_vs_rest.py) as tasks (tasks.py)
-progress.py     holds what a fit has done so far, and stores it in checkpoints.py's files
+checkpoints.py  holds what a fit has done so far, and stores it
 calibrating.py  fits the probabilities, on rows that a second, held-out fit did not see
-result.py       makes the model
 """
 
 from hotdist.training.job import train

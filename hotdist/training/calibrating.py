@@ -7,10 +7,10 @@ the held-out fit, and the probabilities are fitted to its scores on those rows.
 import logging
 import math
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
+from hotdist.dataset.node_names import WithNodeNames
 from hotdist.dataset.rows import Rows
 from hotdist.model.head import Head
 from hotdist.model.path_fitting import fit_path_head
@@ -25,7 +25,7 @@ from hotdist.solvers.rounds import StoppingRule, run_rounds
 from hotdist.taxonomy import ROOT
 from hotdist.training.coupled import scorer_of
 from hotdist.training.fit import fit
-from hotdist.training.folds import can_judge, own_label_weights, sum_by_label
+from hotdist.training.folds import can_judge, sum_by_label
 from hotdist.training.loaded_rows import LoadedRows
 from hotdist.training.plan import FitPlan
 from hotdist.training.result import Fit, OnRound
@@ -68,18 +68,11 @@ def fit_head(scorer: Scorer, rows: Rows, data: TrainingData, plan: FitPlan) -> H
     if data.multi_label:
         head = _unfitted_set_head(data, plan)
         return fit_set_head(head, _scored(head, scorer, rows))
-    return calibrate(scorer, rows)
-
-
-def calibrate(scorer: Scorer, rows: Rows) -> Any:
     # Copies of a row add weight, but no evidence.
     pairs = np.column_stack([rows.keys, rows.labels.astype(np.uint64)])
     _, firsts, owners = np.unique(pairs, axis=0, return_index=True, return_inverse=True)
     weights = np.bincount(owners.ravel(), rows.weights)
     return fit_path_head(scorer, rows.features[firsts], rows.labels[firsts], weights)
-
-
-calibrate_sets: Any = fit_head
 
 
 def _calibrate_sets_by_folds(loaded: LoadedRows, plan: FitPlan) -> SetHead:
@@ -102,7 +95,9 @@ def _can_calibrate(rows: Rows, data: TrainingData, plan: FitPlan) -> bool:
         return False
     is_trained = plan.label_costs > 0
     held = np.where(is_trained, sum_by_label(rows, rows.weights, data.taxonomy), 0)
-    return can_judge(held, np.where(is_trained, own_label_weights(data), 0))
+    # Rows of the nodes' names are not counted, since they may say nothing of the real ones.
+    whole = (data.dataset if isinstance(data, WithNodeNames) else data).label_weights
+    return can_judge(held, np.where(is_trained, whole, 0))
 
 
 def _unfitted_set_head(data: TrainingData, plan: FitPlan) -> SetHead:

@@ -1,26 +1,28 @@
-"""The files in `<model>.checkpoints/`, which are NumPy archives. docs/cluster.md describes them."""
+"""The store of a fit's progress. docs/cluster.md describes its files in `<model>.checkpoints/`."""
 
 import hashlib
 import io
 import json
 import logging
 import re
+import time
 from collections.abc import Callable, Iterator
-from dataclasses import asdict, dataclass
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass, replace
 from typing import Any, TypeVar
 
 import numpy as np
 
 from hotdist import storage
-from hotdist.errors import InputError
+from hotdist.errors import ClusterError, InputError, StorageError
 from hotdist.kernels.layout import Multipliers
 from hotdist.kernels.panels import PackedWeights, Panels
 from hotdist.model.input_map import InputMap
 from hotdist.solvers.problem import MISFIT, State
 from hotdist.solvers.rounds import Bounds, Round, StoppingRule
 from hotdist.training.plan import FitPlan
-from hotdist.training.subproblems import Solution
-from hotdist.upgrade.checkpoint import VERSION, upgrade_checkpoint
+from hotdist.training.result import Solution
+from hotdist.upgrade.checkpoint import VERSION, Arrays, Header, upgrade_checkpoint
 
 logger = logging.getLogger(__name__)
 
@@ -34,8 +36,6 @@ _FREE_SETTINGS = {
 }
 _MULTIPLIER_KEYS = ("examples", "rivals", "values")
 
-Header = dict[str, Any]
-Arrays = dict[str, np.ndarray]
 Stored = TypeVar("Stored")
 
 
@@ -58,28 +58,31 @@ class StoredRound:
         return State(self.bounds, best, self.best_signs, self.multipliers, self.own)
 
 
-@dataclass(frozen=True)
-class StoredTasks:
-    """The subproblems that were solved since the file before, and what they were solved for."""
+class Progress:
+    """What a fit has achieved: its last whole round, or its finished subproblems.
 
-    split: str  # a digest of all the fit's subproblems
-    prune: float | None
-    rule: StoppingRule
-    solutions: dict[str, Solution]  # by their subproblems' names
+    With `out`, the address of the model, that is stored beside it now and then, and when a failure
+    ends the fit. `fingerprint` is that of the data.
+    """
 
-
-class Checkpoints:
-    """The checkpoints of one model. `begin` reads them, and `Progress` decides when to write."""
-
-    def __init__(self, out: storage.Location, fingerprint: str, plan: FitPlan) -> None:
-        self.folder = storage.absolute(out) + SUFFIX
-        self.shown = storage.redact(out).rstrip("/") + SUFFIX
-        self.fingerprint = fingerprint  # of the data
+    def __init__(
+        self, plan: FitPlan, out: storage.Location | None = None, fingerprint: str = ""
+    ) -> None:
         self.plan = plan
-        self.last_round: StoredRound | None = None
-        self.finished: list[StoredTasks] = []
-        # Fitted again, a kernel's map could differ from the stored one, and void the bounds.
+        self._fingerprint = fingerprint
+        self._folder = "" if out is None else storage.absolute(out) + SUFFIX
+        self._shown = "" if out is None else storage.redact(out).rstrip("/") + SUFFIX
+        # Of an earlier run. Fitted again, a kernel's map could differ, and void the bounds.
         self.input_map: InputMap | None = None
+        self.stored_round: StoredRound | None = None
+        self.stored_tasks: list[tuple[Header, dict[str, Solution]]] = []
+        # Of this run. Solutions go by the names of their subproblems.
+        self.state: State | None = None
+        self._solutions: dict[str, Solution] = {}
+        self._unstored: list[str] = []
+        self._split = ""
+        self._n_subproblems = 0
+        self._stored_at = 0.0
 
     def begin(self, resume: bool, overwrite: bool) -> None:
         """Read the checkpoints to go on from, or see that none is in the way.
@@ -88,24 +91,93 @@ class Checkpoints:
         """
         rounds, tasks = self._names("round"), self._names("tasks")
         if resume:
-            self.last_round = next(self._read(rounds[::-1], self._decode_round), None)
-            self.finished = list(self._read(tasks, _decode_tasks))
-            if self.last_round:
-                logger.info("Resuming from round %s.", f"{self.last_round.bounds.rounds:,}")
-            elif not self.finished:
-                logger.info("There is no checkpoint in %s, so training starts.", self.shown)
+            self.stored_round = next(self._read(rounds[::-1], self._decode_round), None)
+            self.stored_tasks = list(self._read(tasks, _decode_tasks))
+            if self.stored_round:
+                logger.info("Resuming from round %s.", f"{self.stored_round.bounds.rounds:,}")
+            elif not self.stored_tasks:
+                logger.info("There is no checkpoint in %s, so training starts.", self._shown)
         elif rounds or tasks:
             if not overwrite:
                 raise InputError(
-                    f"{self.shown} holds an unfinished run. Pass --resume to go on with it, or "
+                    f"{self._shown} holds an unfinished run. Pass --resume to go on with it, or "
                     "--overwrite to start afresh."
                 )
             self.clear()
 
     def clear(self) -> None:
-        storage.remove_own(self.folder, r"(round|tasks)-\d+\.npz")
+        storage.remove_own(self._folder, r"(round|tasks)-\d+\.npz")
 
-    def write_round(self, input_map: InputMap, state: State) -> None:
+    @contextmanager
+    def running(self, input_map: InputMap) -> Iterator[None]:
+        """Surround a fit, so that a failure stores its progress and says how to go on."""
+        self.input_map = input_map
+        self._stored_at = time.monotonic()
+        try:
+            yield
+        except (KeyboardInterrupt, ClusterError, StorageError) as error:
+            try:
+                stored = self._store()
+                note = f"{stored}; run again with --resume to go on from it." if stored else None
+            except StorageError as failure:
+                note = f"No checkpoint could be written. {failure}"
+            if not note:
+                raise
+            raise type(error)(f"{error} {note}".strip()) from None
+
+    def resume_tasks(self, split: str, n_subproblems: int) -> dict[str, Solution]:
+        """Return the stored solutions that still serve. `split` identifies the subproblems."""
+        self._split, self._n_subproblems = split, n_subproblems
+        for header, solutions in self.stored_tasks:
+            if header["split"] == split and header["prune"] == self.plan.settings.prune:
+                then = StoppingRule(**header["rule"])
+                for name, solution in solutions.items():
+                    if _suffices(solution, then, self.plan.rule):
+                        self._solutions[name] = solution
+        if self.stored_tasks:
+            logger.info("Resuming with %s solved.", self._describe_solved())
+        self.stored_tasks = []
+        return self._solutions
+
+    def keep_solutions(self, solved: dict[str, Solution]) -> None:
+        for name, solution in solved.items():
+            # Arrays that came in one message share its buffer, and could not be freed one by one.
+            arrays = {key: np.require(x, requirements="O") for key, x in solution.arrays.items()}
+            self._solutions[name] = replace(solution, arrays=arrays)
+        self._unstored += solved
+
+    def store_if_due(self, at_once: bool = False) -> None:
+        if at_once or time.monotonic() - self._stored_at >= self.plan.settings.checkpoint_seconds:
+            try:
+                self._store()
+            except StorageError as error:
+                logger.warning("Training goes on without this checkpoint. %s", error)
+            self._stored_at = time.monotonic()
+
+    def finish(self, bounds: Bounds) -> dict[str, Solution]:
+        """End the solving, and hand over the solutions, so that the model can take their memory."""
+        if self.plan.rule.ran_out(bounds):
+            self.store_if_due(at_once=True)  # so that --resume can go on to more rounds
+        solutions, self._solutions, self._unstored = self._solutions, {}, []
+        return solutions
+
+    def _store(self) -> str | None:
+        """Write what is new, and say what the checkpoint holds, if anything."""
+        if not self._folder:
+            return None
+        if self.state:
+            self._write_round(self.state)
+            return f"Round {self.state.bounds.rounds:,} is in the checkpoint {self._shown}"
+        if self._unstored:
+            self._write_tasks()
+        if self._solutions:
+            return f"The checkpoint {self._shown} holds {self._describe_solved()}"
+        return None
+
+    def _describe_solved(self) -> str:
+        return f"{len(self._solutions):,} of {self._n_subproblems:,} subproblems"
+
+    def _write_round(self, state: State) -> None:
         """Store a solver's state, and remove all but the last of the earlier ones."""
         bounds = state.bounds
         arrays = {
@@ -120,40 +192,48 @@ class Checkpoints:
             for key, array in zip(_MULTIPLIER_KEYS, multipliers, strict=True):
                 arrays[f"{key}/{shard}"] = array
         name = f"round-{bounds.rounds:09}.npz"
-        self._write(name, input_map, {}, arrays)
+        self._write(name, {}, arrays)
         for old in [each for each in self._names("round") if each <= name][:-_ROUNDS_KEPT]:
-            storage.remove(storage.join(self.folder, old))
+            storage.remove(storage.join(self._folder, old))
 
-    def write_tasks(self, input_map: InputMap, tasks: StoredTasks) -> None:
-        """Add a file of solutions."""
+    def _write_tasks(self) -> None:
+        """Add a file with the solutions that came since the one before."""
         entries = []
         arrays: Arrays = {}
-        for place, (name, solution) in enumerate(tasks.solutions.items()):
+        for place, name in enumerate(self._unstored):
+            solution = self._solutions[name]
             bounds = solution.bounds.start, solution.bounds.upper, solution.bounds.lower
             entries.append([name, bounds, solution.rounds, list(solution.arrays)])
             arrays |= {f"{place}/{key}": array for key, array in solution.arrays.items()}
-        header = vars(tasks) | {"rule": asdict(tasks.rule), "solutions": entries}
+        header = {
+            "split": self._split,
+            "prune": self.plan.settings.prune,
+            "rule": asdict(self.plan.rule),
+            "solutions": entries,
+        }
         last = max((int(re.sub(r"\D", "", name)) for name in self._names("tasks")), default=0)
-        self._write(f"tasks-{last + 1:09}.npz", input_map, header, arrays)
+        self._write(f"tasks-{last + 1:09}.npz", header, arrays)
+        self._unstored = []
 
     def _names(self, kind: str) -> list[str]:
-        names = storage.list_names(self.folder)
+        names = storage.list_names(self._folder)
         return [name for name in names if re.fullmatch(rf"{kind}-\d{{9}}\.npz", name)]
 
-    def _write(self, name: str, input_map: InputMap, header: Header, arrays: Arrays) -> None:
+    def _write(self, name: str, header: Header, arrays: Arrays) -> None:
+        assert self.input_map
         common = {
             "format": FORMAT,
             "version": VERSION,
-            "data": self.fingerprint,
+            "data": self._fingerprint,
             "settings": self.plan.settings.model_dump(mode="json", exclude=_FREE_SETTINGS),
             "k": _digest_of_own_k(self.plan),
         }
         members: dict[str, Any] = {
             "header": np.frombuffer(json.dumps(common | header).encode(), np.uint8),
             **arrays,
-            **{f"input_map/{key}": array for key, array in input_map.to_arrays().items()},
+            **{f"input_map/{key}": array for key, array in self.input_map.to_arrays().items()},
         }
-        with storage.writing(storage.join(self.folder, name)) as file:
+        with storage.writing(storage.join(self._folder, name)) as file:
             np.savez(file, **members)
 
     def _read(
@@ -161,7 +241,7 @@ class Checkpoints:
     ) -> Iterator[Stored]:
         """Yield what each file holds. Skip a damaged one, and refuse one of another problem."""
         for name in names:
-            content = storage.read_bytes(storage.join(self.folder, name))
+            content = storage.read_bytes(storage.join(self._folder, name))
             try:
                 with np.load(io.BytesIO(content), allow_pickle=False) as archive:
                     arrays = dict(archive)
@@ -175,11 +255,11 @@ class Checkpoints:
                         averaging = header["settings"]["averaging"]
                         self.plan = self.plan.with_settings(averaging=averaging)
             except Exception:  # zipfile, json and NumPy each raise several types for damage
-                shown = f"{self.shown}/{name}"
+                shown = f"{self._shown}/{name}"
                 logger.warning("The checkpoint %s is damaged, so it is skipped.", shown)
                 continue
             if refusal:
-                raise InputError(f"The checkpoint in {self.shown} {refusal}")
+                raise InputError(f"The checkpoint in {self._shown} {refusal}")
             yield stored
 
     @property
@@ -192,7 +272,7 @@ class Checkpoints:
         if header["version"] > VERSION:
             return f"has format version {header['version']}. Upgrade hotdist."
         remedy = "Resume with the same, or start afresh with --overwrite in place of --resume."
-        if header["data"] != self.fingerprint:
+        if header["data"] != self._fingerprint:
             return f"was made from other data. {remedy}"
         now = self.plan.settings.model_dump(mode="json")
         for name, value in header["settings"].items():
@@ -206,10 +286,9 @@ class Checkpoints:
 
     def _decode_round(self, _: Header, arrays: Arrays) -> StoredRound:
         # Filling arrays of the right size and type rejects stored ones that kernels would misread.
-        objective = self.plan.objective
-        full_panels = np.empty(len(objective.margin.panel_starts) - 1, bool)
+        full_panels = np.empty(len(self.plan.margin.panel_starts) - 1, bool)
         full_panels[:] = arrays["full_panels"]
-        signs = np.empty(len(objective.penalty.ancestors))
+        signs = np.empty(len(self.plan.transfer.penalty.ancestors))
         signs[:] = np.clip(arrays["best_signs"], -1, 1)
         history = [Round(int(number), *rest) for number, *rest in arrays["history"].tolist()]
         start, upper, lower = arrays["bounds"].tolist()
@@ -226,12 +305,12 @@ class Checkpoints:
         return StoredRound(full_panels, bounds, arrays["best"], signs, multipliers, own)
 
 
-def _decode_tasks(header: Header, arrays: Arrays) -> StoredTasks:
+def _decode_tasks(header: Header, arrays: Arrays) -> tuple[Header, dict[str, Solution]]:
     solutions = {}
     for place, (name, bounds, rounds, keys) in enumerate(header["solutions"]):
         own = {key: arrays[f"{place}/{key}"] for key in keys}
         solutions[name] = Solution(Bounds(*bounds), own, rounds)
-    return StoredTasks(header["split"], header["prune"], StoppingRule(**header["rule"]), solutions)
+    return header, solutions
 
 
 def _within(folder: str, arrays: Arrays) -> Arrays:
@@ -241,8 +320,17 @@ def _within(folder: str, arrays: Arrays) -> Arrays:
 
 
 def _digest_of_own_k(plan: FitPlan) -> str | None:
-    transfer = plan.objective.transfer
+    transfer = plan.transfer
     if not transfer.is_own:
         return None
     entries = np.concatenate([transfer.penalty.diagonal, transfer.penalty.absolute])
     return hashlib.sha256(entries.astype("<f8").tobytes()).hexdigest()
+
+
+def _suffices(solution: Solution, then: StoppingRule, now: StoppingRule) -> bool:
+    """Tell whether today's rule asks no more of a solution that was found under an earlier one."""
+    same_aim = (then.tol, then.absolute_gap) == (now.tol, now.absolute_gap)
+    was_cut_short = then.max_rounds <= solution.rounds < now.max_rounds
+    if same_aim and not was_cut_short:
+        return True
+    return now.absolute_gap is None and now.is_met(solution.bounds)

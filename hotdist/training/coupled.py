@@ -3,6 +3,9 @@
 import logging
 from collections.abc import Callable
 
+import numpy as np
+import scipy.sparse as sp
+
 from hotdist.execution import Blocks
 from hotdist.model.layout import Layout
 from hotdist.model.model import Model
@@ -13,11 +16,11 @@ from hotdist.solvers.problem import Problem, Solver, State
 from hotdist.solvers.pruning import SavedWeights, save_weights, trial_weights
 from hotdist.solvers.rda.accelerated import AcceleratedSolver
 from hotdist.solvers.rda.solver import RdaSolver
-from hotdist.solvers.rounds import StoppingRule, run_rounds
+from hotdist.solvers.rounds import Round, StoppingRule, run_rounds
 from hotdist.training.loaded_rows import LoadedRows
 from hotdist.training.plan import FitPlan
-from hotdist.training.request import FitRequest
 from hotdist.training.result import Fit
+from hotdist.training.subproblems import FitRequest
 from hotdist.training.warm import carried_multipliers, carried_weights, keyed_multipliers
 
 logger = logging.getLogger(__name__)
@@ -26,26 +29,26 @@ logger = logging.getLogger(__name__)
 def solve_whole(request: FitRequest) -> Fit:
     """Play rounds on all the workers' rows, from a checkpoint or a warm start if there is one."""
     loaded, plan, progress = request.loaded, request.plan, request.progress
-    resumed = progress.checkpoints.last_round if progress.checkpoints else None
+    resumed = progress.stored_round
     panels = loaded.panels(plan, resumed.full_panels if resumed else None)
     problem = loaded.problem(plan, request.held_out)
 
     def play(solver: Solver) -> None:
+        def after_round(played: Round) -> bool | None:
+            progress.state = solver.state()
+            progress.store_if_due()
+            return request.on_round(played) if request.on_round else False
+
         if resumed:
             solver.restore(resumed.state(panels))
         else:
             _start_warm(solver, request)
         progress.state = solver.state()
-        run_rounds(
-            solver.play_round,
-            solver.bounds,
-            plan.rule,
-            lambda played: progress.end_round(played, solver.state()),
-        )
+        run_rounds(solver.play_round, solver.bounds, plan.rule, after_round)
         progress.finish(solver.bounds)
 
     saved, state = solve(problem, loaded.blocks, plan.settings, plan.rule, play)
-    multipliers = keyed_multipliers(problem, state.multipliers, plan.objective.columns)
+    multipliers = keyed_multipliers(problem, state.multipliers, plan.columns)
     return Fit(plan, scorer_of(saved, loaded, plan), saved.bounds, multipliers, state)
 
 
@@ -74,7 +77,12 @@ def solve(
 
 def scorer_of(saved: SavedWeights, loaded: LoadedRows, plan: FitPlan) -> Scorer:
     layout = Layout.of_tree(plan.tree, plan.method.rule, saved.mixing)
-    weights = plan.objective.model_weights(saved.residuals)
+    # Columns that the solver has no weights for get empty rows.
+    solved = saved.residuals
+    sizes = np.zeros(len(plan.tree) + 1, solved.indptr.dtype)
+    sizes[plan.columns + 1] = np.diff(solved.indptr)
+    arrays = solved.data, solved.indices, np.cumsum(sizes, dtype=sizes.dtype)
+    weights = sp.csr_array(arrays, shape=(len(plan.tree), solved.shape[1]))
     return Scorer.from_matrix(layout, loaded.input_map, weights)
 
 

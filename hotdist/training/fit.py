@@ -6,13 +6,12 @@ from dataclasses import replace
 from hotdist.model.model import Model
 from hotdist.solvers.loss import HeldOut
 from hotdist.training import one_vs_rest, per_node
-from hotdist.training.checkpoints import Checkpoints
+from hotdist.training.checkpoints import Progress
 from hotdist.training.coupled import solve_whole
 from hotdist.training.loaded_rows import LoadedRows
 from hotdist.training.plan import FitPlan
-from hotdist.training.progress import Progress
-from hotdist.training.request import FitRequest
 from hotdist.training.result import Fit, OnRound
+from hotdist.training.subproblems import FitRequest
 from hotdist.training.tasks import solve_as_tasks
 
 # What splits a fit, for each value of `Method.subproblems`. None leaves the whole as the only one.
@@ -29,17 +28,18 @@ def fit(
     held_out: HeldOut | None = None,
     start: Fit | Model | None = None,
     on_round: OnRound | None = None,
-    checkpoints: Checkpoints | None = None,
+    progress: Progress | None = None,
 ) -> Fit:
     """Solve `plan` on the loaded rows, less those held out.
 
     `start` is where to start from: an earlier model, or a fit of these rows by the same method.
-    With `checkpoints`, the fit goes on from what they hold, and stores its progress.
+    With `progress`, the fit goes on from its checkpoints, and adds to them.
     """
     started = time.perf_counter()
     loading_before = loaded.loading_seconds
-    with Progress(checkpoints, loaded.input_map, on_round) as progress:
-        request = FitRequest(loaded, plan, held_out, start, progress)
+    progress = progress or Progress(plan)
+    request = FitRequest(loaded, plan, held_out, start, on_round, progress)
+    with progress.running(loaded.input_map):
         split = _SPLITTERS[plan.method.subproblems](request)
         fitted = solve_whole(request) if split is None else solve_as_tasks(request, split)
     loading = loaded.loading_seconds - loading_before

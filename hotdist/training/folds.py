@@ -2,11 +2,9 @@
 
 import numpy as np
 
-from hotdist.dataset.node_names import WithNodeNames
 from hotdist.dataset.rows import Rows
 from hotdist.solvers.loss import HeldOut
 from hotdist.taxonomy import ROOT, Taxonomy
-from hotdist.training.shards import TrainingData
 
 # Some held-out labels should be unknown to the fit: they stand for the new labels that new rows
 # bring. With fewer known than this, a fold measures little but their absence.
@@ -29,11 +27,6 @@ def fold_weights(rows: Rows, folds: list[HeldOut], taxonomy: Taxonomy) -> np.nda
     """Return folds × nodes of the held-out rows' summed weights."""
     masked = (rows.weights * fold.mask(rows.keys) for fold in folds)
     return np.array([sum_by_label(rows, weights, taxonomy) for weights in masked])
-
-
-def own_label_weights(data: TrainingData) -> np.ndarray:
-    """Return the labels' weights without the nodes' names, which may say nothing of their rows."""
-    return (data.dataset if isinstance(data, WithNodeNames) else data).label_weights
 
 
 def are_known(held: np.ndarray, whole: np.ndarray) -> np.ndarray:

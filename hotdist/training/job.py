@@ -8,27 +8,33 @@ import scipy.sparse as sp
 from numpy.typing import ArrayLike
 
 from hotdist import storage
+from hotdist.dataset.dataset import Dataset
 from hotdist.dataset.node_names import with_node_names
 from hotdist.errors import InputError, StorageError
 from hotdist.execution.dask import ClusterLike, open_runner
+from hotdist.model.head import Head
 from hotdist.model.model import Model
+from hotdist.model.trained_rows import TrainedRows
+from hotdist.model.training_record import TrainingRecord
 from hotdist.objective.methods import METHOD_OPTIONS, METHODS
 from hotdist.settings.files import wants_checks
 from hotdist.settings.ingest import IngestSettings
 from hotdist.settings.training import TrainSettings
 from hotdist.solvers.rounds import describe_gap
 from hotdist.training.calibrating import calibrate_by_held_out_fit
-from hotdist.training.checkpoints import SUFFIX, Checkpoints
+from hotdist.training.checkpoints import SUFFIX, Progress
 from hotdist.training.fit import fit
 from hotdist.training.loaded_rows import LoadedRows, load_rows
 from hotdist.training.plan import FitPlan
-from hotdist.training.provenance import require_earlier_rows
-from hotdist.training.result import Fit, OnRound, build_model
+from hotdist.training.result import Fit, OnRound
+from hotdist.training.shards import TrainingData
 from hotdist.training.sources import Source, open_data, require_free
+from hotdist.training.tasks import SummedBounds
 
 logger = logging.getLogger(__name__)
 
 _WIDEST_GAP = 0.1  # of a model that is saved although the default rounds ran out
+_LEAST_SHARE_KEPT = 0.5  # of an earlier model's rows, in a warm start
 
 
 def train(
@@ -68,25 +74,24 @@ def train(
         data = with_node_names(given, runner) if settings.node_names else given
         plan = FitPlan.of(data, settings, k)
         _warn_of_unused(plan.settings)
-        if warm_start and checks:
-            require_earlier_rows(warm_start, data)
-        checkpoints = input_map = None
+        if warm_start and checks and (dataset := _dataset_of(data)):
+            _require_earlier_rows(warm_start, dataset)
+        progress = Progress(plan, out, data.fingerprint)
         if out is not None:
-            checkpoints = Checkpoints(out, data.fingerprint, plan)
-            checkpoints.begin(resume, overwrite)
-            plan, input_map = checkpoints.plan, checkpoints.input_map
+            progress.begin(resume, overwrite)
+            plan = progress.plan
 
-        with load_rows(data, plan, runner, input_map) as loaded:
+        with load_rows(data, plan, runner, progress.input_map) as loaded:
             # A held-out fit that cannot start from the model goes first, so that the two are never
             # in memory together.
             calibrates_first = not plan.method.warm_start
             if calibrates_first:
                 head = calibrate_by_held_out_fit(loaded, plan)
-            fitted = fit(loaded, plan, None, warm_start, on_round, checkpoints)
+            fitted = fit(loaded, plan, None, warm_start, on_round, progress)
             _report_poor_fit(loaded, fitted, stop=checks)
             if not calibrates_first:
                 head = calibrate_by_held_out_fit(loaded, plan, fitted)
-            model = build_model(loaded, fitted, head)
+            model = _build_model(loaded, fitted, head)
         if out is not None:
             model.save(out, overwrite)
 
@@ -96,12 +101,52 @@ def train(
             "so far. Raise --max-rounds%s; or lower -C.",
             f"{fitted.bounds.rounds:,}",
             describe_gap(fitted.bounds.gap),
-            ", and go on from it with --resume" if checkpoints else "",
+            ", and go on from it with --resume" if out is not None else "",
         )
-    elif checkpoints:
+    elif out is not None:
         with suppress(StorageError):  # the model is safe, which is what counts
-            checkpoints.clear()
+            progress.clear()
     return model
+
+
+def _build_model(loaded: LoadedRows, fitted: Fit, head: Head) -> Model:
+    """Make a model of a fit, with the record of how it was trained."""
+    data, plan, bounds = loaded.data, fitted.plan, fitted.bounds
+    dataset = _dataset_of(data)
+    split = {}  # the settings by which ingest set test rows aside, if it did
+    if dataset and dataset.has_content_keys and dataset.manifest.settings["test_fraction"]:
+        split = {name: dataset.manifest.settings[name] for name in ("test_fraction", "split_seed")}
+    training = TrainingRecord(
+        settings=plan.settings.model_dump(mode="json"),
+        alpha=plan.transfer.alpha,
+        alpha_limit=plan.transfer.alpha_limit,
+        upper=float(bounds.upper),
+        lower=float(bounds.lower),
+        gap=float(bounds.gap) if math.isfinite(bounds.gap) else None,
+        rounds=bounds.rounds,
+        converged=bool(plan.rule.is_met(bounds)),
+        solve_seconds=fitted.seconds,
+        rows=loaded.n_rows,
+        dataset_fingerprint=data.fingerprint,
+        history=[
+            {"round": each.round, "upper": each.upper, "lower": each.lower, "seconds": each.seconds}
+            for each in bounds.history
+        ],
+        label_counts=data.label_counts.tolist(),
+        split=split,
+    )
+    if isinstance(bounds, SummedBounds):
+        training["tasks"] = len(bounds.history)
+    return Model(
+        taxonomy=data.taxonomy,
+        featurizer=data.featurizer,
+        scorer=fitted.scorer,
+        head=head,
+        inner_labels=data.inner_labels,
+        training=training,
+        trained_rows=_trained_rows(dataset) if dataset else None,
+        extras=fitted.multipliers,
+    )
 
 
 def _ran_out(out: storage.Location | None) -> bool:
@@ -162,3 +207,28 @@ def _warn_of_unused(settings: TrainSettings) -> None:
     for name, reason in unused.items():
         if getattr(settings, name) != TrainSettings.model_fields[name].default:
             logger.warning("--%s has no effect with %s.", name, reason)
+
+
+def _dataset_of(data: TrainingData) -> Dataset | None:
+    """Return the stored rows behind `data`, or None if they were given in memory."""
+    stored = getattr(data, "dataset", data)
+    return stored if isinstance(stored, Dataset) else None
+
+
+def _trained_rows(dataset: Dataset) -> TrainedRows:
+    return TrainedRows.of(map(dataset.read_keys, range(len(dataset.shards))))
+
+
+def _require_earlier_rows(earlier: Model, dataset: Dataset) -> None:
+    """Refuse a warm start that seems meant to add rows to a model."""
+    if earlier.trained_rows:
+        found, told = _trained_rows(dataset).count(earlier.trained_rows.keys)
+        share = found / told if told else 1.0
+    else:  # an older model knows only how many rows it had
+        share = dataset.n_rows / earlier.training["rows"]
+    if share < _LEAST_SHARE_KEPT:
+        raise InputError(
+            f"These rows hold about {share:.0%} of those that the --warm-start model was trained "
+            "on. A model does not remember its rows, so the new one would lose what the others "
+            "taught. Give all the rows, old and new, or leave out --warm-start."
+        )

@@ -5,20 +5,19 @@ import time
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
 
 from hotdist.dataset.rows import Rows, stacked
 from hotdist.errors import InputError
-from hotdist.execution import Block, BlockCount, Blocks, Runner
+from hotdist.execution import Block, BlockCount, Blocks, Runner, describe_bytes, memory_at_hand
 from hotdist.kernels.panels import Panels
 from hotdist.model.input_map import InputMap
 from hotdist.solvers.loss import HeldOut, Loss
 from hotdist.solvers.problem import Problem
 from hotdist.solvers.survey import DataStatistics, GatherStatistics, find_panels
-from hotdist.training.memory import BYTES_PER_EXAMPLE, BYTES_PER_WEIGHT, require_memory, tell_memory
 from hotdist.training.plan import FitPlan
 from hotdist.training.shards import MappedShards, TrainingData, fit_input_map
 from hotdist.training.worker_count import WorkerCount
@@ -27,6 +26,19 @@ logger = logging.getLogger(__name__)
 
 _WEIGHTS_SET_ASIDE = 10_000_000  # before the supports are known; more means loading shards again
 _LONGEST_ROWS = 1e12
+
+
+class BytesPerWeight(NamedTuple):
+    """Measured at the peak of a round, for each entry of W."""
+
+    coordinator: int  # with one worker in its process
+    worker: int
+    task: int  # which plays both parts
+
+
+BYTES_PER_WEIGHT = {"dual": BytesPerWeight(33, 24, 57), "rda": BytesPerWeight(72, 48, 96)}
+BYTES_PER_EXAMPLE = 100  # under either solver
+_WORTH_TELLING_BYTES = 500_000_000
 
 
 @contextmanager
@@ -67,7 +79,6 @@ class LoadedRows:
         self._placement = placement
         self._blocks: Blocks | None = None
         self._room_for_weights = 0  # that the workers have left free beside the blocks
-        self._statistics: dict[tuple[HeldOut | None, bool], DataStatistics] = {}
         self._panels: dict[bytes, Panels] = {}
         self._has_told_memory = False
 
@@ -90,7 +101,7 @@ class LoadedRows:
             return self._blocks
         started = time.perf_counter()
         self._placement.close()
-        self._blocks, self._statistics = None, {}
+        self._blocks = None
         settings, source = self._first_plan.settings, self.source
         working = BYTES_PER_WEIGHT[settings.solver].worker * n_weights
         working += BYTES_PER_EXAMPLE * max(shard.rows for shard in self.data.shards)
@@ -107,7 +118,7 @@ class LoadedRows:
 
     def panels(self, plan: FitPlan, full: np.ndarray | None = None) -> Panels:
         """Lay out the weights and make room for them. `full` repeats a checkpoint's layout."""
-        margin, width = plan.objective.margin, self.input_map.width
+        margin, width = plan.margin, self.input_map.width
         key = margin.panel_starts.tobytes()
         if key not in self._panels:
             label_nonzeros = self.data.label_counts * self.row_size
@@ -121,26 +132,28 @@ class LoadedRows:
 
     def tell_memory(self, for_weights: float) -> None:
         """Say how much memory the first fit needs, if that is much."""
-        if not self._has_told_memory:
-            tell_memory(for_weights, sum(self.source.shard_bytes))
+        for_rows = sum(self.source.shard_bytes)
+        if not self._has_told_memory and for_weights + for_rows > _WORTH_TELLING_BYTES:
+            logger.info(
+                "Training needs about %s of memory for the weights, and %s for the rows.",
+                describe_bytes(for_weights),
+                describe_bytes(for_rows),
+            )
         self._has_told_memory = True
 
     def statistics(self, held_out: HeldOut | None, with_keys: bool) -> DataStatistics:
         """Sum up the rows. Their keys are needed only to name multipliers."""
-        if (held_out, with_keys) not in self._statistics:
-            n_nodes, width = len(self.data.taxonomy), self.input_map.width
-            found = self.blocks.run(GatherStatistics(n_nodes, width, held_out, with_keys), {})
-            self._statistics[held_out, with_keys] = found
-        return self._statistics[held_out, with_keys]
+        n_nodes, width = len(self.data.taxonomy), self.input_map.width
+        return self.blocks.run(GatherStatistics(n_nodes, width, held_out, with_keys), {})
 
     def problem(self, plan: FitPlan, held_out: HeldOut | None) -> Problem:
         """State the whole of a plan's problem, for a solver to take in rounds."""
-        settings, margin = plan.settings, plan.objective.margin
+        settings, margin = plan.settings, plan.margin
         columns = margin.example_columns(len(plan.label_costs))
         loss = Loss(margin.constraints, self.panels(plan), columns, plan.label_costs, held_out)
         statistics = self.statistics(held_out, with_keys=settings.solver == "dual")
         check_row_length(statistics)
-        return Problem(loss, plan.objective.penalty, statistics, settings.threads, settings.seed)
+        return Problem(loss, plan.transfer.penalty, statistics, settings.threads, settings.seed)
 
     def held_out_rows(self, held_out: HeldOut) -> Rows:
         """Fetch the held-out rows, in an order that does not depend on the workers."""
@@ -154,6 +167,19 @@ class LoadedRows:
         columns = {name: [vars(part)[name] for part in parts] for name in vars(parts[0])}
         rows = Rows(**{name: stacked(column) for name, column in columns.items()})
         return rows.take(np.lexsort((rows.labels, rows.keys)))
+
+
+def require_memory(needed: int, panels: Panels, method: str, usable_share: float) -> None:
+    """Refuse weights that this process has no room for, before they are allocated."""
+    free = int(usable_share * memory_at_hand())
+    if needed > free:
+        raise InputError(
+            f"Training {len(panels.of_column):,} nodes on {panels.n_features:,} features needs "
+            f"{describe_bytes(needed)} of memory with --method {method}, and "
+            f"{describe_bytes(free)} is free. Use --method one-vs-rest, which needs far less on a "
+            "large tree, or keep fewer features with --max-features.",
+            setting="method",
+        )
 
 
 def check_row_length(statistics: DataStatistics) -> None:

@@ -13,7 +13,6 @@ import scipy.sparse as sp
 
 from hotdist.execution import Block, Blocks, InlineRunner
 from hotdist.kernels.layout import Multipliers
-from hotdist.model.input_map import InputMap
 from hotdist.model.layout import Layout
 from hotdist.model.model import Model
 from hotdist.model.scorer import Scorer
@@ -23,14 +22,19 @@ from hotdist.objective.penalties import Penalty
 from hotdist.objective.tree import ColumnTree
 from hotdist.solvers.loss import HeldOut, LoadedShard, Loss
 from hotdist.solvers.problem import Problem, Solver
-from hotdist.solvers.rounds import run_rounds
+from hotdist.solvers.rounds import Bounds, run_rounds
 from hotdist.solvers.survey import GatherStatistics, find_panels
 from hotdist.training.coupled import solve
-from hotdist.training.loaded_rows import LoadedRows, check_row_length
-from hotdist.training.memory import BYTES_PER_EXAMPLE, BYTES_PER_WEIGHT, require_memory
+from hotdist.training.loaded_rows import (
+    BYTES_PER_EXAMPLE,
+    BYTES_PER_WEIGHT,
+    LoadedRows,
+    check_row_length,
+    require_memory,
+)
 from hotdist.training.plan import FitPlan
-from hotdist.training.request import FitRequest
-from hotdist.training.subproblems import Solution, Split, Subproblem
+from hotdist.training.result import Fit, Solution
+from hotdist.training.subproblems import FitRequest, Split, Subproblem
 from hotdist.training.warm import by_multiplier, keyed_multipliers
 
 # More branches balance more threads, but each has rounds of its own, with their fixed cost.
@@ -58,14 +62,13 @@ def split(request: FitRequest) -> Split | None:
         cost_per_thread=sum(each.cost for each in subproblems) / sum(threads),
         most_threads=min(threads),
     )
-    return Split(subproblems, solver, partial(_scorer, plan.tree, loaded.input_map))
+    return Split(subproblems, solver, partial(_join, request))
 
 
 def _goes_as_tasks(request: FitRequest, n_branches: int, n_weights: float) -> bool:
     """Choose between tasks and rounds. Only rounds can start from an earlier model."""
-    checkpoints = request.progress.checkpoints
-    if checkpoints and (checkpoints.last_round or checkpoints.finished):
-        return bool(checkpoints.finished)
+    if request.progress.stored_round or request.progress.stored_tasks:
+        return bool(request.progress.stored_tasks)
     if n_branches < 2 or request.plan.settings.blocks or isinstance(request.start, Model):
         return False
     return n_weights > _FEW_WEIGHTS or len(request.loaded.runner.workers) > 1
@@ -111,16 +114,18 @@ def _subproblems(
     return subproblems, float(weights.sum())
 
 
-def _scorer(tree: ColumnTree, input_map: InputMap, solutions: dict[Subproblem, Solution]) -> Scorer:
-    def joined(name: str) -> np.ndarray:
-        return np.concatenate([each.arrays[name] for each in solutions.values()])
-
-    cells = np.repeat(joined("columns"), joined("sizes")), joined("features")
-    entries = joined("weights"), cells
-    solutions.clear()
-    weights = sp.csc_array(entries, (len(tree), input_map.width))
-    del entries, cells
-    return Scorer.from_matrix(Layout.of_tree(tree, "descent"), input_map, weights)
+def _join(request: FitRequest, solutions: dict[Subproblem, Solution], bounds: Bounds) -> Fit:
+    parts = [solutions.pop(each).arrays for each in list(solutions)]
+    names = dict.fromkeys(name for part in parts for name in part)
+    arrays = {}
+    for name in names:  # a branch that has no loss has no multipliers
+        arrays[name] = np.concatenate([part.pop(name) for part in parts if name in part])
+    tree, input_map = request.plan.tree, request.loaded.input_map
+    cells = np.repeat(arrays.pop("columns"), arrays.pop("sizes")), arrays.pop("features")
+    weights = sp.csc_array((arrays.pop("weights"), cells), (len(tree), input_map.width))
+    del cells
+    scorer = Scorer.from_matrix(Layout.of_tree(tree, "descent"), input_map, weights)
+    return Fit(request.plan, scorer, bounds, multipliers=arrays)
 
 
 @dataclass(frozen=True)

@@ -1,14 +1,17 @@
 """A method and its settings on a dataset's labels: all that is known before a row is read."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 
 from hotdist.errors import InputError
 from hotdist.model.named_nodes import node_named
-from hotdist.objective.methods import LABEL_SET_METHOD, METHODS, Method, Objective, build_objective
-from hotdist.objective.tree import ColumnTree
+from hotdist.objective.margins import Margin
+from hotdist.objective.methods import LABEL_SET_METHOD, METHODS, Method
+from hotdist.objective.orthogonal import Transfer, own_transfer
+from hotdist.objective.tree import TOP, ColumnTree
 from hotdist.settings.training import TrainSettings
 from hotdist.solvers.rounds import StoppingRule
 from hotdist.training.shards import TrainingData
@@ -22,13 +25,17 @@ class FitPlan:
     """What to minimise, and when to stop."""
 
     settings: TrainSettings
-    objective: Objective
+    tree: ColumnTree  # the model's
+    columns: np.ndarray  # those of `tree` that the solver has weights for: all, or the leaves
+    margin_tree: ColumnTree  # of just those columns
+    transfer: Transfer  # the penalty
     label_costs: np.ndarray  # C times the class weight, for each taxonomy node
 
     @classmethod
     def of(cls, data: TrainingData, settings: TrainSettings, k: Any = None) -> Self:
         """Check the settings against the labels. `k` is the user's own penalty matrix."""
         settings = _suited(settings, data)
+        method = METHODS[settings.method]
         predict_inner = data.inner_labels != "partial" and not data.multi_label
         tree = ColumnTree.grow(data.taxonomy, data.label_counts, predict_inner)
         if len(tree.leaves) < 2:
@@ -36,7 +43,7 @@ class FitPlan:
                 f"The rows have only one class, '{data.taxonomy.names[tree.nodes[-1]]}'. Training "
                 "needs two or more: check the label column."
             )
-        if not METHODS[settings.method].partial_labels and _has_partial_rows(data):
+        if not method.partial_labels and _has_partial_rows(data):
             raise InputError(
                 f"--method {settings.method} compares whole paths, but some rows stop above a "
                 "leaf. Choose another method, or ingest with --inner-labels leaf or drop."
@@ -49,15 +56,31 @@ class FitPlan:
             raise InputError("Every row's weight is zero. Give some of them a positive weight.")
         if settings.average_loss:
             costs /= data.label_weights.sum()
-        return cls(settings, build_objective(data.taxonomy, tree, settings, k), costs)
+
+        columns, margin_tree = np.arange(len(tree), dtype=np.int32), tree
+        if method.leaves_only:
+            columns = tree.leaves
+            margin_tree = ColumnTree(np.full(len(columns), TOP, np.int32), tree.nodes[columns])
+        shapes_penalty = (settings.alpha, settings.diagonal, settings.sharing) != (None, "ones", 1)
+        if k is None:
+            transfer = method.penalty(margin_tree, settings)
+        elif "alpha" in method.options and not shapes_penalty:
+            transfer = own_transfer(data.taxonomy, margin_tree, k)
+        else:
+            raise InputError(
+                "k is for the orthogonal and path methods, and takes the place of alpha, diagonal "
+                "and sharing. Leave those out."
+            )
+        return cls(settings, tree, columns, margin_tree, transfer, costs)
 
     @property
     def method(self) -> Method:
-        return self.objective.method
+        return METHODS[self.settings.method]
 
-    @property
-    def tree(self) -> ColumnTree:
-        return self.objective.tree
+    @cached_property
+    def margin(self) -> Margin:
+        assert self.method.margin, "a method with a loss of its own has no margin"
+        return Margin(self.method.margin, self.margin_tree)
 
     @property
     def rule(self) -> StoppingRule:

@@ -1,7 +1,8 @@
 """Rows as training sees them, and the map that turns their features into the rows of W."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Protocol
 
@@ -13,7 +14,7 @@ from hotdist.dataset.rows import Rows
 from hotdist.execution import Runner
 from hotdist.features.nystroem import Kernel, NystroemMap
 from hotdist.features.union import FeatureUnion
-from hotdist.kernels.layout import index_type
+from hotdist.kernels.layout import SparseRows, index_type
 from hotdist.model.input_map import InputMap
 from hotdist.settings.training import TrainSettings
 from hotdist.solvers.loss import LoadedShard, seeded_places
@@ -56,12 +57,13 @@ class TrainingData(Protocol):
     def read_shard(self, shard: int, /) -> Rows: ...
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class MappedShards:
     """A `ShardSource` of a dataset's rows, with the features that the weights are for."""
 
     data: TrainingData
     input_map: InputMap
+    labels: np.ndarray | None = None  # only the rows that have one of these nodes; None means all
 
     @cached_property
     def n_rows(self) -> int:
@@ -75,6 +77,10 @@ class MappedShards:
 
     @property
     def shard_bytes(self) -> list[int]:
+        share = self.share_with(self.labels)
+        return [int(share * size) for size in self._whole_shard_bytes()]
+
+    def _whole_shard_bytes(self) -> list[int]:
         width = self.input_map.width
         entry = 4 + index_type(width).itemsize
         return [
@@ -86,7 +92,7 @@ class MappedShards:
     @property
     def loading_bytes(self) -> int:
         most_nonzeros = max(each.nonzeros for each in self.data.shards)
-        return max(self.shard_bytes) + _READING_BYTES_PER_NONZERO * most_nonzeros
+        return max(self._whole_shard_bytes()) + _READING_BYTES_PER_NONZERO * most_nonzeros
 
     def load(self, shard: int) -> LoadedShard:
         rows = self.data.read_shard(shard)
@@ -95,7 +101,73 @@ class MappedShards:
         del rows
         # Arrow would keep several times the shard in each thread, and Dask counts that.
         pa.default_memory_pool().release_unused()
-        return mapped
+        return mapped if self.labels is None else RowsByLabel(mapped, self).choose(self.labels)
+
+    def load_all(self, threads: int) -> "RowsByLabel":
+        """Load every shard into this process, as one."""
+        data = self.data
+        shards = range(len(data.shards))
+        # Rows of a Dask collection can be fetched only from the task's own thread.
+        if threads == 1 or getattr(data, "needs_task_thread", False):
+            return RowsByLabel(_joined(map(self.load, shards)), self)
+        with ThreadPoolExecutor(threads, "hotdist") as pool:
+            return RowsByLabel(_joined(pool.map(self.load, shards)), self)
+
+
+class RowsByLabel:
+    """Rows in memory, with an index from each taxonomy node to the rows that have it."""
+
+    def __init__(self, shard: LoadedShard, source: MappedShards) -> None:
+        self._shard = shard
+        self._width = source.input_map.width
+        sets = shard.label_sets
+        if sets is None:
+            n_rows = len(shard.labels)
+            one_each = np.ones(n_rows, bool), shard.labels, np.arange(n_rows + 1, dtype=np.int32)
+            sets = sp.csr_array(one_each, (n_rows, len(source.data.taxonomy)))
+        self._rows_of = sets.T.tocsr()
+
+    def choose(self, labels: np.ndarray) -> LoadedShard:
+        """Return the rows that have one of `labels`, in the order of the dataset."""
+        shard = self._shard
+        chosen = np.unique(self._rows_of[labels].indices).astype(np.int64)
+        sets = None if shard.label_sets is None else shard.label_sets[chosen]
+        columns = shard.labels[chosen], shard.weights[chosen], shard.keys[chosen]
+        return LoadedShard(shard.rows.take(chosen), *columns, sets)
+
+    def compacted(self, labels: np.ndarray | None) -> tuple[LoadedShard, np.ndarray]:
+        """Choose rows, number from 0 the features that they have, and list those features."""
+        if labels is None:
+            return self._shard, np.arange(self._width)
+        shard = self.choose(labels)
+        indices = shard.rows.indices
+        used = np.zeros(self._width, bool)
+        used[indices] = True
+        features = np.flatnonzero(used)
+        numbers = np.empty(self._width, indices.dtype)
+        numbers[features] = np.arange(len(features))
+        return replace(shard, rows=shard.rows._replace(indices=numbers[indices])), features
+
+
+def _joined(shards: Iterable[LoadedShard]) -> LoadedShard:
+    """Join shards. The entries grow in place, since concatenating would hold them all twice."""
+    entries: list[np.ndarray] = []  # the indices, and the values
+    starts = [np.zeros(1, np.int64)]
+    columns, sets = [], []
+    for shard in shards:
+        parts = shard.rows.indices, shard.rows.values
+        entries = entries or [np.empty(0, part.dtype) for part in parts]
+        end = len(entries[0])
+        for whole, part in zip(entries, parts, strict=True):
+            whole.resize(end + len(part), refcheck=False)
+            whole[end:] = part
+        starts.append(end + shard.rows.starts[1:])
+        columns.append((shard.labels, shard.weights, shard.keys))
+        if shard.label_sets is not None:
+            sets.append(shard.label_sets)
+    labels, weights, keys = map(np.concatenate, zip(*columns, strict=True))
+    rows = SparseRows(np.concatenate(starts), *entries)
+    return LoadedShard(rows, labels, weights, keys, sp.vstack(sets, "csr") if sets else None)
 
 
 def fit_input_map(data: TrainingData, settings: TrainSettings, runner: Runner) -> InputMap:

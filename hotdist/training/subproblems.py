@@ -1,15 +1,31 @@
-"""What a method declares about a fit that falls into parts, and what it gives for each."""
+"""What a method is asked to solve, and how it declares the parts that this falls into."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Protocol
 
 import numpy as np
 
 from hotdist.execution import Blocks
-from hotdist.model.scorer import Scorer
-from hotdist.solvers.loss import LoadedShard
+from hotdist.model.model import Model
+from hotdist.solvers.loss import HeldOut, LoadedShard
 from hotdist.solvers.rounds import Bounds
+from hotdist.training.checkpoints import Progress
+from hotdist.training.loaded_rows import LoadedRows
+from hotdist.training.plan import FitPlan
+from hotdist.training.result import Fit, OnRound, Solution
+
+
+@dataclass(frozen=True)
+class FitRequest:
+    """The arguments of `fit`. They stay on the coordinator."""
+
+    loaded: LoadedRows
+    plan: FitPlan
+    held_out: HeldOut | None
+    start: Fit | Model | None
+    on_round: OnRound | None
+    progress: Progress
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,15 +39,6 @@ class Subproblem:
     detail: Any  # tells its solver which weights it has
     working_bytes: int  # the memory that solving takes, besides the rows
     round_bytes: int = 0  # the part of that which every worker needs, if it is solved in rounds
-
-
-@dataclass(frozen=True, eq=False)
-class Solution:
-    """The weights of a subproblem's panels, and its bounds."""
-
-    bounds: Bounds
-    arrays: Mapping[str, np.ndarray]  # a checkpoint stores them as they are
-    rounds: int = 0  # it took this many of the rule's `max_rounds`
 
 
 class SubproblemSolver(Protocol):
@@ -54,4 +61,4 @@ class Split:
     subproblems: list[Subproblem]
     solver: SubproblemSolver
     # Takes the weights out of the solutions. A subproblem that has none keeps zero weights.
-    scorer_of: Callable[[dict[Subproblem, Solution]], Scorer]
+    join: Callable[[dict[Subproblem, Solution], Bounds], Fit]

@@ -1,35 +1,83 @@
-"""Run a fit's subproblems as tasks, and sum their bounds."""
+"""Run a fit's subproblems as tasks: pack them to fit the workers, and sum their bounds."""
 
+import hashlib
 import logging
+import math
 import time
 from collections import deque
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterator, Mapping, Sequence
 from contextlib import closing
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import groupby
-from typing import NamedTuple
 
 import numpy as np
 
-from hotdist.execution import Cached, Runner, describe_bytes
-from hotdist.solvers.rounds import Round
-from hotdist.training.chosen_rows import ChosenRows, RowsByLabel
-from hotdist.training.request import FitRequest
-from hotdist.training.result import Fit, SummedBounds, TaskRound
-from hotdist.training.schedule import Schedule, schedule_tasks
-from hotdist.training.shards import MappedShards
-from hotdist.training.subproblems import Solution, Split, Subproblem, SubproblemSolver
-from hotdist.training.warm import joined_multipliers
+from hotdist.execution import Cached, Runner, WorkerResources, describe_bytes
+from hotdist.solvers.rounds import Bounds, Round
+from hotdist.training.result import Fit, Solution
+from hotdist.training.shards import MappedShards, RowsByLabel
+from hotdist.training.subproblems import FitRequest, Split, Subproblem, SubproblemSolver
 
 logger = logging.getLogger(__name__)
 
 _SUBMITTED_PER_THREAD = 3
+# More tasks balance the threads better, and lose less with a worker. But each costs the
+# coordinator a few milliseconds, so the least is a twentieth of a second's work and the most five.
+_TASKS_PER_THREAD = 16
+LEAST_TASK_COST, _MOST_TASK_COST = 1e6, 1e8
+_READING_TASKS_PER_THREAD = 2  # where each task reads every shard for its rows
+_COPIES_OF_CHOSEN_ROWS = 4  # while they are taken out, and given features of their own
+
+Task = list[Subproblem]
+TaskResult = tuple[dict[str, Solution], float]  # by name; and the seconds of waiting for rows
 
 
-class _TaskResult(NamedTuple):
-    task: list[Subproblem]
-    solutions: list[Solution]
-    loading_seconds: float  # that it waited for its worker's rows
+class TaskRound(Round):
+    """What `on_round` gets as each independent task ends: `round` of `tasks` are done."""
+
+    tasks: int
+    seconds_left: float
+
+    def __str__(self) -> str:
+        """Tell of the tasks, since the bounds say little until all are done."""
+        done = f"{self.round:,} of {self.tasks:,} tasks done in {self.seconds:,.1f} s"
+        left = self.seconds_left
+        rough = f"{left:.0f} s" if left < 100 else f"{left / 60:,.0f} min"
+        return f"{done}, about {rough} left" if self.round < self.tasks else done
+
+
+class SummedBounds(Bounds):
+    """The sum of subproblems' bounds, where an unsolved one has zero weights.
+
+    Its history has an entry for each task, and a rule limits the rounds of each subproblem.
+    """
+
+    def __init__(self, subproblems: Sequence[Subproblem]) -> None:
+        super().__init__(0, 0, 0)
+        self._places = {each.name: place for place, each in enumerate(subproblems)}
+        self._terms = np.array([(each.start, each.start, 0.0) for each in subproblems])
+        self._most_rounds = 0
+
+    def add(self, solved: Mapping[str, Solution]) -> None:
+        for name, solution in solved.items():
+            bounds = solution.bounds
+            self._terms[self._places[name]] = bounds.start, bounds.upper, bounds.lower
+            self._most_rounds = max(self._most_rounds, solution.rounds)
+        self.start, self.upper, self.lower = self._terms.sum(axis=0).tolist()
+
+    @property
+    def rounds(self) -> int:
+        return self._most_rounds
+
+
+@dataclass(frozen=True)
+class Schedule:
+    tasks: list[Task]  # the costliest first
+    in_rounds: list[Subproblem]  # those whose rows outgrow a worker
+    keeps_rows: bool  # each worker loads all rows once; otherwise a task reads its own
+    threads: int  # tasks at once on a worker
+    loaders: int  # threads that may read shards for one task
 
 
 def solve_as_tasks(request: FitRequest, split: Split) -> Fit:
@@ -37,41 +85,51 @@ def solve_as_tasks(request: FitRequest, split: Split) -> Fit:
     loaded, plan, progress = request.loaded, request.plan, request.progress
     started = time.perf_counter()
     bounds = SummedBounds(split.subproblems)
-    bounds.add(progress.resume_tasks(split.subproblems))
-    left = [each for each in split.subproblems if each not in progress.solutions]
+    resumed = progress.resume_tasks(_digest(split.subproblems), len(split.subproblems))
+    bounds.add(resumed)
+    left = [each for each in split.subproblems if each.name not in resumed]
     schedule = schedule_tasks(left, loaded.source, loaded.runner.workers, plan.settings.threads)
     whole_cost = sum(each.cost for each in left)
     cost_done = 0.0
     with closing(_run(schedule, loaded.runner, loaded.source, split.solver)) as results:
-        for number, result in enumerate(results, 1):
+        for number, (task, (solved, waited)) in enumerate(results, 1):
             if number == 1:
-                loaded.loading_seconds += result.loading_seconds
-            solved = dict(zip(result.task, result.solutions, strict=True))
+                loaded.loading_seconds += waited
+            progress.keep_solutions(solved)
+            progress.store_if_due()
             bounds.add(solved)
-            cost_done += sum(each.cost for each in solved)
+            cost_done += sum(each.cost for each in task)
             seconds = time.perf_counter() - started
             played = TaskRound(number, bounds.upper, bounds.lower, bounds.gap, seconds)
             played.tasks = len(schedule.tasks) + len(schedule.in_rounds)
             played.seconds_left = seconds * max(0, whole_cost - cost_done) / max(cost_done, 1)
             bounds.history.append(Round(*played))
-            if progress.end_task(played, solved):
+            if request.on_round and request.on_round(played) is True:
                 break
-    solutions = progress.finish(bounds)
-    multipliers = joined_multipliers([each.arrays for each in solutions.values()])
-    return Fit(plan, split.scorer_of(solutions), bounds, multipliers)
+    named = progress.finish(bounds)
+    solutions = {each: named.pop(each.name) for each in split.subproblems if each.name in named}
+    return split.join(solutions, bounds)
+
+
+def _digest(subproblems: Sequence[Subproblem]) -> str:
+    """Identify a split. Solutions of another split of the problem would void the bounds."""
+    digest = hashlib.sha256()
+    for each in subproblems:
+        digest.update(each.name.encode() + b"\0")
+        digest.update(b"all" if each.labels is None else each.labels.astype("<i4").tobytes())
+    return digest.hexdigest()
 
 
 def _run(
     schedule: Schedule, runner: Runner, source: MappedShards, solver: SubproblemSolver
-) -> Generator[_TaskResult, None, None]:
-    """Yield the result of each task as it ends."""
+) -> Generator[tuple[Task, TaskResult], None, None]:
+    """Yield each task with its result, as it ends."""
     if schedule.in_rounds:
         yield from _run_in_rounds(schedule.in_rounds, runner, source, solver)
     if not schedule.tasks:
         return
     waiting = deque(schedule.tasks)
-    load_all = partial(ChosenRows(source, None).load_all, schedule.loaders)
-    rows = Cached(load_all) if schedule.keeps_rows else source
+    rows = Cached(partial(source.load_all, schedule.loaders)) if schedule.keeps_rows else source
     with runner.pool(solver, rows, threads=schedule.threads) as pool:
 
         def submit() -> None:
@@ -79,14 +137,14 @@ def _run(
                 pool.submit(solve_task, waiting.popleft())
 
         submit()
-        for task, (solutions, loading_seconds) in pool.completed():
-            yield _TaskResult(task, solutions, loading_seconds)
+        for completed in pool.completed():
+            yield completed
             submit()
 
 
 def _run_in_rounds(
     subproblems: list[Subproblem], runner: Runner, source: MappedShards, solver: SubproblemSolver
-) -> Iterator[_TaskResult]:
+) -> Iterator[tuple[Task, TaskResult]]:
     """Solve one subproblem after another, each with its rows spread over all the workers."""
     logger.info(
         "The rows (%s) outgrow a worker, so %s of the tasks are solved in rounds.",
@@ -98,15 +156,15 @@ def _run_in_rounds(
         neighbours = list(group)
         first = neighbours[0]
         working = first.round_bytes + first.working_bytes // len(source.shard_bytes)
-        with runner.place(ChosenRows(source, first.labels), working) as blocks:
+        with runner.place(replace(source, labels=first.labels), working) as blocks:
             for each in neighbours:
-                yield _TaskResult([each], [solver.solve_in_rounds(each, blocks)], 0.0)
+                yield [each], ({each.name: solver.solve_in_rounds(each, blocks)}, 0.0)
 
 
 def solve_task(
-    task: list[Subproblem], solver: SubproblemSolver, source: Cached[RowsByLabel] | MappedShards
-) -> tuple[list[Solution], float]:
-    """Solve subproblems on a worker. Also return the seconds spent waiting for its cached rows."""
+    task: Task, solver: SubproblemSolver, source: Cached[RowsByLabel] | MappedShards
+) -> TaskResult:
+    """Solve subproblems on a worker, from the rows that it keeps or else from the shards."""
     if isinstance(source, Cached):
         started = time.perf_counter()
         rows = source.get()
@@ -114,6 +172,69 @@ def solve_task(
     else:
         wanted = [each.labels for each in task if each.labels is not None]
         labels = np.unique(np.concatenate(wanted)) if len(wanted) == len(task) else None
-        rows = ChosenRows(source, labels).load_all(threads=1)
+        rows = replace(source, labels=labels).load_all(threads=1)
         waited = 0.0
-    return [solver.solve(each, *rows.compacted(each.labels)) for each in task], waited
+    return {each.name: solver.solve(each, *rows.compacted(each.labels)) for each in task}, waited
+
+
+def schedule_tasks(
+    subproblems: Sequence[Subproblem],
+    source: MappedShards,
+    workers: Sequence[WorkerResources],
+    threads: int | None,
+) -> Schedule:
+    """Decide how to run subproblems. Any worker may get any task, so the smallest one decides."""
+    room = min(worker.room for worker in workers)
+    most_threads = max(min(threads or each.threads, each.threads) for each in workers)
+    all_rows, loading = sum(source.shard_bytes), source.loading_bytes
+
+    # The bytes of each subproblem's rows, and those that solving it takes besides.
+    rows = {each: all_rows * source.share_with(each.labels) for each in subproblems}
+    working = {}
+    for each in subproblems:
+        copies = 0 if each.labels is None else _COPIES_OF_CHOSEN_ROWS
+        working[each] = max(1, each.working_bytes + copies * rows[each])
+
+    keeps_rows = all_rows + max([loading, *working.values()]) <= room
+    if keeps_rows:
+        room -= all_rows
+        needs = working
+    else:
+        needs = {each: rows[each] + max(loading, working[each]) for each in subproblems}
+    in_rounds = [each for each in subproblems if needs[each] > room]
+    fitting = [each for each in subproblems if needs[each] <= room]
+    fitting.sort(key=lambda each: -each.cost)
+
+    largest = max((needs[each] for each in fitting), default=1)
+    threads = int(np.clip(room // largest, 1, most_threads))
+    all_threads = sum(min(threads, worker.threads) for worker in workers)
+    cost_per_thread = sum(each.cost for each in fitting) / all_threads
+    if keeps_rows:
+        most_cost = np.clip(cost_per_thread / _TASKS_PER_THREAD, LEAST_TASK_COST, _MOST_TASK_COST)
+        most_rows = math.inf
+        loaders = int(np.clip(room // max(1, loading), 1, most_threads))
+    else:
+        most_cost = cost_per_thread / _READING_TASKS_PER_THREAD
+        most_rows = room / threads - max((needs[each] - rows[each] for each in fitting), default=0)
+        loaders = 1
+    tasks = _pack(fitting, most_cost, rows, most_rows)
+    return Schedule(tasks, in_rounds, keeps_rows, threads, loaders)
+
+
+def _pack(
+    subproblems: list[Subproblem],
+    most_cost: float,
+    sizes: Mapping[Subproblem, float],
+    most_size: float,
+) -> list[Task]:
+    """Fill one task after another, as far as both limits allow."""
+    tasks: list[Task] = []
+    cost = size = 0.0
+    for each in subproblems:
+        if not tasks or cost + each.cost > most_cost or size + sizes[each] > most_size:
+            tasks.append([])
+            cost = size = 0.0
+        tasks[-1].append(each)
+        cost += each.cost
+        size += sizes[each]
+    return tasks

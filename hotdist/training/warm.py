@@ -1,6 +1,6 @@
 """Carry a solution over to a dataset with other rows, features or nodes."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
 import numpy as np
 import scipy.sparse as sp
@@ -50,14 +50,6 @@ def by_multiplier(
     return np.concatenate([by_row[shard][rows[shard]] for shard in rows])
 
 
-def joined_multipliers(parts: Sequence[Mapping[str, np.ndarray]]) -> dict[str, np.ndarray]:
-    """Join the named multipliers that are among the arrays of subproblems."""
-    parts = [each for each in parts if "keys" in each]
-    if not parts:
-        return {}
-    return {name: np.concatenate([each[name] for each in parts]) for name in _STORED}
-
-
 def carried_multipliers(
     earlier: Model, loaded: LoadedRows, plan: FitPlan
 ) -> dict[int, Multipliers]:
@@ -67,7 +59,7 @@ def carried_multipliers(
         return {}
     old_keys, old_slacks, old_competitors, old_values = stored
     columns = _solver_columns(earlier, loaded, plan)
-    slacks = plan.objective.margin.example_columns(len(plan.label_costs)).shape[1]
+    slacks = plan.margin.example_columns(len(plan.label_costs)).shape[1]
     competitors = np.take(columns, old_competitors.astype(np.int64), mode="clip")
     known = (competitors >= 0) & (old_slacks >= 0) & (old_slacks < slacks)
     if not known.any():
@@ -75,7 +67,7 @@ def carried_multipliers(
 
     # A table with a row for each distinct key, and a column for each slack and competitor.
     distinct, places = np.unique(old_keys[known], return_inverse=True)
-    width = len(plan.objective.columns)
+    width = len(plan.columns)
     cells = (places, old_slacks[known].astype(np.int64) * width + competitors[known])
     table = sp.csr_array((old_values[known].astype(float), cells), (len(distinct), slacks * width))
     found = {}
@@ -140,7 +132,7 @@ def _feature_names(featurizer: FeatureUnion, input_map: InputMap) -> list[object
 def _solver_columns(earlier: Model, loaded: LoadedRows, plan: FitPlan) -> np.ndarray:
     """Map each of the earlier model's columns to the solver's for the same node, or to −1."""
     names = _column_names(plan.tree, loaded.data.taxonomy)
-    places = {names[column]: at for at, column in enumerate(plan.objective.columns.tolist())}
+    places = {names[column]: at for at, column in enumerate(plan.columns.tolist())}
     old_names = _column_names(earlier.scorer.tree, earlier.taxonomy)
     return np.array([places.get(name, -1) for name in old_names])
 

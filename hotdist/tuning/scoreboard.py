@@ -17,8 +17,8 @@ from hotdist.model.training_record import CandidateRecord
 from hotdist.objective.methods import METHODS
 from hotdist.settings.text import TextSettings
 from hotdist.solvers.loss import HeldOut
+from hotdist.training.one_vs_rest import FEW_LEAVES, has_one_tier
 from hotdist.training.shards import TrainingData
-from hotdist.training.tiers import FEW_LEAVES, has_one_tier
 from hotdist.tuning.candidates import Candidate, as_ingested
 from hotdist.tuning.trials import Journal, Result, Trial, run_trial
 from hotdist.wording import counted

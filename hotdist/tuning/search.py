@@ -19,8 +19,8 @@ from hotdist.objective.methods import FASTEST_METHOD, METHODS
 from hotdist.settings.training import TuneSettings
 from hotdist.solvers.loss import HeldOut
 from hotdist.training.folds import can_judge, fold_weights
+from hotdist.training.one_vs_rest import FEW_LEAVES, GROUP_SIZE, has_one_tier
 from hotdist.training.shards import TrainingData, default_gamma
-from hotdist.training.tiers import FEW_LEAVES, GROUP_SIZE, has_one_tier
 from hotdist.tuning.candidates import (
     SHARE,
     VOCABULARIES_KEPT,

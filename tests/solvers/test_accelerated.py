@@ -60,7 +60,7 @@ def test_the_compiled_plane_equals_the_plain_one(seed, nodes, method, mu):
     sample, random = random_sample(seed, nodes=nodes), np.random.default_rng(seed)
     plan, loading = loaded_with(sample, method=method, C=2)
     with loading as loaded:
-        loss, tree = loaded.problem(plan, None).loss, plan.objective.tree
+        loss, tree = loaded.problem(plan, None).loss, plan.tree
         weights = random.normal(size=(len(tree), loaded.input_map.width)).astype(np.float32)
         job = SmoothedPlanes(
             loss, 1, PackedWeights.pack(weights.ravel(), loss.panels), mu, True, False

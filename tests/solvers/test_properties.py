@@ -63,7 +63,7 @@ def test_the_compiled_pass_equals_the_scipy_one(seed, nodes, width):
     sample.features = sp.csr_array(arrays, shape=(90, width))
     task, loading = loaded_with(sample, C=2)
     with loading as loaded:
-        tree, width = task.objective.tree, loaded.input_map.width
+        tree, width = task.tree, loaded.input_map.width
         panels = Panels.dense(width, tree.group_starts)
         loss = replace(loaded.problem(task, None).loss, panels=panels)
         weights = random.normal(size=(width, len(tree))).astype(np.float32)
@@ -84,8 +84,8 @@ def test_racing_threads_leave_a_lower_bound_that_the_multipliers_prove(monkeypat
     task, loading = loaded_with(sample, method="hierarchical", threads=8, bias=False)
     with loading as loaded:
         solver = DualSolver(loaded.problem(task, None), loaded.blocks, task.rule)
-        parents = task.objective.tree.parents
-        columns = task.objective.tree.label_columns(len(sample.taxonomy))[sample.labels]
+        parents = task.tree.parents
+        columns = task.tree.label_columns(len(sample.taxonomy))[sample.labels]
         features = loaded.input_map.apply(sample.features).toarray().astype(float)
         for _ in range(3):
             solver.play_round()

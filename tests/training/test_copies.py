@@ -76,7 +76,7 @@ def test_tune_does_not_flatter(paths, sets):
 @pytest.mark.slow
 @pytest.mark.parametrize("first_rows", [200, 100_000], ids=["a sample", "all rows"])
 def test_no_candidate_is_flattered(paths, first_rows, monkeypatch):
-    monkeypatch.setattr("hotdist.tuning.sampling._FIRST_ROWS", first_rows)
+    monkeypatch.setattr("hotdist.tuning.search._FIRST_ROWS", first_rows)
     board = tune(paths, cluster=RUNNER, budget_seconds=1e6).training["leaderboard"]
     assert (min(entry["sample"] for entry in board) < 1) == (first_rows == 200)
     assert min(entry["score"] for entry in board) > 0.45

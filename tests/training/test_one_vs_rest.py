@@ -20,9 +20,7 @@ from hotdist.objective.scopes import Scopes
 from hotdist.objective.tree import ColumnTree
 from hotdist.settings.training import TrainSettings
 from hotdist.solvers.loss import HeldOut
-from hotdist.solvers.one_vs_rest.certificate import Goal
-from hotdist.solvers.one_vs_rest.loss import Labels
-from hotdist.solvers.one_vs_rest.panels import PanelSolver
+from hotdist.solvers.one_vs_rest.panels import Goal, Labels, PanelSolver
 from hotdist.solvers.rounds import StoppingRule
 from hotdist.training import one_vs_rest
 from hotdist.training.fit import fit

@@ -5,7 +5,7 @@ import pytest
 
 from hotdist import HotdistError, Taxonomy, train
 from hotdist.execution import InlineRunner
-from hotdist.training import memory
+from hotdist.training import loaded_rows
 from tests.training.problems import Sample, random_sample
 
 
@@ -116,7 +116,7 @@ def test_partial_labels_train_only_the_levels_named():
 
 
 def test_weights_beyond_the_memory_at_hand_are_refused(sample, monkeypatch):
-    monkeypatch.setattr(memory, "memory_at_hand", lambda: 100)
+    monkeypatch.setattr(loaded_rows, "memory_at_hand", lambda: 100)
     with pytest.raises(
         HotdistError, match=r"8 nodes on 9 features needs .* of memory.*one-vs-rest"
     ):

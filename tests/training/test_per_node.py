@@ -13,7 +13,7 @@ from hotdist.execution import InlineRunner, WorkerResources
 from hotdist.objective.branches import split_into_branches
 from hotdist.objective.tree import ColumnTree
 from hotdist.solvers import survey
-from hotdist.training import per_node, schedule
+from hotdist.training import per_node, tasks
 from tests.training.problems import random_sample, random_taxonomy
 from tests.training.reference import objective
 
@@ -35,7 +35,7 @@ def small_branches():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(per_node, "LEAST_BRANCH_COST", 0)
         patch.setattr(per_node, "_BRANCHES", 3)
-        patch.setattr(schedule, "LEAST_TASK_COST", 0)
+        patch.setattr(tasks, "LEAST_TASK_COST", 0)
         patch.setattr(survey, "_ALWAYS_DENSE", 0)
         yield
 

@@ -11,15 +11,13 @@ from hotdist.errors import InputError
 from hotdist.execution import InlineRunner, WorkerResources
 from hotdist.settings.training import TrainSettings
 from hotdist.solvers.rounds import Bounds
-from hotdist.training.checkpoints import Checkpoints
+from hotdist.training.checkpoints import Progress
 from hotdist.training.loaded_rows import load_rows
 from hotdist.training.plan import FitPlan
-from hotdist.training.progress import Progress
-from hotdist.training.request import FitRequest
-from hotdist.training.schedule import schedule_tasks
+from hotdist.training.result import Solution
 from hotdist.training.shards import MappedShards, fit_input_map
-from hotdist.training.subproblems import Solution, Split, Subproblem
-from hotdist.training.tasks import solve_as_tasks
+from hotdist.training.subproblems import FitRequest, Split, Subproblem
+from hotdist.training.tasks import schedule_tasks, solve_as_tasks
 from tests.training.problems import random_sample
 
 SAMPLE = random_sample(0, rows=600, features=20, nodes=12)
@@ -67,16 +65,16 @@ class Cramped(InlineRunner):
 
 def solve(solver, runner=None, out=None, on_round=None, subproblems=SUBPROBLEMS, **options):
     plan = FitPlan.of(DATA, TrainSettings(**options))
-    checkpoints = out and Checkpoints(out, DATA.fingerprint, plan)
-    if checkpoints:
-        checkpoints.begin(resume=True, overwrite=False)
+    progress = Progress(plan, out, DATA.fingerprint)
+    if out:
+        progress.begin(resume=True, overwrite=False)
     with (
         load_rows(DATA, plan, runner or InlineRunner(1)) as loaded,
-        Progress(checkpoints, loaded.input_map, on_round) as progress,
+        progress.running(SOURCE.input_map),
     ):
-        request = FitRequest(loaded, plan, None, None, progress)
-        fitted = solve_as_tasks(request, Split(subproblems, solver, scorer_of=dict))
-    return [fitted.scorer.get(each) for each in subproblems], fitted.bounds
+        request = FitRequest(loaded, plan, None, None, on_round, progress)
+        solutions, bounds = solve_as_tasks(request, Split(subproblems, solver, lambda *x: x))
+    return [solutions.get(each) for each in subproblems], bounds
 
 
 def check(solutions, bounds):

@@ -24,16 +24,19 @@ from hotdist.kernels.squared_hinge import (
     measure_loss,
 )
 from hotdist.kernels.vectors import LANES
-from hotdist.solvers.one_vs_rest.certificate import (
+from hotdist.solvers.one_vs_rest.panels import (
     EMPTY,
     SOLVING_SHARE,
     Certificate,
     Goal,
+    Labels,
     Sizes,
     SparsePanel,
+    SquaredHinge,
+    make_steps,
+    sizes_of,
     zero_panel,
 )
-from hotdist.solvers.one_vs_rest.loss import Labels, SquaredHinge, make_steps, sizes_of
 
 # As in `panels`, for one block. It is steered so that the weights' lag behind V stays between
 # these shares of the gap: with more the centre is too slow, and with less the multipliers are.
