@@ -162,10 +162,9 @@ class Layout:
             and np.all(children[opens] > self.panel_of[opens])
             and self.n_tiers <= MAX_DEPTH
             and 1 <= self.beam < 2**31
+            and -1 <= columns.min() <= columns.max() < len(self.tree)
         ):
             raise ValueError("its tiers do not form a tree")
-        if columns.min() < -1 or columns.max() >= len(self.tree):
-            raise ValueError("a classifier stands for no column")
         counts = np.bincount(columns[columns >= 0], minlength=len(self.tree))
         if counts.max() > 1 or not counts[self.tree.leaves].all():
             raise ValueError("its tiers do not hold each leaf once")

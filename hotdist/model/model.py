@@ -66,8 +66,10 @@ class Model:
         A model of label sets returns a list of paths for each row, with their ancestors.
         """
         encoded, names = self.featurizer.encode(rows), self.taxonomy.names
-        is_plain = beam is confidence is precision is None and not (at_least_one or self.label_sets)
-        if is_plain and len(encoded.starts) <= _ROWS_WORTH_KERNELS and self.scorer.row_scorer:
+        n_rows = len(encoded.starts) - 1
+        has_options = at_least_one or (beam, confidence, precision) != (None, None, None)
+        is_quick = n_rows < _ROWS_WORTH_KERNELS and not has_options and not self.label_sets
+        if is_quick and self.scorer.row_scorer:
             leaf, nodes = self.scorer.row_scorer.leaf, self.scorer.tree.nodes
             spans = pairwise(encoded.starts.tolist())
             return [names[nodes[leaf(encoded.indices[a:b], encoded.values[a:b])]] for a, b in spans]
@@ -75,7 +77,7 @@ class Model:
         settings = _settings(
             beam=beam, confidence=confidence, precision=precision, at_least_one=at_least_one
         )
-        answers = self.head.answer(self.scorer, features, settings, _threads(features.shape[0]))
+        answers = self.head.answer(self.scorer, features, settings, _threads(n_rows))
         paths = [names[node] for node in answers.nodes.tolist()]
         if answers.starts is None:
             return paths
@@ -94,16 +96,13 @@ class Model:
         answers, names = self.head.answer(self.scorer, features, settings), self.taxonomy.names
         assert answers.top_nodes is not None
         assert answers.top_probabilities is not None
-        return [
-            [
-                (names[node], probability)
-                for node, probability in zip(*row, strict=True)
-                if node != ROOT
-            ]
-            for row in zip(
-                answers.top_nodes.tolist(), answers.top_probabilities.tolist(), strict=True
-            )
-        ]
+        ranked = []
+        for nodes, probabilities in zip(
+            answers.top_nodes.tolist(), answers.top_probabilities.tolist(), strict=True
+        ):
+            pairs = zip(nodes, probabilities, strict=True)
+            ranked.append([(names[node], value) for node, value in pairs if node != ROOT])
+        return ranked
 
     def probabilities(self, rows: object) -> np.ndarray:
         """Return rows × nodes, in the order of `taxonomy.names`: that the row is at or below it."""

@@ -21,6 +21,8 @@ _NOTHING = np.zeros(0, np.float32)
 
 
 class Search:
+    """Lays the weights out for the kernels on first use, and runs mapped rows through them."""
+
     def __init__(self, layout: Layout, weights: PanelWeights) -> None:
         self.layout, self.weights = layout, weights
         is_leaf = layout.tree.is_leaf[layout.columns]
