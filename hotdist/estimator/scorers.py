@@ -17,8 +17,7 @@ from hotdist.estimator.labels import (
     marked_nodes,
     row_weights,
 )
-from hotdist.evaluation.metrics import Metrics, confusion_of, score_confusion
-from hotdist.evaluation.set_metrics import SetSums, score_sets
+from hotdist.evaluation.metrics import Metrics, SetSums, confusion_of, score_confusion, score_sets
 from hotdist.execution.dask.collections import gathered
 from hotdist.io.labels import LabelReader
 from hotdist.taxonomy import Taxonomy

@@ -13,8 +13,7 @@ from hotdist import storage
 from hotdist.dataset.manifest import json_checksum
 from hotdist.dataset.rows import Rows
 from hotdist.errors import InputError, StorageError
-from hotdist.evaluation.held_out import score_held_out_paths, score_held_out_sets
-from hotdist.evaluation.metrics import value_of
+from hotdist.evaluation.metrics import score_held_out_paths, score_held_out_sets, value_of
 from hotdist.execution import InlineRunner
 from hotdist.model.set_head import SetHead
 from hotdist.settings.training import FitSettings, TrainSettings, TuneSettings
