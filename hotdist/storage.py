@@ -296,9 +296,13 @@ def _writing_local(url: Location, durable: bool) -> Iterator[BinaryIO]:
                 if durable:
                     os.fsync(same_file.fileno())
         draft.replace(target)
-        if durable:
+        if durable:  # or a power cut could undo the rename
             with suppress(OSError):  # Windows and some file systems cannot sync a folder
-                _sync_folder(target.parent)
+                folder = os.open(target.parent, os.O_RDONLY)
+                try:
+                    os.fsync(folder)
+                finally:
+                    os.close(folder)
     except OSError as error:
         raise _failure("write", url, error) from None
     finally:
@@ -307,30 +311,20 @@ def _writing_local(url: Location, durable: bool) -> Iterator[BinaryIO]:
     last_written[threading.current_thread()] = path
 
 
-def _sync_folder(path: Path) -> None:
-    """Write a folder to the disk, or a power cut could undo a rename in it."""
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
-
-
 @contextmanager
 def _writing_remote(url: Location) -> Iterator[BinaryIO]:
+    def upload(filesystem: fsspec.AbstractFileSystem, path: str) -> None:
+        make_parent(filesystem, path)
+        filesystem.put_file(str(draft), path)
+
     try:
         with tempfile.TemporaryDirectory(prefix="hotdist-") as folder:
             draft = Path(folder, "draft")
             with draft.open("wb") as file:
                 yield file
-            attempt("write", url, lambda filesystem, path: _upload(draft, filesystem, path))
+            attempt("write", url, upload)
     except OSError as error:
         raise _failure(f"use {tempfile.gettempdir()} to prepare", url, error) from None
-
-
-def _upload(draft: Path, filesystem: fsspec.AbstractFileSystem, path: str) -> None:
-    make_parent(filesystem, path)
-    filesystem.put_file(str(draft), path)
 
 
 def make_parent(filesystem: fsspec.AbstractFileSystem, path: str) -> None:

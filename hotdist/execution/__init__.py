@@ -1,8 +1,7 @@
 """Where work runs: the protocols, and a runner for one process. `dask` has the other runner."""
 
 from hotdist.execution.inline import InlineRunner
-from hotdist.execution.pool import Cached, Pool
-from hotdist.execution.protocols import Block, BlockCount, Blocks, Runner, ShardSource
+from hotdist.execution.protocols import Block, BlockCount, Blocks, Cached, Pool, Runner, ShardSource
 from hotdist.execution.resources import (
     WorkerResources,
     describe_bytes,

@@ -7,8 +7,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import reduce
 
-from hotdist.execution.pool import Pool
-from hotdist.execution.protocols import Block, BlockCount, Blocks, Partial, Result, ShardSource
+from hotdist.execution.protocols import Block, BlockCount, Blocks, Pool, Result, ShardSource
 from hotdist.execution.resources import WorkerResources, usable_cores
 
 
@@ -16,7 +15,7 @@ from hotdist.execution.resources import WorkerResources, usable_cores
 class InlineBlocks:
     blocks: list[Block]
 
-    def run(self, job: Callable[..., Partial], states: Mapping[int, object]) -> Partial:
+    def run(self, job: Callable[..., Result], states: Mapping[int, object]) -> Result:
         return reduce(operator.add, (job(block, states) for block in self.blocks))
 
 

@@ -1,23 +1,69 @@
-"""What the library asks of a cluster."""
+"""What the library asks of a cluster, and the objects that every runner hands out."""
 
+import queue
+import threading
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
+from concurrent.futures import Future, wait
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from typing import Any, Protocol, Self, TypeVar
+from typing import Any, Generic, Protocol, TypeVar
 
-from hotdist.execution.pool import Pool
 from hotdist.execution.resources import WorkerResources
 
-
-class Summable(Protocol):
-    def __add__(self, other: Self, /) -> Self:
-        """Return the sum, and leave both sides as they were: a task may run twice."""
-
-
 Result = TypeVar("Result")
-Partial = TypeVar("Partial", bound=Summable)
 # A number of blocks; or what chooses it for given workers; or None, for one on each worker.
 BlockCount = int | Callable[[Sequence[WorkerResources]], int] | None
+
+CHECK_SECONDS = 0.1  # waits are cut into steps, since a bare one is deaf to some signals
+
+
+def result_of(future: Future[Result], meanwhile: Callable[[], None] = lambda: None) -> Result:
+    """Wait for a result, and call `meanwhile` after each step of the wait."""
+    while not wait([future], CHECK_SECONDS).done:
+        meanwhile()
+    return future.result()
+
+
+class Pool:
+    """Tasks start in the order of their submission, as threads come free."""
+
+    def __init__(self, start: Callable[[Callable[..., Any], Any], Future[Any]]) -> None:
+        self._start = start
+        self._finished: queue.SimpleQueue[tuple[Any, Future[Any]]] = queue.SimpleQueue()
+        self.pending = 0
+
+    def submit(self, task: Callable[..., object], item: object) -> None:
+        """Run `task(item, *shared)`."""
+        self._start(task, item).add_done_callback(lambda done: self._finished.put((item, done)))
+        self.pending += 1
+
+    def completed(self) -> Iterator[tuple[Any, Any]]:
+        """Yield each item with its result, until none is pending. More may be added meanwhile."""
+        while self.pending:
+            try:
+                item, done = self._finished.get(timeout=CHECK_SECONDS)
+            except queue.Empty:
+                continue
+            self.pending -= 1
+            yield item, done.result()
+
+
+class Cached(Generic[Result]):
+    """A value that each worker makes once, for all its tasks. Only the recipe travels."""
+
+    def __init__(self, make: Callable[[], Result]) -> None:
+        self._make = make
+        self._making = threading.Lock()
+        self.value: Result | None = None
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return Cached, (self._make,)
+
+    def get(self) -> Result:
+        with self._making:
+            if self.value is None:
+                self.value = self._make()
+            return self.value
 
 
 class ShardSource(Protocol):
@@ -56,11 +102,11 @@ class Block:
 class Blocks(Protocol):
     """Loaded shards. Workers hold nothing that cannot be replaced, so a round can be run again."""
 
-    def run(self, job: Callable[..., Partial], states: Mapping[int, object]) -> Partial:
+    def run(self, job: Callable[..., Result], states: Mapping[int, object]) -> Result:
         """Sum `job(block, states)` over blocks that together hold every shard once.
 
-        `job` is pure and carries the weights. `states` has an entry for some or all shards; a
-        block gets only the entries of its own.
+        `job` is pure and carries the weights. `+` must leave both sides as they were, since a task
+        may run twice. `states` has an entry for some or all shards; a block gets only its own.
 
         Two attributes are optional, and spare traffic. A job's `constants` are parts of it that
         never change: while they are the very same objects, they travel once a worker. A sum's

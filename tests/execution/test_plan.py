@@ -1,7 +1,7 @@
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from hotdist.execution.dask.plan import Capacity, share_out
+from hotdist.execution.dask.placement import Capacity, share_out
 
 PLENTY = 10**9
 

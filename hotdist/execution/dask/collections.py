@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from hotdist.errors import InputError
-from hotdist.execution.dask.runner import Cluster, connect
-from hotdist.execution.pool import result_of
+from hotdist.execution.dask import Cluster, connect
+from hotdist.execution.protocols import result_of
 
 
 def is_collection(value: Any) -> bool:
@@ -73,31 +73,28 @@ class HeldCollection:
     def __init__(self, cluster: Cluster, collection: Any, prepare: Callable[[Any], Any]) -> None:
         self.cluster = cluster
         self._connection = cluster._open()
-        self._values = _parts(collection)
-        self.advance([prepare] * len(self._values))
+        self.values = _parts(collection)
+        self.advance([prepare] * len(self.values))
 
     @property
     def parts(self) -> list[HeldPart]:
-        return [HeldPart(future.key) for future in self._values]
+        return [HeldPart(future.key) for future in self.values]
 
     def advance(self, steps: Sequence[Callable[[Any], Any]]) -> None:
         """Replace each value by what its own step makes of it."""
-        self._values = self._apply(steps)
+        self.values = self._apply(steps)
 
     def map(self, function: Callable[[Any], Any]) -> list[Any]:
         """Return what a function makes of each value."""
-        connection, futures = self._connection, self._apply([function] * len(self._values))
+        connection, futures = self._connection, self._apply([function] * len(self.values))
         fetching = connection.begin(lambda: connection.client.gather(futures, asynchronous=True))
         return result_of(fetching, meanwhile=connection.monitor.check)
-
-    def release(self) -> None:
-        self._values.clear()
 
     def _apply(self, steps: Sequence[Callable[[Any], Any]]) -> list[Any]:
         import dask
 
         self._connection.monitor.wait_for_workers()
-        work = [dask.delayed(step)(value) for step, value in zip(steps, self._values, strict=True)]
+        work = [dask.delayed(step)(value) for step, value in zip(steps, self.values, strict=True)]
         return list(self._connection.client.compute(work))
 
 
@@ -111,7 +108,7 @@ def holding(
         try:
             yield held
         finally:
-            held.release()
+            held.values.clear()
 
 
 def _parts(collection: Any) -> list[Any]:

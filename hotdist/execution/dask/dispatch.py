@@ -11,11 +11,9 @@ from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 from functools import partial
 from typing import Any, Self
 
-from hotdist.execution.dask.connection import Connection, retry
-from hotdist.execution.dask.graph import Delivery, Graph
+from hotdist.execution.dask.connection import Connection, Delivery, Graph, retry
 from hotdist.execution.dask.monitor import Worker
-from hotdist.execution.pool import CHECK_SECONDS, result_of
-from hotdist.execution.protocols import Result
+from hotdist.execution.protocols import CHECK_SECONDS, Result, result_of
 from hotdist.execution.resources import tasks_at_once
 
 AHEAD_PER_THREAD = 2

@@ -3,32 +3,37 @@
 Dask's `worker-ttl` is the scheduler's setting, five minutes by default, and it ends the worker.
 Here a silent worker is set aside after `silence_seconds`, but not closed, since the cluster may be
 shared; if it speaks again, it joins again. The same goes for one whose tasks are blocked for
-`stall_seconds`.
+`stall_seconds`, as on a dead network mount.
 """
 
 import asyncio
 import logging
 import math
 import pkgutil
+import threading
 import time
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from distributed import Client
 
 import hotdist
+from hotdist import storage
 from hotdist.errors import ClusterError
 from hotdist.execution.dask.internals import worker_reports
-from hotdist.execution.dask.stalls import watch_tasks
 from hotdist.settings.cluster import ClusterSettings
-from hotdist.storage import redact
 
 logger = logging.getLogger(__name__)
 
 POLL_SECONDS = 0.25
 BRIEF_SECONDS = 0.01  # between looks at what is about to change
 _VERSION, _SOURCE = "hotdist:__version__", "hotdist.execution.installation:SOURCE_DIGEST"
+_LOOKS_PER_STALL, _LOOKS_TO_WARN = 20, 2
+_IDLE_SHARE = 0.03  # of a core: the threads of Dask and of a waiting coordinator use about 0.01
+
+_running: set[threading.Thread] = set()
 
 
 @dataclass(eq=False)
@@ -83,9 +88,10 @@ class WorkerMonitor:
                 await asyncio.wait([polling], timeout=POLL_SECONDS)
                 # The clock counts only time in which this process ran, so as not to blame others.
                 self._clock += min(time.monotonic() - started, 4 * POLL_SECONDS)
+            address = storage.redact(self._settings.scheduler or "this machine")
             lost = ClusterError(
-                f"Lost the scheduler at {redact(self._settings.scheduler or 'this machine')}: it "
-                f"has closed, or has not answered for {self._patience:g} s (--silence-seconds)."
+                f"Lost the scheduler at {address}: it has closed, or has not answered for "
+                f"{self._patience:g} s (--silence-seconds)."
             )
             self.failure = self.failure or (polling.exception() if polling.done() else lost)
         finally:
@@ -148,8 +154,7 @@ class WorkerMonitor:
             listing.finding = await self._find_difference(address)
         listing.is_compared = True
         if not listing.finding:
-            async for stall in watch_tasks(self._client, address, self._settings.stall_seconds):
-                listing.finding = stall
+            await self._watch_tasks(address, listing)
         elif not self._began:
             self.failure = self.failure or ClusterError(
                 f"Worker {address} {listing.finding}, and this machine has hotdist "
@@ -177,6 +182,23 @@ class WorkerMonitor:
             except Exception as error:
                 logger.debug("Worker %s did not give %s: %r", address, name, error)
                 await asyncio.sleep(POLL_SECONDS)
+
+    async def _watch_tasks(self, address: str, listing: _Listing) -> None:
+        most = self._settings.stall_seconds
+        step = most / _LOOKS_PER_STALL
+        earlier, blocked = None, 0
+        while True:
+            await asyncio.sleep(step)
+            try:
+                now = (await self._client.run(Activity.of_this_worker, workers=[address]))[address]
+            except Exception:  # it is lost, which its heartbeats show
+                now = None
+            blocked = blocked + 1 if now and earlier and now.is_stalled_since(earlier) else 0
+            if blocked == _LOOKS_TO_WARN:
+                logger.warning("Worker %s %s.", address, now.describe(step * blocked))
+            stalled = blocked >= _LOOKS_PER_STALL
+            listing.finding = f"{now.describe(most)} (--stall-seconds)" if stalled else None
+            earlier = now
 
     def _set_aside(self, address: str, reason: str) -> None:
         listing = self._listings[address]
@@ -209,16 +231,52 @@ class WorkerMonitor:
                     self._began, self._warned = True, False
                     return workers
                 if self._clock >= deadline:
-                    raise self._no_worker()
+                    first = list(self._listings.items())[:3]
+                    reasons = [f" Worker {name} {x.obstacle}." for name, x in first if x.obstacle]
+                    raise ClusterError(
+                        f"The cluster has had no usable worker for {seconds:g} s."
+                        f"{''.join(reasons)} Start workers, or raise --wait-seconds."
+                    )
                 if not self._warned:
                     self._warned = True
                     logger.warning("No worker. Waiting up to %g s for one.", seconds)
             time.sleep(BRIEF_SECONDS)
 
-    def _no_worker(self) -> ClusterError:
-        first = list(self._listings.items())[:3]
-        reasons = [f" Worker {name} {each.obstacle}." for name, each in first if each.obstacle]
-        return ClusterError(
-            f"The cluster has had no usable worker for {self._settings.wait_seconds:g} s."
-            f"{''.join(reasons)} Start workers, or raise --wait-seconds."
-        )
+
+@contextmanager
+def running_task() -> Iterator[None]:
+    """Count the calling thread as one that runs a task."""
+    thread = threading.current_thread()
+    storage.last_written.pop(thread, None)
+    _running.add(thread)
+    try:
+        yield
+    finally:
+        _running.discard(thread)
+        storage.last_used.pop(thread, None)
+
+
+class Activity(NamedTuple):
+    """What a worker has done up to one moment."""
+
+    at: float
+    cpu_seconds: float
+    tasks: int
+    files: list[str]  # that its threads used last
+
+    @classmethod
+    def of_this_worker(cls) -> "Activity":
+        """Measure this process. Call it on the event loop, whose own time does not count."""
+        used = storage.last_used.copy()
+        used.pop(threading.main_thread(), None)
+        files = [used[x] for x in _running.copy() if x in used] or list(used.values())
+        cpu_seconds = time.process_time() - time.thread_time()
+        return cls(time.monotonic(), cpu_seconds, len(_running), sorted(map(storage.redact, files)))
+
+    def is_stalled_since(self, earlier: "Activity") -> bool:
+        idle = self.cpu_seconds - earlier.cpu_seconds < _IDLE_SHARE * (self.at - earlier.at)
+        return idle and 0 < self.tasks == earlier.tasks and self.files == earlier.files
+
+    def describe(self, seconds: float) -> str:
+        named = f" on {', '.join(self.files[:3])}" if self.files else ""
+        return f"has made no progress{named} for {seconds:g} s"

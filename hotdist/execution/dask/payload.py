@@ -23,7 +23,7 @@ from distributed.protocol import dask_deserialize, dask_serialize
 
 from hotdist import storage
 from hotdist.errors import ClusterError, HotdistError, StorageError
-from hotdist.execution.dask.stalls import running_task
+from hotdist.execution.dask.monitor import running_task
 
 ALIGNMENT = 16
 _UNOPENED = object()

@@ -11,7 +11,7 @@ import logging
 import operator
 import threading
 import uuid
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial, reduce
 from typing import Any, Self
@@ -19,18 +19,94 @@ from typing import Any, Self
 from dask.task_spec import Task, TaskRef
 
 from hotdist.errors import ClusterError, InputError
-from hotdist.execution.dask.connection import Connection, Fault, retry
-from hotdist.execution.dask.graph import Argument, CutLink, Delivery, Graph, measure
+from hotdist.execution.dask.connection import (
+    Argument,
+    Connection,
+    CutLink,
+    Delivery,
+    Fault,
+    Graph,
+    measure,
+    retry,
+)
 from hotdist.execution.dask.monitor import Worker
 from hotdist.execution.dask.payload import Template
-from hotdist.execution.dask.plan import Capacity, Share, share_out
 from hotdist.execution.inline import InlineBlocks
-from hotdist.execution.protocols import Block, BlockCount, Partial, ShardSource
+from hotdist.execution.protocols import Block, BlockCount, Result, ShardSource
 from hotdist.execution.resources import WorkerResources, describe_bytes
 
 logger = logging.getLogger(__name__)
 
 MOST_ATTEMPTS = 10
+TOLERATED_EXCESS = 1.05  # a move costs a load, so a worker this near its fair share keeps all
+
+
+@dataclass(frozen=True, eq=False)
+class Capacity:
+    threads: int
+    room: int  # bytes for resident shards
+    held: Collection[int] = ()  # shards that it has now
+
+
+@dataclass
+class Share:
+    blocks: list[list[int]]
+    resident: set[int]
+
+    @property
+    def shards(self) -> list[int]:
+        return [shard for block in self.blocks for shard in block]
+
+
+def share_out(
+    shard_bytes: Sequence[int], workers: Sequence[Capacity], blocks: int | None
+) -> list[Share]:
+    """Share shards evenly by bytes and threads, and move as few as will do.
+
+    Some workers may get nothing, but no block is empty.
+    """
+    sizes = [max(1, size) for size in shard_bytes]
+    by_merit = sorted(workers, key=lambda worker: (-worker.threads, not worker.held))
+    chosen = by_merit[: min(blocks or len(sizes), len(sizes))]
+    # Where memory can hold all shards, that comes before balance.
+    fits = sum(sizes) <= sum(worker.room for worker in chosen)
+    room = {worker: worker.room if fits else sum(sizes) for worker in chosen}
+    # Each worker keeps what it holds, up to its fair share.
+    fair = TOLERATED_EXCESS * sum(sizes) / sum(worker.threads for worker in chosen)
+    piles = {x: _within(x.held, sizes, min(room[x], fair * x.threads)) for x in chosen}
+    loads = {worker: sum(sizes[shard] for shard in pile) for worker, pile in piles.items()}
+    # The rest go, largest first, to the least loaded worker that has room.
+    unplaced = set(range(len(sizes))).difference(*piles.values())
+    for shard in sorted(unplaced, key=lambda shard: -sizes[shard]):
+        after = {worker: loads[worker] + sizes[shard] for worker in chosen}
+        taker = min(
+            chosen, key=lambda x: (after[x] > room[x], after[x] / x.threads, shard not in x.held)
+        )
+        piles[taker].append(shard)
+        loads[taker] = after[taker]
+    # Blocks beyond one for each worker go where the blocks are largest.
+    counts = {worker: 1 for worker in chosen if piles[worker]}
+    for _ in range(min(blocks or 0, len(sizes)) - len(counts)):
+        divisible = (worker for worker in counts if counts[worker] < len(piles[worker]))
+        counts[max(divisible, key=lambda worker: loads[worker] / counts[worker])] += 1
+
+    def share_of(worker: Capacity) -> Share:
+        pile, count = piles.get(worker, []), counts.get(worker, 0)
+        dealt = sorted(pile, key=lambda shard: (-sizes[shard], shard))
+        resident = _within(pile, sizes, worker.room)  # those that it holds come first
+        return Share([sorted(dealt[i::count]) for i in range(count)], set(resident))
+
+    return [share_of(worker) for worker in workers]
+
+
+def _within(shards: Collection[int], sizes: Sequence[int], room: float) -> list[int]:
+    """Return those of the shards, taken in order, that fit in `room`."""
+    kept = []
+    for shard in shards:
+        if sizes[shard] <= room:
+            kept.append(shard)
+            room -= sizes[shard]
+    return kept
 
 
 @dataclass(frozen=True)
@@ -111,11 +187,9 @@ class Placement:
         self._assignments: dict[Worker, Assignment] = {}
         self._planned_for: list[Worker] = []
         self._planning = threading.Lock()
-        self._streamed = 0
         self._constants = Delivery(connection, (), shared=True)
         self._returned: dict[int, tuple[object, _Kept]] = {}  # multipliers that workers also hold
         self._through_peers = True
-        self._released = False
 
     def __enter__(self) -> Self:
         try:
@@ -126,14 +200,13 @@ class Placement:
         return self
 
     def __exit__(self, *exception: object) -> None:
-        self._released = True
         self._holding.release()
         self._constants.release()
         self._returned = {}
         self._holding.value.shards.clear()  # the embedded worker fills this very object
         self._holding.value.multipliers = {}
 
-    def run(self, job: Callable[..., Partial], states: Mapping[int, object]) -> Partial:
+    def run(self, job: Callable[..., Result], states: Mapping[int, object]) -> Result:
         connection = self._connection
         constants = () if connection.settings.is_embedded else getattr(job, "constants", ())
         if constants:
@@ -181,8 +254,6 @@ class Placement:
 
     def _settle(self) -> dict[Worker, Assignment]:
         """Return assignments that hold every shard, for the workers that there are now."""
-        if self._released:
-            raise ClusterError("These shards are no longer loaded.")
         with self._planning:
             workers = self._connection.monitor.wait_for_workers()
             if workers != self._planned_for:
@@ -213,7 +284,6 @@ class Placement:
         )
 
     def _assign(self, able: dict[Worker, WorkerResources]) -> dict[Worker, Assignment]:
-        """Share the shards among workers, moving as few as will do."""
         held = {worker: each.share.shards for worker, each in self._assignments.items()}
         capacities = [
             Capacity(each.threads, max(0, each.room - self._round_bytes), held.get(worker, ()))
@@ -221,14 +291,12 @@ class Placement:
         ]
         blocks = self._blocks(list(able.values())) if callable(self._blocks) else self._blocks
         shares = share_out(self._sizes, capacities, blocks)
-        streamed = len(self._sizes) - sum(len(share.resident) for share in shares)
-        if streamed and streamed != self._streamed:
+        if streamed := len(self._sizes) - sum(len(share.resident) for share in shares):
             logger.warning(
                 "%d of %d shards (%s in all) do not fit in the workers' memory, and are read "
                 "again in every round.",
                 *(streamed, len(self._sizes), describe_bytes(sum(self._sizes))),
             )
-        self._streamed = streamed
         count = sum(len(share.blocks) for share in shares)
         assignments, first = {}, 0
         for (worker, each), share in zip(able.items(), shares, strict=True):

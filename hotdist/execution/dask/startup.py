@@ -1,11 +1,17 @@
-"""Reach a scheduler, or start one whose sockets, if it has any, are on loopback and need a key."""
+"""Reach a scheduler, or start one whose sockets, if it has any, are on loopback and need a key.
+
+Run as a program, this is a worker process of `--workers N`.
+"""
 
 import asyncio
+import logging
 import os
 import pickle
+import shutil
 import subprocess
 import sys
 import tempfile
+import threading
 from contextlib import AsyncExitStack, suppress
 from typing import Any
 
@@ -15,7 +21,7 @@ from distributed import Client, Security
 from distributed.system import MEMORY_LIMIT
 
 from hotdist.errors import ClusterError
-from hotdist.execution.dask.internals import PrivateScheduler, PrivateWorker, send_at_once
+from hotdist.execution.dask.internals import LOOPBACK, PrivateScheduler, PrivateWorker, send_at_once
 from hotdist.execution.resources import usable_cores
 from hotdist.settings.cluster import ClusterSettings
 from hotdist.storage import redact
@@ -114,7 +120,7 @@ def _keep_processes(
     async def keep_one() -> None:
         while True:
             with subprocess.Popen(
-                [sys.executable, "-P", "-m", f"{__package__}.local_worker", threads, *arguments],
+                [sys.executable, "-P", "-m", __name__, threads, *arguments],
                 env={**dict.fromkeys(THREAD_LIMITS, threads), **os.environ, "PYTHONPATH": path},
                 stdin=subprocess.PIPE,
                 bufsize=0,
@@ -134,3 +140,24 @@ def _keep_processes(
     started.push_async_callback(asyncio.wait, keepers)
     for keeper in keepers:
         started.callback(keeper.cancel)
+
+
+async def _serve(threads: str, scheduler: str, memory: str, scratch: str) -> None:
+    """Be a worker. Read the run's key from standard input, and end when that closes."""
+
+    def end_with_coordinator() -> None:
+        os.read(sys.stdin.fileno(), 1)
+        shutil.rmtree(scratch, ignore_errors=True)
+        os._exit(0)
+
+    security = pickle.load(sys.stdin.buffer)
+    threading.Thread(target=end_with_coordinator, daemon=True).start()
+    if not dask.config.get("logging", None):
+        logging.disable()
+    options = {"nthreads": int(threads), "memory_limit": int(memory), "security": security}
+    async with PrivateWorker(scheduler, scratch, host=LOOPBACK, **options) as worker:
+        await worker.finished()
+
+
+if __name__ == "__main__":
+    asyncio.run(_serve(*sys.argv[1:]))
