@@ -13,11 +13,9 @@ import numpy as np
 from hotdist.dataset.node_names import WithNodeNames
 from hotdist.dataset.rows import Rows
 from hotdist.model.head import Head
-from hotdist.model.path_fitting import fit_path_head
-from hotdist.model.path_head import PathHead
+from hotdist.model.path_head import PathHead, fit_path_head
 from hotdist.model.scorer import Scorer
-from hotdist.model.set_fitting import ScoredRows, fit_set_head
-from hotdist.model.set_head import SetHead
+from hotdist.model.set_head import ScoredRows, SetHead, fit_set_head
 from hotdist.solvers.dual import DualSolver
 from hotdist.solvers.loss import HeldOut
 from hotdist.solvers.pruning import trial_weights

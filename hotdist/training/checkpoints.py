@@ -30,10 +30,8 @@ FORMAT = "hotdist-checkpoint"
 SUFFIX = ".checkpoints"
 _ROUNDS_KEPT = 2
 # These say how far and how fast to go, and leave the problem as it is.
-_FREE_SETTINGS = {
-    *("tol", "absolute_gap", "max_rounds", "prune", "calibrate", "set_metric"),
-    *("threads", "blocks", "checkpoint_seconds"),
-}
+_FREE_SETTINGS = {"tol", "absolute_gap", "max_rounds", "prune", "calibrate", "set_metric"}
+_FREE_SETTINGS |= {"threads", "blocks", "checkpoint_seconds"}
 _MULTIPLIER_KEYS = ("examples", "rivals", "values")
 
 Stored = TypeVar("Stored")
