@@ -232,7 +232,7 @@ class Taxonomy:
         return Taxonomy(paths.values(), titles=titles, notes=notes, ids=ids, links=links)
 
     def to_json(self) -> dict[str, object]:
-        """Each list has an entry for every node, the root first, and is left out if all blank."""
+        """Return lists with an entry for every node, the root first. Blank ones are left out."""
         texts = {"titles": self.titles, "notes": self.notes, "ids": self.ids}
         return (
             {"parents": self.parents.tolist(), "parts": self.parts}
@@ -242,11 +242,7 @@ class Taxonomy:
 
     @classmethod
     def from_json(cls, stored: Mapping[str, Any]) -> Self:
-        """Raises KeyError, TypeError or ValueError unless it is a well-formed tree."""
-        if "paths" in stored:  # as format 1 of datasets and models has it
-            paths = [tuple(path) for path in stored["paths"]]
-            "".join([*map("".join, paths), *stored["descriptions"]]).encode()
-            return cls(paths, titles=dict(zip(paths, stored["descriptions"], strict=True)))
+        """Undo `to_json`. Raise KeyError, TypeError or ValueError unless it is a proper tree."""
         tree = cls.__new__(cls)
         tree.parts, size = list(stored["parts"]), len(stored["parts"])
         tree.titles, tree.notes, tree.ids = (

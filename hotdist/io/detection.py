@@ -1,7 +1,8 @@
 """Tell which of a source's files hold rows and in what format, and keep test files apart."""
 
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from itertools import takewhile
 
@@ -28,7 +29,17 @@ _NOT_READ = {
     **dict.fromkeys(("7z", "rar"), "an archive of a kind that is not read. Unpack it"),
 }
 
-Found = tuple[FormatName, list[SourceFile]]
+# How files start that are not what their name says: the format that reads them, and the remedy.
+_SIGNATURES: dict[bytes, tuple[FormatName | None, str]] = {
+    rb"PAR1": ("parquet", "Parquet. Pass --format parquet"),
+    rb"PK\x03\x04.*xl/|\xd0\xcf\x11\xe0": ("workbook", "a workbook. Pass --format workbook"),
+    rb"PK\x03\x04": ("workbook", "a zip archive. End its name with .zip"),
+    rb"\x1f\x8b": (None, "compressed with gzip. End its name with .gz"),
+    rb"SQLite format|.{8}DUCK": (None, "a database. Export its table as CSV or Parquet"),
+    rb"\x80[\x02-\x05]": (None, "a pickle, which is never opened. Save it as CSV or Parquet"),
+    rb"\s*<(\?xml|(?i:!doctype|html|table))": (None, "XML or HTML. Save it as CSV or JSON"),
+}
+
 # A word may also begin at a capital, as in productsTest.
 _WORD = r"(?:(?<![a-zA-Z])|(?<=[a-z])(?=[A-Z][a-z]))(?i:(?:{})(?:set|data)?)(?![a-z]|[A-Z][A-Z])"
 _TRAIN = re.compile(_WORD.format("train|training|trainval"))
@@ -37,17 +48,7 @@ _HELD_OUT = re.compile(
 )
 _TEST_ENDING = re.compile(r"(?i)[-_. ](test|val|validation|h[eo]ld[-_]?out)(?=\.[a-z0-9.]+$)")
 
-
-def _refuse_copies(files: list[SourceFile]) -> None:
-    """Stop at `rows.xlsx` beside `rows.csv`, which was most likely saved from it."""
-    first: dict[str, SourceFile] = {}
-    for file in (file for file in files if file.suffix in BY_SUFFIX):
-        stem = file.name[: file.name.lower().rindex(f".{file.suffix}")]
-        if (other := first.setdefault(stem, file)) is not file:
-            raise InputError(
-                f"{other} and {file} seem to be one table in two forms. Pick one, as in --include "
-                f"'*{other.name.removeprefix(stem)}', or read both with --include '*'."
-            )
+Found = tuple[FormatName, list[SourceFile]]
 
 
 @dataclass(frozen=True)
@@ -70,7 +71,7 @@ class Detector:
         if not data:
             raise InputError(f"{shown} holds no files of rows.")
         if self.labelled and not may_pool(settings):
-            refuse_mixed_source(shown, [file.name for file in data])
+            _refuse_mixed_source(shown, [file.name for file in data])
         if settings.checks and "*" not in settings.include:
             _refuse_copies(data)
         return [(self._format_of(file), [file]) for file in data]
@@ -139,7 +140,35 @@ class Detector:
         return not header.isdisjoint(map(fold, self.settings.feature_columns))
 
 
-def find_halves(names: Sequence[str]) -> tuple[str, str] | None:
+@contextmanager
+def naming_the_true_format(file: SourceFile, format: FormatName) -> Iterator[None]:
+    """Name the real cause of a failure to read a file, if its first bytes show one."""
+    try:
+        yield
+    except InputError:
+        with open_bytes(file) as stream:
+            start = stream.read(1 << 16)
+        for signature, (reader, what) in _SIGNATURES.items():
+            if re.match(signature, start, re.DOTALL):
+                if reader == format:
+                    break
+                raise InputError(f"{file} is {what}.") from None
+        raise
+
+
+def _refuse_copies(files: list[SourceFile]) -> None:
+    """Stop at `rows.xlsx` beside `rows.csv`, which was most likely saved from it."""
+    first: dict[str, SourceFile] = {}
+    for file in (file for file in files if file.suffix in BY_SUFFIX):
+        stem = file.name[: file.name.lower().rindex(f".{file.suffix}")]
+        if (other := first.setdefault(stem, file)) is not file:
+            raise InputError(
+                f"{other} and {file} seem to be one table in two forms. Pick one, as in --include "
+                f"'*{other.name.removeprefix(stem)}', or read both with --include '*'."
+            )
+
+
+def _find_halves(names: Sequence[str]) -> tuple[str, str] | None:
     """Return the first name for training and the first held-out one, if there are both."""
     levels = zip(*(name.split("/")[:-1] for name in names), strict=False)
     above_all = takewhile(lambda level: len(set(level)) == 1, levels)  # these tell nothing
@@ -156,11 +185,11 @@ def find_halves(names: Sequence[str]) -> tuple[str, str] | None:
 
 def may_pool(settings: FileSettings) -> bool:
     """Tell whether the user asks for both halves, which `--include '*.csv'` does not."""
-    return not settings.checks or "*" in settings.include or bool(find_halves(settings.include))
+    return not settings.checks or "*" in settings.include or bool(_find_halves(settings.include))
 
 
-def refuse_mixed_source(source: str, names: Sequence[str]) -> None:
-    if halves := find_halves(names):
+def _refuse_mixed_source(source: str, names: Sequence[str]) -> None:
+    if halves := _find_halves(names):
         words = _TRAIN.findall(halves[0]) or [halves[0].rpartition("/")[2]]
         train, held_out = words[-1], _HELD_OUT.findall(halves[1])[-1]
         raise InputError(
@@ -173,7 +202,7 @@ def refuse_mixed_source(source: str, names: Sequence[str]) -> None:
 def refuse_mixed_list(sources: Sequence[str]) -> None:
     """Refuse what a shell makes of `data/*`. Unlike a person, it puts `test` before `train`."""
     names = [*map(storage.redact, sources)]
-    if (halves := find_halves(names)) and names.index(halves[1]) < names.index(halves[0]):
+    if (halves := _find_halves(names)) and names.index(halves[1]) < names.index(halves[0]):
         raise InputError(
             f"The sources mix files for training, such as {halves[0]}, with held-out ones, such as "
             f"{halves[1]}. Name only one kind, or pool them all with --include '*'."
@@ -196,7 +225,7 @@ def _name_by_label(
         if len(folder) > shared + 1:
             below.setdefault(folder[shared], set()).add(folder[shared + 1])
     classes_repeat = len(set().union(*below.values())) < sum(map(len, below.values()))
-    if classes_repeat and (halves := find_halves(list(below))):
+    if classes_repeat and (halves := _find_halves(list(below))):
         if labelled and not may_pool(settings):
             raise InputError(
                 f"{source} holds the folders {', '.join(sorted(below))}, which are parts of a "

@@ -26,10 +26,9 @@ from hotdist.errors import InputError
 ARCHIVE_SUFFIX = r"\.(?:zip|tgz|tar(?:\.gz|\.bz2|\.xz|\.zst)?)"
 MAX_LINE_BYTES = 64 << 20
 MAX_WHOLE_BYTES = 256 << 20
+REQUEST_BYTES = 4 << 20  # larger ones would be fewer, and lose more to a dropped connection
 TOO_LONG = f"is longer than {MAX_LINE_BYTES >> 20} MB, the limit for one row."
-
 DAMAGE = (EOFError, OSError, lzma.LZMAError, zlib.error, tarfile.TarError, zipfile.BadZipFile)
-BLOCK_BYTES = 4 << 20  # larger blocks make fewer requests, and lose more to a dropped connection
 
 
 @dataclass(frozen=True)
@@ -234,11 +233,11 @@ class _RangedFile(AbstractBufferedFile):
         return storage.attempt("read", self.path, fetch)
 
 
-def open_remote(url: str, size: int | None) -> IO[bytes]:
+def open_remote(url: str, size: int | None) -> io.BytesIO | io.BufferedReader:
     """Open a file by ranges where the store serves them truly, and otherwise fetch it whole."""
 
     def fetch(filesystem: AbstractFileSystem, path: str) -> bytes | None:
-        last = _around_the_end(filesystem, path, size) if size and size > BLOCK_BYTES else b""
+        last = _around_the_end(filesystem, path, size) if size and size > REQUEST_BYTES else b""
         if len(last) == 1:
             return None
         whole = last if len(last) > 2 else filesystem.cat_file(path)
@@ -250,7 +249,7 @@ def open_remote(url: str, size: int | None) -> IO[bytes]:
     whole = storage.attempt("read", url, fetch)
     if whole is not None:
         return io.BytesIO(whole)
-    return io.BufferedReader(_RangedFile(None, url, cache_type="none", size=size), BLOCK_BYTES)
+    return io.BufferedReader(_RangedFile(None, url, cache_type="none", size=size), REQUEST_BYTES)
 
 
 def _around_the_end(filesystem: AbstractFileSystem, path: str, size: int) -> bytes:

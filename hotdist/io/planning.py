@@ -10,7 +10,13 @@ from itertools import groupby
 
 from hotdist import storage
 from hotdist.errors import InputError
-from hotdist.io.detection import Detector, Found, may_pool, refuse_mixed_list
+from hotdist.io.detection import (
+    Detector,
+    Found,
+    may_pool,
+    naming_the_true_format,
+    refuse_mixed_list,
+)
 from hotdist.io.files import SourceFile
 from hotdist.io.pieces import CHUNK_BYTES, Piece
 from hotdist.io.readers import FORMATS, read_cells
@@ -77,13 +83,14 @@ def plan_pieces(
     settings, sample = whole[0].settings, None
     unused: list[str] = []
     for piece in whole:  # the first table with rows settles the columns of all
-        if sample := next(read_cells(piece), None):
-            sample = replace(sample, origin=adapt(piece, sample))
-            settings, unused = assign_roles(sample, has_tree=bool(taxonomy_file))
-            break
+        with naming_the_true_format(piece.file, piece.format):
+            if sample := next(read_cells(piece), None):
+                sample = replace(sample, origin=adapt(piece, sample))
+                settings, unused = assign_roles(sample, has_tree=bool(taxonomy_file))
+                break
     planned = [replace(piece, settings=settings, planned=True) for piece in whole]
-    for file in skipped if settings.checks else ():
-        if format := detector.format_if_skipped(file):
+    for file in skipped:
+        if settings.checks and (format := detector.format_if_skipped(file)):
             other = Piece(format, (file,), settings=settings, labelled=labelled)
             _refuse_skipped_rows(other, planned[0], sample)
     return Plan(list(_divide(planned)), settings, unused, [*map(str, skipped)], sample, sheets)
@@ -117,7 +124,8 @@ def _by_sheet(whole: list[Piece]) -> tuple[list[Piece], list[str]]:
     """Return the pieces with one for each sheet of a workbook, and the sheets' names."""
     pieces, sheets = [], []
     for piece in whole:
-        names = sheet_names(piece) if piece.format == "workbook" else []
+        with naming_the_true_format(piece.file, piece.format):
+            names = sheet_names(piece) if piece.format == "workbook" else []
         apart = [replace(piece, files=(replace(piece.file, sheet=name),)) for name in names]
         pieces += apart if len(apart) > 1 else [piece]
         sheets += names

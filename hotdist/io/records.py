@@ -6,8 +6,6 @@ import numpy as np
 import pyarrow as pa
 import scipy.sparse as sp
 
-from hotdist.io.conventions import MAX_FEATURES as MAX_FEATURES
-
 # While Arrow parses on the main thread it would take SIGINT and SIGTERM itself, and can lose one.
 pa.enable_signal_handlers(False)
 

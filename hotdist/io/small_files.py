@@ -60,6 +60,10 @@ class SmallFile:
         return "\n".join(self.text[:50])[:10_000]
 
     @property
+    def is_named_as_table(self) -> bool:
+        return self.file.suffix in ("csv", "tsv")
+
+    @property
     def is_document(self) -> bool:
         return self.file.suffix in _DOCUMENTS or bool(re.match(r'\s*(\{|\[["\n{[])', self.start))
 

@@ -17,14 +17,15 @@ import fsspec
 
 from hotdist import storage
 from hotdist.errors import InputError, StorageError
-from hotdist.io.files import ARCHIVE_SUFFIX, BLOCK_BYTES, SourceFile, list_members, open_remote
+from hotdist.io.files import ARCHIVE_SUFFIX, SourceFile, list_members, open_remote
 from hotdist.storage import Location
 
 Sources = Location | Sequence[Location]
 
 _CHANGE_KEYS = ("mtime", "created", "ETag", "etag", "LastModified", "Last-Modified", "generation")
 _INSIDE_ARCHIVE = re.compile(rf"(.*?{ARCHIVE_SUFFIX})/(.+)", re.IGNORECASE)
-# The folder of each one's log, and a pattern for a file in it.
+
+# The folder of each table's log, and a pattern for a file in it.
 _LOGS = {
     "a Delta Lake table": ("_delta_log", r"/_delta_log/"),
     "an Apache Hudi table": (".hoodie", r"/\.hoodie/"),
@@ -55,11 +56,8 @@ def source_stamps(sources: Sources) -> list[tuple[str, str]]:
 
 
 def _digest(file: SourceFile) -> str:
-    digest = hashlib.sha256()
     with open_remote(file.url, file.size) as stream:
-        while block := stream.read(BLOCK_BYTES):
-            digest.update(block)
-    return digest.hexdigest()
+        return hashlib.file_digest(stream, "sha256").hexdigest()
 
 
 def find_files(source: str, include: Sequence[str] = ()) -> list[SourceFile]:
@@ -71,7 +69,7 @@ def find_files(source: str, include: Sequence[str] = ()) -> list[SourceFile]:
             files.append(file)
             continue
         members = list_members(file)
-        refuse_logged_table(source, [member.name for member in members])
+        _refuse_logged_table(source, [member.name for member in members])
         for member in members:
             inside = member.name == folder or member.name.startswith(f"{folder}/")
             if (inside or not folder) and not _is_hidden(member.name):
@@ -129,7 +127,7 @@ def _list(source: str) -> list[SourceFile] | None:
             return None
         entries = _files_under(filesystem, matches)
         names = {entry.removeprefix(folder).lstrip("/"): about for entry, about in entries.items()}
-        refuse_logged_table(source, names, base)
+        _refuse_logged_table(source, names, base)
         files = [
             _describe(storage.join(base, name), name, names[name])
             for name in sorted(names, key=_natural_order)
@@ -169,7 +167,7 @@ def _describe(url: str, name: str, about: dict[str, Any]) -> SourceFile:
     return SourceFile(url, name, None if decoded else about.get("size"), stamp)
 
 
-def refuse_logged_table(source: str, names: Collection[str], folder: str = "") -> None:
+def _refuse_logged_table(source: str, names: Collection[str], folder: str = "") -> None:
     """Look for a log among a source's files, and above their `folder`, as a glob passes it by."""
     if any(map(_DATA_FILE.search, names)):
         _refuse_logs(source, names)

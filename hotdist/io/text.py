@@ -97,5 +97,5 @@ def is_utf8(encoding: str) -> bool:
 def _not_in(encoding: str) -> str:
     return (
         f"the text is not {encoding}. Name its encoding with --encoding, such as latin-1, cp1252 "
-        "or utf-16. If it is a workbook, Parquet or compressed, give its name that suffix."
+        "or utf-16."
     )

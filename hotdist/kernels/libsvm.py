@@ -3,11 +3,8 @@
 from typing import Any
 
 import numpy as np
-from llvmlite import ir
-from numba import types
-from numba.cpython.unsafe.numbers import trailing_zeros
 
-from hotdist.kernels.compiling import inner, intrinsic, kernel
+from hotdist.kernels.compiling import inner, kernel
 
 NEWLINE, SPACE, HASH, PLUS, COMMA, MINUS, DOT, ZERO, COLON, ARROW = b"\n #+,-.0:>"
 LOWER_E, LOWER_Q, LOWER_I, LOWER_D = b"eqid"
@@ -41,10 +38,10 @@ def _is_qid(text: np.ndarray, at: int) -> bool:
 
 @inner
 def _label_end(text: np.ndarray, start: int) -> int:
-    """A label is one word, or several joined by commas or arrows: `545, 32` or `A > B`."""
+    """Find a label's end. It is one word, or several as in `545, 32` or `A > B`."""
     end = at = start
     while True:
-        probe = at + (text[at] == MINUS)
+        probe = at + 1 if text[at] == MINUS else at
         while _is_digit(text[probe]):
             probe += 1
         if (text[probe] == COLON and probe > at) or text[at] == HASH or _is_qid(text, at):
@@ -59,45 +56,12 @@ def _label_end(text: np.ndarray, start: int) -> int:
             return end
 
 
-@intrinsic
-def _load_eight(typing_context: Any, text: Any, at: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        data = context.make_array(text)(context, builder, arguments[0]).data
-        address = builder.bitcast(builder.gep(data, [arguments[1]]), ir.IntType(64).as_pointer())
-        return builder.load(address, align=1)
-
-    return types.uint64(text, types.int64), generate
-
-
-@inner
-def _eight_digits(text: np.ndarray, at: int) -> tuple[int, int]:
-    """Return the value and count of up to eight digits, found without a branch on any of them.
-
-    The bytes are the lanes of one little-endian word; three multiplications add them up in pairs.
-    """
-    if at + 8 <= len(text):
-        word = _load_eight(text, at)
-    else:
-        word = U64(0)
-        for place in range(len(text) - at):
-            word |= U64(text[at + place]) << U64(8 * place)
-    word ^= U64(0x3030303030303030)
-    not_digits = (word | (word + U64(0x7676767676767676))) & U64(0x8080808080808080)
-    count = np.int64(trailing_zeros(not_digits)) >> 3  # type: ignore[call-arg]
-    word = word << U64(32 - 4 * count) << U64(32 - 4 * count)
-    word = (word * U64(1 + (10 << 8)) >> U64(8)) & U64(0x00FF00FF00FF00FF)
-    word = (word * U64(1 + (100 << 16)) >> U64(16)) & U64(0x0000FFFF0000FFFF)
-    return np.int64(word * U64(1 + (10000 << 32)) >> U64(32)), count
-
-
 @inner
 def _digits(text: np.ndarray, at: int, value: float) -> tuple[float, int]:
     """Append the digits at `at` to `value`, and return it with their end."""
-    count = 8
-    while count == 8:
-        more, count = _eight_digits(text, at)
-        value = value * POWERS_OF_TEN[U64(MAX_POWER + count)] + more
-        at += count
+    while _is_digit(text[U64(at)]):
+        value = value * 10.0 + (text[U64(at)] - ZERO)
+        at += 1
     return value, at
 
 
@@ -108,10 +72,7 @@ def _number(text: np.ndarray, at: int) -> tuple[float, int]:
     if negative or text[U64(at)] == PLUS:
         at += 1
     start, power = at, 0
-    if text[U64(at)] == ZERO and text[U64(at + 1)] == DOT:  # the usual case
-        value, at = 0.0, at + 1
-    else:
-        value, at = _digits(text, at, 0.0)
+    value, at = _digits(text, at, 0.0)
     if text[U64(at)] == DOT:
         start, point = start + 1, at + 1
         value, at = _digits(text, point, value)
@@ -119,7 +80,7 @@ def _number(text: np.ndarray, at: int) -> tuple[float, int]:
     if at == start:
         return np.inf, at
     if text[U64(at)] | LOWER_CASE == LOWER_E:
-        start = at + 1 + (text[at + 1] == MINUS or text[at + 1] == PLUS)
+        start = at + 2 if text[at + 1] == MINUS or text[at + 1] == PLUS else at + 1
         exponent, end = _digits(text, start, 0.0)
         if end == start:
             return np.inf, at

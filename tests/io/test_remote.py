@@ -72,7 +72,7 @@ def site(monkeypatch):
 
 @pytest.fixture
 def small_blocks(monkeypatch):
-    monkeypatch.setattr("hotdist.io.files.BLOCK_BYTES", 256)
+    monkeypatch.setattr("hotdist.io.files.REQUEST_BYTES", 256)
 
 
 def test_a_file_with_no_tag_or_time_is_judged_by_its_content(site):

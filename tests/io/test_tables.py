@@ -1,11 +1,16 @@
 import csv
 import io
 import json
+from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
 import pytest
 
+from hotdist.io.tables.cells import Cells, Origin
+from hotdist.io.tables.conversion import table_records
+from hotdist.io.tables.roles import assign_roles
+from hotdist.settings.ingest import ReadSettings
 from tests.desk import parquet
 
 HEADER = ["id", "text", "label"]
@@ -248,3 +253,13 @@ def test_a_bad_vector_is_refused_with_its_row(desk, small_chunks, indices, value
     message = desk.refusal("rows.parquet", parquet(columns, row_group_size=20))
     assert message.startswith("rows.parquet, row 100: ")
     assert said in message
+
+
+def test_a_table_that_is_in_no_file_becomes_records():
+    origin = Origin(settings=ReadSettings.parse({}), labelled=True)
+    cells = Cells(origin, HEADER, [pa.array(COLUMNS[name]) for name in HEADER], np.arange(5))
+    settings, unused = assign_roles(cells, has_tree=False)
+    cells.origin = replace(origin, settings=settings)
+    (records,) = table_records(cells.origin, [cells])
+    assert [records[name].to_pylist() for name in HEADER] == [list(COLUMNS[x]) for x in HEADER]
+    assert not unused

@@ -121,7 +121,9 @@ def _read(piece: Piece) -> Iterator[Cells]:
         head = _read_head(piece)
     if piece.stop:  # see `_cut`
         head.text.remedy += " If a cell holds a long table, compress the file: it is then not cut."
-    for cells in _read_body(head) if head.names else ():
+    if not head.names:  # the file is empty
+        return
+    for cells in _read_body(head):
         if piece.settings.checks and piece.settings.quotes:
             layout.refuse_swallowed_rows(cells, head.text.delimiter, _SWALLOWED)
         yield cells

@@ -12,7 +12,7 @@ from hotdist.errors import InputError
 from hotdist.io.conventions import MAX_FEATURES
 from hotdist.io.files import SourceFile
 from hotdist.io.pieces import Format, Piece
-from hotdist.io.records import NEXT_LABEL, Records, make_records, pack
+from hotdist.io.records import NEXT_LABEL, Records, make_records, pack, unpack
 from hotdist.io.tables.arrays import STRING
 from hotdist.io.tables.vectors import sparse_columns, too_wide
 
@@ -21,13 +21,14 @@ logger = logging.getLogger(__name__)
 _COUNTED_BYTES = 1 << 20
 # Extreme classification files start with their numbers of rows, features and labels.
 _SIZES_LINE = re.compile(
-    rb"(?:\s*#[^\n]*\n)*+\s*((\d{1,18})[ \t]+\d{1,18}[ \t]+\d{1,18})[ \t\r]*\n"
+    rb"(?:\s*#[^\n]*\n)*+\s*((\d{1,18})[ \t]+(\d{1,18})[ \t]+(\d{1,18}))[ \t\r]*\n"
 )
 _NO_ROW = re.compile(rb"\n(?=[ \t\r]*[\n#])")
 
 
 def read_libsvm(piece: Piece) -> Iterator[Records]:
     lines_before, has_sizes = 0, False
+    limits: dict[str, int] = {}
     for block in piece.blocks():
         if b"\n" not in block:
             block = block.replace(b"\r", b"\n")
@@ -35,7 +36,10 @@ def read_libsvm(piece: Piece) -> Iterator[Records]:
             block += b"\n"
         if not (piece.start or lines_before) and (sizes := _SIZES_LINE.match(block)):
             block, has_sizes = block[: sizes.start(1)] + block[sizes.end(1) :], True
+            limits = {"features": int(sizes[3]), "labels": int(sizes[4])} if piece.labelled else {}
         records, n_lines = _parse(piece, block, lines_before)
+        if limits:
+            _check_widths(piece, limits, records)
         yield records
         lines_before += n_lines
         if unended and piece.labelled:  # a cut inside a number leaves a valid row
@@ -65,6 +69,19 @@ def _parse(piece: Piece, block: bytes, lines_before: int) -> tuple[Records, int]
     names = pack(label_starts, labels[: label_starts[-1]]).cast(STRING)
     label = pc.replace_substring(names, ",", NEXT_LABEL)
     return make_records(lines, label=label, **vectors), n_lines
+
+
+def _check_widths(piece: Piece, limits: dict[str, int], records: Records) -> None:
+    """Warn once of ids past the line of sizes, whether they count from 0 or from 1."""
+    names = pc.unique(pc.split_pattern(records["label"], NEXT_LABEL).flatten()).to_pylist()
+    numbers = (int(name) for name in names if re.fullmatch(r"\s*[0-9]{1,18}", name))
+    _, indices = unpack(records["indices"], np.int32)
+    highest = {"features": int(indices.max(initial=0)), "labels": max(numbers, default=0)}
+    for what in [what for what, limit in limits.items() if highest[what] > limit]:
+        logger.warning(
+            "The first line of %s promises %s %s, and one has the id %s. All are read.",
+            piece.file, limits.pop(what), what, highest[what],
+        )  # fmt: skip
 
 
 def _check_row_count(piece: Piece) -> None:

@@ -321,6 +321,12 @@ class _Columns:
                 )
             return [], numbers
         flags = "--text-column or --number-column; both may be repeated"
+        empty = [name for name in self._own() if not self._text(name).is_valid().true_count]
+        if empty and not (texts or numbers):
+            raise InputError(
+                f"{self.origin} has no features, since {listing(empty)} is empty in its first "
+                f"{len(self.cells.lines):,} rows. Fill it in, or choose with {flags}."
+            )
         raise self._ask("holds the features", flags)
 
     def _is_prose(self, name: str) -> bool:

@@ -57,9 +57,7 @@ def read_taxonomy(
     stated = Stated(separator, columns, codes, fill_levels)
     try:
         for form, mark in _NOT_READ.items():
-            if small.file.suffix not in ("csv", "tsv") and re.search(
-                mark, small.start, re.MULTILINE
-            ):
+            if not small.is_named_as_table and re.search(mark, small.start, re.MULTILINE):
                 raise ValueError(f"{form} is not read. Export it as a table of id,name,parent_id.")
         if small.is_document:
             outline = read_document(small.document(), stated)
@@ -93,8 +91,7 @@ def _read_lines(small: SmallFile, stated: Stated) -> Outline:
     if 2 * sum(bool(_BULLET.match(line)) for line in texts) > len(texts):
         raise ValueError(_OUTLINE)
     stated = _without_absent_separator(stated, texts)
-    named_as_table = small.file.suffix in ("csv", "tsv")
-    is_table = named_as_table or small.has_tabs
+    is_table = small.is_named_as_table or small.has_tabs
     if stated.codes and not is_table and all(map(split_id, texts)):
         codes, titles = zip(*filter(None, map(split_id, texts)), strict=True)
         return Outline([(code,) for code in codes], titles=[*map(clean_name, titles)])
@@ -105,7 +102,7 @@ def _read_lines(small: SmallFile, stated: Stated) -> Outline:
         has_cells = any(all(mark in line for line in texts) for mark in ",;")
     if is_table or has_cells or stated.columns:
         wide_edges = small.has_tabs and small.file.suffix != "csv"
-        return _read_rows(small.rows(), stated, named_as_table, wide_edges)
+        return _read_rows(small.rows(), stated, small.is_named_as_table, wide_edges)
     if not has_arrows and _are_edges(texts, stated.separator):
         rows = [(number, [*map(clean_name, line.split())]) for number, line in lines]
         return read_table(rows, stated, wide_edges=True)
