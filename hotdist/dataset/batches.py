@@ -37,8 +37,7 @@ from hotdist.io.records import (
 )
 from hotdist.io.sources import Sources, as_list
 from hotdist.io.tables.cells import Cells
-from hotdist.io.tables.levels import uncut
-from hotdist.io.tables.where import require_columns
+from hotdist.io.tables.where import require_where_columns
 from hotdist.settings.ingest import BatchSettings, ReadSettings
 from hotdist.taxonomy import NodePath, Taxonomy
 
@@ -198,9 +197,9 @@ def plan_batches(
         urls, ReadSettings.parse(own), labelled, adapt,
         label_map=settings.label_map, expected=featurizer.inputs, carried=carried,
     )  # fmt: skip
-    pieces = uncut(plan.pieces)
+    pieces = plan.pieces
     if plan.sample:
-        require_columns(pieces[0], plan.sample, conditions)
+        require_where_columns(plan.sample, conditions)
     elif conditions:
         raise InputError(f"{pieces[0].file} is not a table, so it has no column for --where.")
     # A row's number needs the sizes of the pieces before it, and its fate may need all the ids.

@@ -20,8 +20,7 @@ from hotdist.execution.dask import open_runner
 from hotdist.inference import sources as inputs
 from hotdist.inference.writers import ROWS_AT_ONCE, format_of, write_tables
 from hotdist.io.outputs import require_free
-from hotdist.model.answer_table import NAMED, NO_KNOWN_FEATURE, Column, answer_columns
-from hotdist.model.head import needs_probabilities
+from hotdist.model.head import NAMED, NO_KNOWN_FEATURE, Column, answer_columns, needs_probabilities
 from hotdist.model.model import Model, for_answering
 from hotdist.settings.ingest import BatchSettings
 from hotdist.settings.prediction import PredictSettings

@@ -17,7 +17,7 @@ from hotdist.io.readers import read_cells
 from hotdist.io.records import NEXT_LEVEL
 from hotdist.io.tables.cells import Cells
 from hotdist.io.tables.names import ID, is_above, listing
-from hotdist.io.tables.where import holds_verdicts, refuse_rejected_rows, wanted_values
+from hotdist.io.tables.where import holds_verdicts, require_accepted, wanted_values
 from hotdist.settings.ingest import ReadSettings
 
 logger = logging.getLogger(__name__)
@@ -96,7 +96,7 @@ def _check_later_verdicts(plan: Plan, sample: Cells) -> None:
             for piece in plan.pieces:
                 for cells in read_cells(replace(piece, carried=(name,))):
                     if cells.find(name):
-                        refuse_rejected_rows(piece, cells, name)
+                        require_accepted(cells, name)
 
 
 def _check_unused_texts(leaks: list[str], unused: list[str], columns: Columns) -> None:

@@ -25,7 +25,6 @@ from hotdist.io.planning import Plan, plan_pieces
 from hotdist.io.readers import FORMATS
 from hotdist.io.readers.arff import declared_paths
 from hotdist.io.sources import Sources, as_list
-from hotdist.io.tables.levels import uncut
 from hotdist.io.taxonomy_files import read_taxonomy
 from hotdist.io.taxonomy_files.outline import NamedTree, Outline
 from hotdist.settings.ingest import IngestSettings, ReadSettings
@@ -58,7 +57,7 @@ def ingest(
     )
     _require_columns(plan)
     leaks = check_columns(plan, reading) if settings.checks else []
-    plan = _without_columns(replace(plan, pieces=uncut(plan.pieces)), leaks)
+    plan = _without_columns(plan, leaks)
     tree = _given_tree(plan, settings)
     embedding = None
     if encoder := settings.encoder:  # opened now, to fail before the files are parsed

@@ -57,11 +57,3 @@ def require_accepted(cells: Cells, name: str) -> None:
             f"trusted. Pass --where {name}=accept to read only the accepted rows. If the column is "
             f"the label, pass --label-column {name}; to read every row, --no-checks.",
         )
-
-
-def require_columns(piece: object, cells: Cells, conditions: Sequence[str]) -> None:
-    require_where_columns(cells, conditions)
-
-
-def refuse_rejected_rows(piece: object, cells: Cells, name: str) -> None:
-    require_accepted(cells, name)

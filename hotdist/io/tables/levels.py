@@ -1,2 +1,0 @@
-def uncut(pieces: list) -> list:
-    return pieces
