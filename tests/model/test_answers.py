@@ -1,4 +1,4 @@
-"""Names, carried columns, label sets and dense blocks in what a model says."""
+"""Names, carried columns, label sets and dense features in what a model says."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -110,7 +110,7 @@ def test_options_for_the_other_kind_of_model_are_refused(model, options, message
         Model.load(model).predict(["refund"], **options)
 
 
-def test_a_dense_blocks_share_is_what_the_margin_loses_without_it():
+def test_an_embeddings_share_is_what_the_margin_loses_without_it():
     model = Model.load(TIERS)
     records = [{"text": "refund repay", "vector": x} for x in ([1, 0.2, 0], [0.99, 0.198, 0])]
     assert model.predict(pd.DataFrame(records)) == model.predict(records) == ["billing/refund"] * 2
