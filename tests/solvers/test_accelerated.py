@@ -175,7 +175,7 @@ def test_what_reaches_the_coordinator_does_not_grow_with_the_rows(monkeypatch):
     def largest_result(rows, solver):
         sizes.clear()
         model = random_sample(8, rows=rows, features=100).train(solver=solver, calibrate=True)
-        assert model.calibration
+        assert model.calibration_rows
         return max(sizes)
 
     monkeypatch.setattr(InlineBlocks, "run", measured)
