@@ -14,7 +14,7 @@ import scipy.sparse as sp
 from hotdist import storage
 from hotdist.dataset.dataset import Dataset
 from hotdist.dataset.node_names import WithNodeNames, name_rows
-from hotdist.dataset.rows import stacked
+from hotdist.dataset.rows import TrainingData, stacked
 from hotdist.dataset.views import with_text_features
 from hotdist.errors import InputError
 from hotdist.execution import Runner
@@ -40,7 +40,6 @@ from hotdist.training.fit import fit
 from hotdist.training.folds import LONE_LABELS, are_known, can_judge, fold_weights
 from hotdist.training.loaded_rows import load_rows
 from hotdist.training.plan import FitPlan
-from hotdist.training.shards import TrainingData
 from hotdist.training.sources import open_data
 
 logger = logging.getLogger(__name__)

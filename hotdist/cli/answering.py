@@ -42,7 +42,7 @@ def report(args: Namespace) -> None:
 
 def rename(args: Namespace) -> None:
     from hotdist.io.outputs import require_free
-    from hotdist.model.renaming import renamed
+    from hotdist.model.node_names import renamed
 
     require_free(args.out, args.overwrite, [args.label_map], {})
     model, count = renamed(Model.load(args.model), args.label_map)

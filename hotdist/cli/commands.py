@@ -2,10 +2,9 @@
 
 from hotdist import __version__
 from hotdist.cli.parser import Parser
-from hotdist.settings.catalog import CatalogSettings
+from hotdist.settings.catalog import CatalogSettings, ReproduceSettings
 from hotdist.settings.cluster import ClusterSettings
 from hotdist.settings.ingest import LABEL_OPTIONS, BatchSettings, IngestSettings
-from hotdist.settings.paper import ReproduceSettings
 from hotdist.settings.prediction import (
     AuditSettings,
     CalibrateSettings,

@@ -14,7 +14,7 @@ from hotdist.cli.output import logger, show
 from hotdist.cli.tables import aligned
 from hotdist.dataset.description import describe_dataset
 from hotdist.model.training_record import describe_method, describe_outcome
-from hotdist.settings.paper import ReproduceSettings
+from hotdist.settings.catalog import ReproduceSettings
 from hotdist.solvers.rounds import Round, describe_gap
 from hotdist.storage import redact
 from hotdist.wording import listed

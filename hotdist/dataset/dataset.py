@@ -1,5 +1,8 @@
 """An ingested dataset: Parquet shards and their manifest."""
 
+# mypy takes a cached property for read-only, and so for no attribute of `TrainingData`.
+# mypy: disable-error-code="override"
+
 import io
 import re
 import zipfile
@@ -24,7 +27,7 @@ from hotdist.dataset.manifest import (
     damaged,
     json_checksum,
 )
-from hotdist.dataset.rows import UNKNOWN_LABEL, Rows
+from hotdist.dataset.rows import UNKNOWN_LABEL, Rows, TrainingData
 from hotdist.dataset.shards import (
     as_records,
     checked_features,
@@ -34,8 +37,8 @@ from hotdist.dataset.shards import (
 )
 from hotdist.features.union import FeatureUnion
 from hotdist.io.files import DAMAGE
-from hotdist.io.records import Records, sparse_rows
-from hotdist.settings.ingest import InnerLabels
+from hotdist.io.records import Records
+from hotdist.lazy_sparse import SparseRows
 from hotdist.storage import Location
 from hotdist.taxonomy import ROOT, Taxonomy
 from hotdist.upgrade.dataset import content_keys, has_content_keys
@@ -47,7 +50,7 @@ _COUNTS = "feature-counts.i64"  # the ids of the features in use, then their cou
 _MALFORMED = (ValueError, KeyError, TypeError, RuntimeError, pa.ArrowException, *DAMAGE)
 
 
-class Dataset:
+class Dataset(TrainingData):
     """A handle on a dataset. It holds no rows, so it is cheap to send to workers."""
 
     def __init__(self, url: str, manifest: Manifest) -> None:
@@ -55,9 +58,8 @@ class Dataset:
         self.manifest = manifest
         self.shards: list[Shard] = manifest.shards
         self.n_features: int = manifest.n_features
-        self.n_rows: int = sum(shard.rows for shard in manifest.shards)
         self.has_content_keys = has_content_keys(manifest.version)
-        self.inner_labels: InnerLabels = manifest.inner_labels
+        self.inner_labels: str = manifest.inner_labels
         self.multi_label: bool = manifest.node_counts is not None
         # A row with a set of labels counts at each of its deepest nodes.
         self.label_counts = np.array(manifest.label_counts, np.int64)
@@ -226,12 +228,8 @@ class Dataset:
             else:
                 nodes = own_array(columns["node"])
                 starts, ones = np.arange(len(nodes) + 1), np.ones(len(nodes), bool)
-                labels = sparse_rows(starts, nodes, ones, len(self.taxonomy))
+                labels = SparseRows(starts, nodes, ones).to_csr(len(self.taxonomy))
             return as_records(columns), labels
-
-    @property
-    def nonzeros(self) -> int:
-        return sum(shard.nonzeros for shard in self.shards)
 
     @property
     def inner_rows(self) -> int:

@@ -2,14 +2,13 @@
 
 import re
 import zlib
-from typing import NamedTuple
 
 import numpy as np
 
 from hotdist import storage
 from hotdist.dataset.dataset import Dataset
-from hotdist.dataset.manifest import json_checksum
-from hotdist.dataset.rows import Rows, node_sets
+from hotdist.dataset.manifest import Shard, json_checksum
+from hotdist.dataset.rows import Rows, ShardSize, TrainingData, node_sets
 from hotdist.dataset.views import with_text_features
 from hotdist.errors import InputError
 from hotdist.execution import Runner
@@ -36,12 +35,7 @@ def name_rows(dataset: Dataset) -> tuple[list[int], list[str]]:
     return nodes, texts
 
 
-class _ShardSize(NamedTuple):
-    rows: int
-    nonzeros: int  # an upper estimate
-
-
-class WithNodeNames:
+class WithNodeNames(TrainingData):
     """A dataset's rows, and then shards of its `name_rows`, which are never held out.
 
     Only terms of the dataset's vocabulary count: `with_text_features` can add those of the names.
@@ -63,12 +57,12 @@ class WithNodeNames:
         self.label_weights = dataset.label_weights + ends * float(self._weight)
         self.node_counts = dataset.node_counts + np.bincount(sets.indices, minlength=len(ends))
         self.node_counts[ROOT] += len(nodes)
-        self.shards = [_ShardSize(shard.rows, shard.nonzeros) for shard in dataset.shards]
+        self.shards: list[Shard | ShardSize] = [*dataset.shards]
         others = sum(one.width for kind, one in self.featurizer.kinds.items() if kind != "text")
         for start in range(0, len(nodes), NAMES_PER_SHARD):
             texts = self._texts[start : start + NAMES_PER_SHARD]
             most = _TERMS_PER_CHARACTER * sum(map(len, texts)) + others * len(texts)
-            self.shards.append(_ShardSize(len(texts), most))
+            self.shards.append(ShardSize(len(texts), most))
 
     def __reduce__(self) -> tuple[object, ...]:
         return WithNodeNames, (self.dataset,)

@@ -1,12 +1,18 @@
-"""Rows in memory."""
+"""Rows in memory, and the sets of them that can be trained on."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import chain
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import scipy.sparse as sp
+
+from hotdist.dataset.manifest import Shard
+from hotdist.features.union import FeatureUnion
+from hotdist.taxonomy import Taxonomy
 
 UNKNOWN_LABEL = -1
 
@@ -29,6 +35,38 @@ class Rows:
 
     def take(self, chosen: np.ndarray) -> Self:
         return replace(self, **{name: x[chosen] for name, x in vars(self).items() if x is not None})
+
+
+class ShardSize(NamedTuple):
+    rows: int
+    nonzeros: int  # at most
+
+
+class TrainingData(ABC):
+    """What training needs of a `Dataset`. It is sent to the workers, which read its shards."""
+
+    taxonomy: Taxonomy
+    inner_labels: str
+    multi_label: bool
+    featurizer: FeatureUnion
+    fingerprint: str
+    shards: Sequence[Shard | ShardSize]
+    label_counts: np.ndarray  # these three are by node
+    label_weights: np.ndarray
+    node_counts: np.ndarray
+    feature_counts: np.ndarray
+    needs_task_thread = False  # to read a shard, as a Dask collection's rows do
+
+    @cached_property
+    def n_rows(self) -> int:
+        return sum(shard.rows for shard in self.shards)
+
+    @cached_property
+    def nonzeros(self) -> int:
+        return sum(shard.nonzeros for shard in self.shards)
+
+    @abstractmethod
+    def read_shard(self, shard: int) -> Rows: ...
 
 
 def node_sets(nodes: Sequence[Sequence[int]], n_nodes: int) -> sp.csr_array:

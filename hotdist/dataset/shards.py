@@ -8,7 +8,8 @@ import pyarrow.parquet as pq
 import scipy.sparse as sp
 
 from hotdist.dataset.rows import Rows
-from hotdist.io.records import Records, has, make_records, pack, sparse_rows, unpack
+from hotdist.io.records import Records, has, make_records, pack, unpack
+from hotdist.lazy_sparse import SparseRows
 from hotdist.taxonomy import ROOT, Taxonomy
 
 
@@ -122,7 +123,7 @@ def checked_features(columns: dict[str, pa.Array], width: int) -> sp.csr_array:
         raise ValueError("a feature index is out of range")
     if not np.isfinite(values).all():
         raise ValueError("a value is not finite")
-    return sparse_rows(starts, indices, values, width)
+    return SparseRows(starts, indices, values).to_csr(width)
 
 
 def checked_sets(column: pa.Array, node_counts: np.ndarray) -> sp.csr_array:
@@ -132,7 +133,7 @@ def checked_sets(column: pa.Array, node_counts: np.ndarray) -> sp.csr_array:
     if column.null_count or not (in_tree and node_counts[nodes].all()):
         raise ValueError("a label is not among the manifest's")
     starts = column.offsets.to_numpy()
-    return sparse_rows(starts, nodes, np.ones(len(nodes), bool), len(node_counts))
+    return SparseRows(starts, nodes, np.ones(len(nodes), bool)).to_csr(len(node_counts))
 
 
 def as_records(columns: dict[str, pa.Array]) -> Records:

@@ -4,13 +4,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import pairwise
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
 import scipy.sparse as sp
 from sklearn.utils.validation import check_array
 
-from hotdist.dataset.rows import UNKNOWN_LABEL, Rows
+from hotdist.dataset.rows import UNKNOWN_LABEL, Rows, ShardSize, TrainingData
 from hotdist.errors import InputError
 from hotdist.estimator.labels import (
     Labels,
@@ -118,16 +118,18 @@ class Targets:
             self._require_rows(ends[-1])
             shares = (rows.take(np.arange(first, stop)) for first, stop in pairwise(ends))
             held.advance([partial(_training_rows, share) for share in shares])
-            shards, feature_counts = [], np.zeros(width, np.int64)
+            parts, shards, feature_counts = [], [], np.zeros(width, np.int64)
             for part, (n_rows, used, counts) in zip(held.parts, held.map(_count), strict=True):
                 feature_counts[used] += counts
                 if n_rows:
-                    shards.append(_Shard(part, n_rows, int(counts.sum())))
+                    parts.append(part)
+                    shards.append(ShardSize(n_rows, int(counts.sum())))
             labels = RowsInMemory([rows.take(np.flatnonzero(rows.weights))], self.taxonomy)
             data = _HeldRows(
                 self.taxonomy,
                 self.inner_labels,
                 FeatureUnion.for_vectors(width),
+                parts,
                 shards,
                 labels.label_counts,
                 labels.label_weights,
@@ -175,20 +177,15 @@ def _count(rows: Rows) -> tuple[int, np.ndarray, np.ndarray]:
     return len(rows), *np.unique(rows.features.indices, return_counts=True)
 
 
-class _Shard(NamedTuple):
-    part: HeldPart
-    rows: int
-    nonzeros: int
-
-
-@dataclass(frozen=True, eq=False)
-class _HeldRows:
-    """Implements `TrainingData`, with a shard for each partition that has rows to train on."""
+@dataclass(eq=False)
+class _HeldRows(TrainingData):
+    """Has a shard for each partition that has rows to train on."""
 
     taxonomy: Taxonomy
     inner_labels: str
     featurizer: FeatureUnion
-    shards: list[_Shard]
+    parts: list[HeldPart]
+    shards: list[ShardSize]
     label_counts: np.ndarray
     label_weights: np.ndarray
     feature_counts: np.ndarray
@@ -198,4 +195,4 @@ class _HeldRows:
     needs_task_thread = True  # only there does Dask let a task ask for a partition
 
     def read_shard(self, shard: int) -> Rows:
-        return self.shards[shard].part.fetch()
+        return self.parts[shard].fetch()

@@ -14,7 +14,8 @@ import numpy as np
 
 from hotdist.errors import InputError
 from hotdist.features.cells import as_text
-from hotdist.features.featurizer import Cells, Entry, FeatureKind, FeatureRows, Files
+from hotdist.features.featurizer import Cells, Entry, FeatureKind, Files
+from hotdist.lazy_sparse import SparseRows
 
 if TYPE_CHECKING:
     from hotdist.io.records import Records
@@ -58,19 +59,19 @@ class Categories(FeatureKind):
         column, cell = self.values[index]
         return f"{self.columns[column]}={cell}"
 
-    def transform(self, records: Records) -> FeatureRows:
+    def transform(self, records: Records) -> SparseRows:
         return self._one_hot(_rows(records))
 
-    def encode(self, columns: Sequence[Cells]) -> FeatureRows:
+    def encode(self, columns: Sequence[Cells]) -> SparseRows:
         return self._one_hot(map(as_text, row) for row in zip(*columns, strict=True))
 
-    def _one_hot(self, rows: Iterable[Iterable[str]]) -> FeatureRows:
+    def _one_hot(self, rows: Iterable[Iterable[str]]) -> SparseRows:
         ids, starts, indices = self._ids, [0], []
         for row in rows:
             indices += [ids[value] for value in _values(row) if value in ids]
             starts.append(len(indices))
         values = np.full(len(indices), len(self.columns) ** -0.5, np.float32)
-        return FeatureRows(np.array(starts), np.array(indices, np.int32), values)
+        return SparseRows(np.array(starts), np.array(indices, np.int32), values)
 
     def stored(self) -> tuple[Entry, Files]:
         return {"columns": self.columns}, {"categories.json": json.dumps(self.values).encode()}

@@ -18,7 +18,8 @@ import numpy as np
 
 from hotdist.errors import InputError
 from hotdist.features.cells import joined_texts
-from hotdist.features.featurizer import Cells, Entry, FeatureKind, FeatureRows, Files
+from hotdist.features.featurizer import Cells, Entry, FeatureKind, Files
+from hotdist.lazy_sparse import SparseRows
 
 if TYPE_CHECKING:
     from hotdist.features.encoder import Encoder
@@ -192,18 +193,18 @@ class Embedding(FeatureKind):
     def name(self, index: int) -> str:
         return "(embedding)"
 
-    def transform(self, records: Records) -> FeatureRows:
+    def transform(self, records: Records) -> SparseRows:
         from hotdist.io.records import unpack
 
         if records["embedding"].null_count:
-            return FeatureRows.dense(self.embed(records["text"].fill_null("").to_pylist()))
+            return SparseRows.dense(self.embed(records["text"].fill_null("").to_pylist()))
         stored = unpack(records["embedding"], np.float32)[1]
         if not np.isfinite(stored).all():
             raise ValueError("an embedding is not finite")
-        return FeatureRows.dense(stored.reshape(len(records), self.width))
+        return SparseRows.dense(stored.reshape(len(records), self.width))
 
-    def encode(self, columns: Sequence[Cells]) -> FeatureRows:
-        return FeatureRows.dense(self.embed(joined_texts(columns)))
+    def encode(self, columns: Sequence[Cells]) -> SparseRows:
+        return SparseRows.dense(self.embed(joined_texts(columns)))
 
     def stored(self) -> tuple[Entry, Files]:
         return asdict(self), {}

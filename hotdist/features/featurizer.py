@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 
-if TYPE_CHECKING:
-    import scipy.sparse as sp
+from hotdist.lazy_sparse import SparseRows
 
+if TYPE_CHECKING:
     from hotdist.io.records import Records
     from hotdist.settings.ingest import IngestSettings
 
@@ -19,40 +19,7 @@ Files = Mapping[str, bytes]  # by their names in a model or dataset
 Cells = Sequence[Any] | np.ndarray  # one column of a caller's rows
 
 
-class FeatureRows(NamedTuple):
-    """Rows in CSR form: row i is `indices` and `values` from `starts[i]` to `starts[i + 1]`."""
-
-    starts: np.ndarray  # int64
-    indices: np.ndarray  # int32
-    values: np.ndarray  # float32
-
-    @classmethod
-    def dense(cls, matrix: np.ndarray) -> FeatureRows:
-        """Keep every entry, zeros too, so that a kernel can read each row as a plain vector."""
-        rows, width = matrix.shape
-        indices = np.tile(np.arange(width, dtype=np.int32), rows)
-        return cls(np.arange(rows + 1) * width, indices, np.ravel(matrix).astype(np.float32))
-
-    @classmethod
-    def of_csr(cls, matrix: sp.csr_array) -> FeatureRows:
-        indices = matrix.indices.astype(np.int32, copy=False)
-        return cls(matrix.indptr.astype(np.int64), indices, matrix.data)
-
-    def where(self, kept: np.ndarray) -> FeatureRows:
-        """Return the same rows with only the marked entries."""
-        if kept.all():
-            return self
-        starts = np.append(0, np.cumsum(kept))[self.starts]
-        return FeatureRows(starts, self.indices[kept], self.values[kept])
-
-    def to_csr(self, width: int) -> sp.csr_array:
-        import scipy.sparse as sp
-
-        starts = self.starts.astype(np.int32) if len(self.values) < 2**31 else self.starts
-        return sp.csr_array((self.values, self.indices, starts), shape=(len(starts) - 1, width))
-
-
-def side_by_side(parts: Sequence[FeatureRows], widths: Iterable[int]) -> FeatureRows:
+def side_by_side(parts: Sequence[SparseRows], widths: Iterable[int]) -> SparseRows:
     """Join the features of the same rows, as SciPy's `hstack` would."""
     if len(parts) == 1:
         return parts[0]
@@ -65,7 +32,7 @@ def side_by_side(parts: Sequence[FeatureRows], widths: Iterable[int]) -> Feature
         indices[places], values[places] = part.indices + first, part.values
         free = free + lengths
         first += width
-    return FeatureRows(starts, indices, values)
+    return SparseRows(starts, indices, values)
 
 
 class FeatureKind(ABC):
@@ -91,11 +58,11 @@ class FeatureKind(ABC):
         raise NotImplementedError
 
     @abstractmethod
-    def transform(self, records: Records) -> FeatureRows:
+    def transform(self, records: Records) -> SparseRows:
         """Featurise rows that were read from files."""
 
     @abstractmethod
-    def encode(self, columns: Sequence[Cells]) -> FeatureRows:
+    def encode(self, columns: Sequence[Cells]) -> SparseRows:
         """Return what `transform` gives for the same rows, from a caller's columns."""
 
     def name(self, index: int) -> str:

@@ -16,7 +16,8 @@ import numpy as np
 
 from hotdist.errors import InputError
 from hotdist.features.cells import as_text
-from hotdist.features.featurizer import Cells, Entry, FeatureKind, FeatureRows, Files
+from hotdist.features.featurizer import Cells, Entry, FeatureKind, Files
+from hotdist.lazy_sparse import SparseRows
 from hotdist.wording import counted
 
 if TYPE_CHECKING:
@@ -149,10 +150,10 @@ class Numbers(FeatureKind):
     def name(self, index: int) -> str:
         return self.columns[index]
 
-    def transform(self, records: Records) -> FeatureRows:
+    def transform(self, records: Records) -> SparseRows:
         return self._scaled(_matrix(records, self.width))
 
-    def encode(self, columns: Sequence[Cells]) -> FeatureRows:
+    def encode(self, columns: Sequence[Cells]) -> SparseRows:
         pairs = zip(self.columns, columns, strict=True)
         numbers = np.array([_floats(name, cells) for name, cells in pairs]).T
         if np.isinf(numbers).any():
@@ -160,11 +161,11 @@ class Numbers(FeatureKind):
             raise InputError(f"The row at index {row} has infinity in {self.columns[column]!r}.")
         return self._scaled(numbers)
 
-    def _scaled(self, numbers: np.ndarray) -> FeatureRows:
+    def _scaled(self, numbers: np.ndarray) -> SparseRows:
         if self.limits is not None:
             numbers = numbers.clip(*self.limits)
         scaled = np.nan_to_num((numbers - self.centre) * self.factor).clip(-_LARGEST, _LARGEST)
-        rows = FeatureRows.dense(scaled)
+        rows = SparseRows.dense(scaled)
         return rows.where(rows.values != 0)
 
     def stored(self) -> tuple[Entry, Files]:

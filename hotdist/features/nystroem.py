@@ -9,8 +9,8 @@ import numpy as np
 
 import hotdist.lazy_sparse as sp
 from hotdist.errors import InputError
-from hotdist.features.featurizer import FeatureRows
 from hotdist.features.matrices import check_indices
+from hotdist.lazy_sparse import SparseRows
 
 KINDS = ("rbf", "poly")
 _NEGLIGIBLE_PIVOT = 1e-7
@@ -65,14 +65,14 @@ class NystroemMap:
     def width(self) -> int:
         return self.landmarks.shape[0]
 
-    def transform(self, rows: sp.csr_array) -> FeatureRows:
+    def transform(self, rows: sp.csr_array) -> SparseRows:
         """Map rows. Give few at a time, since it holds float64 arrays of rows × landmarks."""
         from scipy.linalg import blas
 
         rows = rows.copy()
         rows.resize(rows.shape[0], self.landmarks.shape[1])
         similarities = self.kernel.between(rows, self.landmarks).T
-        return FeatureRows.dense(
+        return SparseRows.dense(
             blas.dtrmm(1.0, self.whitening, similarities, trans_a=1, overwrite_b=1).T
         )
 

@@ -15,9 +15,9 @@ import pyarrow.compute as pc
 import scipy.sparse as sp
 
 from hotdist.errors import InputError
-from hotdist.features.featurizer import FeatureRows
 from hotdist.features.tfidf import TermOptions
-from hotdist.io.records import sparse_rows, unpack
+from hotdist.io.records import unpack
+from hotdist.lazy_sparse import SparseRows
 
 FEW_ROWS = 1000  # below this, a word seen once is too precious to drop
 MAX_DISTINCT_TERMS = 100_000_000
@@ -105,7 +105,7 @@ def _merged(tables: list[pa.Table]) -> pa.Table:
 
 def count_known(
     texts: pa.Array, options: TermOptions, vocabulary: Mapping[str, pa.Array]
-) -> dict[str, FeatureRows]:
+) -> dict[str, SparseRows]:
     """Count the vocabulary's terms of each analyzer, by their places in it."""
     parts: dict[str, list[sp.csr_array]] = {name: [] for name in vocabulary}
     for part in _in_slices(texts):
@@ -115,9 +115,9 @@ def count_known(
             known = np.flatnonzero(places >= 0).astype(np.int32)
             # Going through columns puts every row in order, in linear time.
             chosen = counts.tocsc()[:, places[known]].tocsr()
-            rows = sparse_rows(chosen.indptr, known[chosen.indices], chosen.data, len(places))
+            rows = SparseRows(chosen.indptr, known[chosen.indices], chosen.data).to_csr(len(places))
             parts[name].append(rows)
-    return {name: FeatureRows.of_csr(sp.vstack(rows, format="csr")) for name, rows in parts.items()}
+    return {name: SparseRows.of_csr(sp.vstack(rows, format="csr")) for name, rows in parts.items()}
 
 
 def _in_slices(texts: pa.Array) -> Iterator[pa.Array]:
@@ -184,7 +184,7 @@ def _word_ngrams(
 def _char_ngrams(tokens: pa.Array, longest: int) -> Counts:
     """Count the n-grams of each token. They are views of one buffer that holds all the tokens."""
     if not len(tokens):
-        return sparse_rows(np.zeros(1), np.zeros(0, np.int32), np.zeros(0, np.float32), 0), tokens
+        return sp.csr_array((0, 0), dtype=np.float32), tokens
     padded = pc.binary_join_element_wise(_SPACE, tokens, _SPACE, _NOTHING)
     content = unpack(padded, np.uint8)[1]
     char_starts = np.append(np.flatnonzero(content & 0xC0 != 0x80), len(content))

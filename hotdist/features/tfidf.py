@@ -17,7 +17,8 @@ from typing import TYPE_CHECKING, Self
 import numpy as np
 
 from hotdist.features.cells import joined_texts
-from hotdist.features.featurizer import Cells, Entry, FeatureKind, FeatureRows, Files, side_by_side
+from hotdist.features.featurizer import Cells, Entry, FeatureKind, Files, side_by_side
+from hotdist.lazy_sparse import SparseRows
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -160,10 +161,10 @@ class Tfidf(FeatureKind):
             return words[index]
         return f"[{self._lists['chars'][index - len(words)]}]"
 
-    def transform(self, records: Records) -> FeatureRows:
+    def transform(self, records: Records) -> SparseRows:
         return self._transform(records["text"].fill_null(""))
 
-    def _transform(self, texts: pa.Array) -> FeatureRows:
+    def _transform(self, texts: pa.Array) -> SparseRows:
         from hotdist.features.terms import count_known
 
         parts, first = [], 0
@@ -177,11 +178,11 @@ class Tfidf(FeatureKind):
             first += len(self._arrays[name])
         return side_by_side(parts, map(len, self._arrays.values()))
 
-    def encode(self, columns: Sequence[Cells]) -> FeatureRows:
+    def encode(self, columns: Sequence[Cells]) -> SparseRows:
         texts = joined_texts(columns)
         if len(texts) == 1:
             indices, values = self._encode_text(texts[0])
-            return FeatureRows(np.array([0, len(indices)]), indices, values)
+            return SparseRows(np.array([0, len(indices)]), indices, values)
         # Arrow passes over the vocabulary, which must not outweigh the texts themselves.
         if "pyarrow" in sys.modules and sum(map(len, texts)) > _MANY_CHARACTERS + self.width:
             import pyarrow as pa
@@ -190,7 +191,7 @@ class Tfidf(FeatureKind):
             return self._transform(pa.array(encoded, pa.large_string()))
         rows = [self._encode_text(text) for text in ["", *texts]]
         starts = np.cumsum([len(indices) for indices, _ in rows])
-        return FeatureRows(starts, *map(np.concatenate, zip(*rows, strict=True)))
+        return SparseRows(starts, *map(np.concatenate, zip(*rows, strict=True)))
 
     def _encode_text(self, text: str) -> tuple[np.ndarray, np.ndarray]:
         """Return one text's features, by `_transform`'s float32 operations and so its bits."""

@@ -16,12 +16,13 @@ from hotdist.errors import InputError
 from hotdist.features import cells
 from hotdist.features.categories import Categories
 from hotdist.features.embedding import Embedding
-from hotdist.features.featurizer import Cells, FeatureKind, FeatureRows, Files, side_by_side
+from hotdist.features.featurizer import Cells, FeatureKind, Files, side_by_side
 from hotdist.features.matrices import as_csr, is_sparse
 from hotdist.features.numbers import Numbers
 from hotdist.features.tfidf import Tfidf
 from hotdist.features.vectors import SparseVectors, Vectors
 from hotdist.io.conventions import MAX_FEATURES
+from hotdist.lazy_sparse import SparseRows
 from hotdist.taxonomy import Taxonomy
 from hotdist.wording import did_you_mean
 
@@ -150,10 +151,10 @@ class FeatureUnion:
     def with_dense(self, sparse: sp.csr_array, records: Records) -> sp.csr_array:
         """Add the dense kinds to rows whose other kinds were stored as features."""
         dense = {name: kind.transform(records) for name, kind in self.kinds.items() if kind.dense}
-        parts = FeatureRows.of_csr(sparse), self._joined(dense)
+        parts = SparseRows.of_csr(sparse), self._joined(dense)
         return side_by_side(parts, [sparse.shape[1], self.n_dense]).to_csr(self.n_features)
 
-    def _joined(self, parts: Mapping[str, FeatureRows]) -> FeatureRows:
+    def _joined(self, parts: Mapping[str, SparseRows]) -> SparseRows:
         """Put some kinds' features side by side, each times its weight."""
         weighted = []
         for name, part in parts.items():
@@ -165,7 +166,7 @@ class FeatureUnion:
         """Return `encode(rows)` as a SciPy array."""
         return self.encode(rows).to_csr(self.n_features)
 
-    def encode(self, rows: object) -> FeatureRows:
+    def encode(self, rows: object) -> SparseRows:
         """Featurise a caller's texts, records, data frame or matrix, just as `transform` would.
 
         Beside bare texts, the other columns count as empty. A matrix holds the columns of a model
@@ -183,21 +184,21 @@ class FeatureUnion:
             return self._encode_matrix(rows)
         given = list(rows)
         if not given:
-            return FeatureRows.dense(np.zeros((0, 0)))
+            return SparseRows.dense(np.zeros((0, 0)))
         if isinstance(given[0], Mapping):
             return self._encode_columns(cells.columns_of_records(given, needed))
         if any(isinstance(row, str) for row in given) or all(map(cells.is_missing, given)):
             return self._encode_texts(given)
         return self._encode_matrix(given)
 
-    def _encode_columns(self, table: Mapping[str, Cells]) -> FeatureRows:
+    def _encode_columns(self, table: Mapping[str, Cells]) -> SparseRows:
         parts = {
             name: kind.encode([table[column] for column in self.columns[name]])
             for name, kind in self.kinds.items()
         }
         return self._joined(parts)
 
-    def _encode_texts(self, texts: list[object]) -> FeatureRows:
+    def _encode_texts(self, texts: list[object]) -> SparseRows:
         if len(self.kinds) == 1 and self.weights.get("text") == 1:  # the commonest model, first
             return self.kinds["text"].encode([texts])
         if not self.is_text:
@@ -208,11 +209,11 @@ class FeatureUnion:
             parts[name] = kind.encode([texts] if kind.source == "text" else empty_columns)
         return self._joined(parts)
 
-    def _encode_matrix(self, matrix: Any) -> FeatureRows:
+    def _encode_matrix(self, matrix: Any) -> SparseRows:
         if self.inputs not in (["numbers"], ["vector"]):
             if self.n_dense:
                 raise InputError("Give this model texts, records or a data frame, not a matrix.")
-            return FeatureRows.of_csr(as_csr(matrix, self.n_features))
+            return SparseRows.of_csr(as_csr(matrix, self.n_features))
         try:
             numbers = np.asarray(matrix.toarray() if is_sparse(matrix) else matrix, np.float64)
         except (TypeError, ValueError) as error:

@@ -12,7 +12,8 @@ import numpy as np
 
 from hotdist.errors import InputError
 from hotdist.features.cells import is_missing
-from hotdist.features.featurizer import Cells, Entry, FeatureKind, FeatureRows, Files
+from hotdist.features.featurizer import Cells, Entry, FeatureKind, Files
+from hotdist.lazy_sparse import SparseRows
 
 if TYPE_CHECKING:
     from hotdist.io.records import Records
@@ -35,7 +36,7 @@ class SparseVectors(FeatureKind):
     def name(self, index: int) -> str:
         return str(index + self.index_base)
 
-    def transform(self, records: Records, index_base: int | np.ndarray = 0) -> FeatureRows:
+    def transform(self, records: Records, index_base: int | np.ndarray = 0) -> SparseRows:
         """Number the features from 0. `index_base` is the files' own: one, or one a row."""
         from hotdist.io.records import unpack
 
@@ -47,9 +48,9 @@ class SparseVectors(FeatureKind):
         else:
             indices = indices - np.repeat(bases, np.diff(starts))
         inside = indices.view(np.uint32) < self.width
-        return FeatureRows(starts, indices, values).where(inside & (values != 0))
+        return SparseRows(starts, indices, values).where(inside & (values != 0))
 
-    def encode(self, columns: Sequence[Cells]) -> FeatureRows:
+    def encode(self, columns: Sequence[Cells]) -> SparseRows:
         raise InputError("This model was trained on sparse vectors. Give it a matrix.")
 
     def stored(self) -> tuple[Entry, Files]:
@@ -119,13 +120,13 @@ class Vectors(FeatureKind):
         longest = 2 * _OCTAVES[np.flatnonzero(counts.vectors[:wild])[-1]]
         return cls(max(counts.widths), factor, float(longest))
 
-    def transform(self, records: Records) -> FeatureRows:
+    def transform(self, records: Records) -> SparseRows:
         from hotdist.io.records import unpack
 
         starts, values = unpack(records["vector"], np.float32)
         return self._scaled(np.diff(starts), values)
 
-    def encode(self, columns: Sequence[Cells]) -> FeatureRows:
+    def encode(self, columns: Sequence[Cells]) -> SparseRows:
         try:
             rows = [
                 np.concatenate(list(map(_floats, cells))) for cells in zip(*columns, strict=True)
@@ -135,7 +136,7 @@ class Vectors(FeatureKind):
             raise InputError(f"Each vector should be a list of numbers: {error}.") from None
         return self._scaled(np.array([len(row) for row in rows], int), values)
 
-    def _scaled(self, lengths: np.ndarray, values: np.ndarray) -> FeatureRows:
+    def _scaled(self, lengths: np.ndarray, values: np.ndarray) -> SparseRows:
         if len(wrong := lengths[(lengths > 0) & (lengths != self.width)]):
             raise InputError(f"A vector has {wrong[0]} numbers, where {self.width} are expected.")
         matrix = np.zeros((len(lengths), self.width), np.float32)
@@ -146,7 +147,7 @@ class Vectors(FeatureKind):
             matrix[lengths > 0] = vectors * self.factor
         if not np.isfinite(matrix).all():
             raise InputError("A vector holds NaN, infinity or a value past float32.")
-        return FeatureRows.dense(matrix)
+        return SparseRows.dense(matrix)
 
     def stored(self) -> tuple[Entry, Files]:
         return {name: x for name, x in asdict(self).items() if x is not None}, {}

@@ -47,13 +47,9 @@ class Plan:
     def formats(self) -> list[FormatName]:
         return list(dict.fromkeys(piece.format for piece in self.pieces))
 
-    @property
-    def has_feature_ids(self) -> bool:
-        """Whether the files number their features from an unstated 0 or 1."""
-        return any(map(has_index_base, self.formats))
-
 
 def has_index_base(format: FormatName) -> bool:
+    """Tell whether a format numbers its features from an unstated 0 or 1."""
     return FORMATS[format].holds == "indices"
 
 

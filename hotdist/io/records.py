@@ -4,7 +4,6 @@ from typing import Any, TypeAlias
 
 import numpy as np
 import pyarrow as pa
-import scipy.sparse as sp
 
 # While Arrow parses on the main thread it would take SIGINT and SIGTERM itself, and can lose one.
 pa.enable_signal_handlers(False)
@@ -91,13 +90,6 @@ def unpack(column: pa.Array, dtype: Any) -> tuple[np.ndarray, np.ndarray]:
 def pack_matrix(matrix: np.ndarray) -> pa.Array:
     """View each row of a matrix as one cell of a column of bytes."""
     return pack(np.arange(len(matrix) + 1) * matrix.shape[1], matrix.ravel())
-
-
-def sparse_rows(
-    starts: np.ndarray, indices: np.ndarray, values: np.ndarray, width: int
-) -> sp.csr_array:
-    """Wrap the three arrays, with 32-bit indices whatever the type of `starts`."""
-    return sp.csr_array((values, indices, starts.astype(np.int32)), shape=(len(starts) - 1, width))
 
 
 def row_of(starts: np.ndarray, place: Any) -> int:

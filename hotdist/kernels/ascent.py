@@ -15,9 +15,10 @@ import numpy as np
 
 from hotdist.kernels.compiling import inlined, inner, kernel, vector_loop
 from hotdist.kernels.hinge import Scratch, climb, list_gains, new_scratch, prefetch_ahead, true_side
-from hotdist.kernels.layout import Constraints, Examples, Multipliers, SparseRows, Steps, Worst
+from hotdist.kernels.layout import Constraints, Examples, Multipliers, Steps, Worst
 from hotdist.kernels.panels import PackedWeights, row_places
 from hotdist.kernels.vectors import prefetch
+from hotdist.lazy_sparse import SparseRows
 
 _SPARE_SLOTS = 3  # new competitors that an example can take on in a round; more cost memory
 _ALL = 1 - 1e-12  # of an example's cost, less rounding

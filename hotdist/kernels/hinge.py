@@ -11,10 +11,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hotdist.kernels.compiling import inlined, inner, kernel
-from hotdist.kernels.layout import Constraints, Examples, Multipliers, SparseRows, Worst
+from hotdist.kernels.layout import Constraints, Examples, Multipliers, Worst
 from hotdist.kernels.panels import PackedWeights, Panels, column_start, row_places
 from hotdist.kernels.scoring import prefetch_row, score_panel
 from hotdist.kernels.vectors import MAX_LANES, prefetch
+from hotdist.lazy_sparse import SparseRows
 
 
 class Scratch(NamedTuple):

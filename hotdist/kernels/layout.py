@@ -3,27 +3,10 @@
 from typing import NamedTuple, Self
 
 import numpy as np
-import scipy.sparse as sp
+
+from hotdist.lazy_sparse import SparseRows
 
 _CACHE_LINE = 64
-
-
-class SparseRows(NamedTuple):
-    """A matrix of rows × features, in CSR form."""
-
-    starts: np.ndarray  # int64
-    indices: np.ndarray  # uint16 where the width allows, else uint32
-    values: np.ndarray  # float32
-
-    def take(self, chosen: np.ndarray) -> "SparseRows":
-        sizes = self.starts[chosen + 1] - self.starts[chosen]
-        starts = np.append(0, np.cumsum(sizes))
-        entries = np.arange(starts[-1]) + np.repeat(self.starts[chosen] - starts[:-1], sizes)
-        return SparseRows(starts, self.indices[entries], self.values[entries])
-
-    def to_csr(self, width: int) -> sp.csr_array:
-        arrays = (self.values, self.indices.astype(np.int32), self.starts)
-        return sp.csr_array(arrays, shape=(len(self.starts) - 1, width))
 
 
 def index_type(width: int) -> np.dtype:

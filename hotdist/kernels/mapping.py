@@ -3,7 +3,7 @@
 import numpy as np
 
 from hotdist.kernels.compiling import kernel
-from hotdist.kernels.layout import SparseRows
+from hotdist.lazy_sparse import SparseRows
 
 
 @kernel

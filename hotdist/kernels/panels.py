@@ -11,8 +11,9 @@ import numpy as np
 import scipy.sparse as sp
 
 from hotdist.kernels.compiling import inlined, inner, kernel, view
-from hotdist.kernels.layout import SparseRows, aligned_zeros
+from hotdist.kernels.layout import aligned_zeros
 from hotdist.kernels.vectors import MAX_LANES
+from hotdist.lazy_sparse import SparseRows
 
 
 class Panels(NamedTuple):

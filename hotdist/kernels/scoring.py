@@ -3,9 +3,9 @@
 import numpy as np
 
 from hotdist.kernels.compiling import inlined, view
-from hotdist.kernels.layout import SparseRows
 from hotdist.kernels.panels import PackedWeights, row_places
 from hotdist.kernels.vectors import MAX_LANES, prefetch, row_product
+from hotdist.lazy_sparse import SparseRows
 
 _times_4, _times_8, _times_16 = row_product(4, 4), row_product(8, 4), row_product(16, 2)
 _times_24, _times_32, _times_48 = row_product(24, 2), row_product(32, 1), row_product(48, 1)

@@ -6,9 +6,9 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from hotdist.kernels.compiling import inlined, inner, kernel, vector_loop
-from hotdist.kernels.layout import SparseRows
 from hotdist.kernels.scoring import times_panel
 from hotdist.kernels.vectors import MAX_LANES, prefetch
+from hotdist.lazy_sparse import SparseRows
 
 LARGEST_SCORE = 1e30  # huge feature values overflow float32 scores
 DESCENT = 0  # in place of a beam's width, in `search`

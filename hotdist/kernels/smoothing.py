@@ -13,8 +13,9 @@ import numpy as np
 
 from hotdist.kernels.compiling import inlined, inner, kernel
 from hotdist.kernels.hinge import Scratch, climb, list_gains, new_scratch, prefetch_ahead, true_side
-from hotdist.kernels.layout import Constraints, Examples, SparseRows
+from hotdist.kernels.layout import Constraints, Examples
 from hotdist.kernels.panels import PackedWeights, Panels, column_start, row_places
+from hotdist.lazy_sparse import SparseRows
 
 SHIFT = 0.3  # a competitor's share on its margin; near a typical one, smoothing costs the least
 _MOST_TIED = 2  # a share for every competitor would make the first round ten times as long

@@ -12,7 +12,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hotdist.kernels.compiling import inner, kernel
-from hotdist.kernels.layout import SparseRows
 from hotdist.kernels.vectors import (
     LANES,
     doubles,
@@ -25,6 +24,7 @@ from hotdist.kernels.vectors import (
     total,
     where_positive,
 )
+from hotdist.lazy_sparse import SparseRows
 
 # Rows with no loss and no multiplier leave the working set. All rows are visited again each time
 # the gap has fallen by this factor: a smaller one wastes visits, a larger one misses rows.

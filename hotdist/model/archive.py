@@ -7,13 +7,14 @@ import tempfile
 import zipfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
 from hotdist.errors import InputError, StorageError
 
 Location = str | os.PathLike[str]
+Member = TypeVar("Member")
 
 FORMAT = "hotdist-model"
 VERSION = 3
@@ -21,6 +22,17 @@ HEADER = "model.json"
 MAX_HEADER_BYTES = 1 << 30
 _SURELY_FITS = 1 << 25  # bytes; asking for the free memory would slow a small model's start
 _MOST_DEFLATED = 1 << 24  # bytes of an array; a larger one would make saving and loading slow
+
+
+def into(folder: str, members: Mapping[str, Member]) -> dict[str, Member]:
+    """Name members as they are within a folder of an archive."""
+    return {f"{folder}/{name}": member for name, member in members.items()}
+
+
+def out_of(folder: str, members: Mapping[str, Member]) -> dict[str, Member]:
+    """Return the members in a folder, by their names there."""
+    inside = [name for name in members if name.startswith(f"{folder}/")]
+    return {name.removeprefix(f"{folder}/"): members[name] for name in inside}
 
 
 def write_archive(

@@ -14,7 +14,6 @@ from hotdist.errors import InputError
 from hotdist.model.choices import along_paths, paths_to
 from hotdist.model.path_head import PathHead
 from hotdist.model.scorer import Scorer
-from hotdist.objective.tree import TOP
 
 if TYPE_CHECKING:
     from hotdist.model.model import Model
@@ -198,9 +197,8 @@ def _over_siblings(
 
 def column_name(model: Model, column: int) -> str:
     tree = model.scorer.tree
-    node, parent = tree.nodes[column], tree.parents[column]
-    itself = parent != TOP and tree.nodes[parent] == node
-    return model.taxonomy.names[node] + (" (itself)" if itself else "")
+    name = model.taxonomy.names[tree.nodes[column]]
+    return f"{name} (itself)" if tree.is_itself[column] else name
 
 
 def _named(model: Model, column: int, key: str, name_key: str) -> dict[str, str]:
@@ -215,7 +213,7 @@ def _columns_below(model: Model, name: str) -> np.ndarray:
     aliases = enumerate(zip(taxonomy.parts, taxonomy.titles, taxonomy.ids, strict=True))
     nodes = nodes or [node for node, own in aliases if name in own]
     if not nodes:
-        from hotdist.model.named_nodes import node_named
+        from hotdist.model.node_names import node_named
 
         nodes = [node_named(name, taxonomy, model.featurizer, f"The model has no node {name!r}")]
     return model.scorer.layout.paths @ np.isin(tree.nodes, nodes) > 0

@@ -2,22 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
 from hotdist import __version__
-from hotdist.lazy_sparse import SparseArrays
-from hotdist.model.archive import Location, open_archive, write_archive
+from hotdist.lazy_sparse import SparseRows
+from hotdist.model.archive import Location, into, open_archive, out_of, write_archive
 from hotdist.model.head import Head
 from hotdist.model.input_map import InputMap
 from hotdist.model.layout import Layout
 from hotdist.model.path_head import PathHead
 from hotdist.model.scorer import Scorer
-from hotdist.model.trained_rows import TrainedRows
-from hotdist.model.training_record import check_record
+from hotdist.model.training_record import TrainedRows, check_record
 from hotdist.model.weights import PanelWeights
 from hotdist.objective.tree import TOP, ColumnTree
 from hotdist.taxonomy import ROOT, Taxonomy
@@ -28,7 +26,6 @@ if TYPE_CHECKING:
     from hotdist.model.model import Model
 
 AnyModel = TypeVar("AnyModel", bound="Model")
-Member = TypeVar("Member")
 Arrays = dict[str, np.ndarray]
 
 _TIERS = ("panel_starts", "child_panels", "columns")
@@ -49,22 +46,22 @@ def write_model(model: Model, url: Location) -> None:
     arrays = {
         "columns/parents": layout.tree.parents,
         "columns/nodes": layout.tree.nodes,
-        **_into("supports", weights.supports._asdict()),
+        **into("supports", weights.supports._asdict()),
         "weights/dense": weights.dense,
         "weights/classifiers": weights.rows.indices,
         "weights/values": weights.rows.values,
-        **_into("input_map", model.scorer.input_map.to_arrays()),
-        **_into("set_rule", set_rule),
-        **_into("extras", model.extras),
+        **into("input_map", model.scorer.input_map.to_arrays()),
+        **into("set_rule", set_rule),
+        **into("extras", model.extras),
     }
     if layout.mixing:
-        arrays |= _into("mixing", layout.mixing._asdict())
+        arrays |= into("mixing", layout.mixing._asdict())
     if layout.shares:
-        arrays |= _into("tiers", {name: getattr(layout, name) for name in _TIERS})
-        arrays |= _into("shares", layout.shares._asdict())
+        arrays |= into("tiers", {name: getattr(layout, name) for name in _TIERS})
+        arrays |= into("shares", layout.shares._asdict())
     if model.trained_rows:
         arrays["trained_rows/keys"] = model.trained_rows.keys
-    write_archive(url, header, arrays, _into("reading", model.featurizer.to_members()))
+    write_archive(url, header, arrays, into("reading", model.featurizer.to_members()))
 
 
 def read_model(kind: type[AnyModel], url: Location, with_extras: bool) -> AnyModel:
@@ -82,7 +79,7 @@ def read_model(kind: type[AnyModel], url: Location, with_extras: bool) -> AnyMod
             inner_labels=header["inner_labels"],
             training=header["training"],
             trained_rows=None if keys is None else TrainedRows(keys),
-            extras=_out_of("extras", arrays),
+            extras=out_of("extras", arrays),
         )
         _check_model(model)
         return model
@@ -91,22 +88,22 @@ def read_model(kind: type[AnyModel], url: Location, with_extras: bool) -> AnyMod
 def _read_scorer(header: dict[str, Any], arrays: Arrays) -> Scorer:
     tree = ColumnTree(arrays["columns/parents"], arrays["columns/nodes"])
     layout = Layout.of_tree(tree, header["rule"])
-    if mixing := _out_of("mixing", arrays):
-        layout = replace(layout, mixing=SparseArrays(**mixing))
-    if _out_of("tiers", arrays):
+    if mixing := out_of("mixing", arrays):
+        layout = replace(layout, mixing=SparseRows(**mixing))
+    if out_of("tiers", arrays):
         tiers: dict[str, Any] = {name: arrays[f"tiers/{name}"] for name in _TIERS}
-        shares = SparseArrays(**_out_of("shares", arrays))
+        shares = SparseRows(**out_of("shares", arrays))
         layout = replace(layout, **tiers, beam=int(header["beam"]), shares=shares)
-    input_map = InputMap.from_arrays(_out_of("input_map", arrays))
-    supports, stored = SparseArrays(**_out_of("supports", arrays)), _out_of("weights", arrays)
-    rows = SparseArrays.from_sizes(supports.values, stored["classifiers"], stored["values"])
+    input_map = InputMap.from_arrays(out_of("input_map", arrays))
+    supports, stored = SparseRows(**out_of("supports", arrays)), out_of("weights", arrays)
+    rows = SparseRows.from_sizes(supports.values, stored["classifiers"], stored["values"])
     dense = np.ascontiguousarray(stored["dense"])
     weights = PanelWeights(layout.panel_starts, input_map.width, dense, supports, rows)
     return Scorer(layout, input_map, weights)
 
 
 def _read_head(header: dict[str, Any], arrays: Arrays, taxonomy: Taxonomy) -> Head:
-    if set_rule := _out_of("set_rule", arrays):
+    if set_rule := out_of("set_rule", arrays):
         from hotdist.model.set_head import SetHead  # only these models need scipy.special
 
         return SetHead.from_arrays(taxonomy, set_rule)
@@ -131,8 +128,7 @@ def _check_columns(tree: ColumnTree, taxonomy: Taxonomy) -> None:
     if tree.nodes.min() <= ROOT or tree.nodes.max() >= len(taxonomy):
         raise ValueError("a column stands for no node")
     above = np.where(tree.parents == TOP, ROOT, tree.nodes[tree.parents])
-    itself = (tree.nodes == above) & tree.is_leaf
-    if not np.all(itself | (taxonomy.parents[tree.nodes] == above)):
+    if not np.all((tree.is_itself & tree.is_leaf) | (taxonomy.parents[tree.nodes] == above)):
         raise ValueError("its columns do not follow its taxonomy")
 
 
@@ -152,12 +148,3 @@ def _check_numbers(scorer: Scorer, n_features: int) -> None:
         numbers.append(links.values)
     if not all(np.isfinite([part.min(initial=0), part.max(initial=0)]).all() for part in numbers):
         raise ValueError("it holds NaN or infinity")
-
-
-def _into(folder: str, members: Mapping[str, Member]) -> dict[str, Member]:
-    return {f"{folder}/{name}": member for name, member in members.items()}
-
-
-def _out_of(folder: str, arrays: Arrays) -> Arrays:
-    inside = [name for name in arrays if name.startswith(f"{folder}/")]
-    return {name.removeprefix(f"{folder}/"): arrays[name] for name in inside}

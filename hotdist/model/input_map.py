@@ -4,16 +4,14 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Self
+from typing import Self
 
 import numpy as np
 
 import hotdist.lazy_sparse as sp
 from hotdist.errors import InputError
 from hotdist.features.nystroem import NystroemMap
-
-if TYPE_CHECKING:
-    from hotdist.kernels.layout import SparseRows
+from hotdist.lazy_sparse import SparseRows
 
 _MAX_FEATURE = 2**28
 _KERNEL_ROWS_AT_ONCE = 1024
@@ -57,7 +55,7 @@ class InputMap:
 
     def rows(self, matrix: sp.csr_array, span: slice = slice(None)) -> SparseRows:
         """Map a span of the rows. Features that the model has not seen are ignored."""
-        from hotdist.kernels.layout import SparseRows, index_type  # these import Numba
+        from hotdist.kernels.layout import index_type  # these import Numba
         from hotdist.kernels.mapping import map_rows
 
         first, stop, _ = span.indices(matrix.shape[0])

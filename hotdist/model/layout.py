@@ -9,8 +9,8 @@ from typing import Literal, Self
 import numpy as np
 
 import hotdist.lazy_sparse as sp
-from hotdist.lazy_sparse import SparseArrays
-from hotdist.objective.tree import TOP, ColumnTree
+from hotdist.lazy_sparse import SparseRows
+from hotdist.objective.tree import TOP, ColumnTree, subtrees
 from hotdist.taxonomy import MAX_DEPTH
 
 Rule = Literal["descent", "leaf"]
@@ -40,8 +40,8 @@ class Layout:
     child_panels: np.ndarray  # int32: the later panel that each classifier opens, or −1
     columns: np.ndarray  # int32: the column that each classifier stands for; −1 for a made-up group
     beam: int = 1
-    shares: SparseArrays | None = None
-    mixing: SparseArrays | None = None
+    shares: SparseRows | None = None
+    mixing: SparseRows | None = None
 
     @classmethod
     def of_tree(cls, tree: ColumnTree, rule: Rule, mixing: sp.csr_array | None = None) -> Self:
@@ -50,7 +50,7 @@ class Layout:
         child_panels = np.full(len(tree), -1, np.int32)
         child_panels[tree.parents[starts[1:-1]]] = np.arange(1, len(starts) - 1)
         columns = np.arange(len(tree), dtype=np.int32)
-        arrays = None if mixing is None else SparseArrays.from_scipy(mixing)
+        arrays = None if mixing is None else SparseRows.for_storing(mixing)
         return cls(tree, rule, starts, child_panels, columns, mixing=arrays)
 
     @classmethod
@@ -63,7 +63,7 @@ class Layout:
         shares: sp.csr_array,
         beam: int = DEFAULT_BEAM,
     ) -> Self:
-        arrays = SparseArrays.from_scipy(shares)
+        arrays = SparseRows.for_storing(shares)
         return cls(tree, "leaf", panel_starts, child_panels, columns, beam, arrays)
 
     def __getstate__(self) -> dict[str, object]:
@@ -105,15 +105,13 @@ class Layout:
     @cached_property
     def paths(self) -> sp.csr_array:
         """Columns × columns: 1 at each column itself and at its ancestors."""
-        below = np.flatnonzero(self.tree.parents != TOP)
-        edges = (np.ones(len(below)), (below, self.tree.parents[below]))
-        return _sum_of_powers(sp.csr_array(edges, shape=(len(self.tree),) * 2))
+        return subtrees(self.tree.parents).T.tocsr().astype(np.float64)
 
     @cached_property
     def unmixing(self) -> sp.csr_array:
         """Columns × classifiers: each column's actual weights, as a sum of the stored ones."""
         if self.mixing:
-            return _sum_of_powers(self.mixing.to_scipy(len(self.tree)))
+            return _sum_of_powers(self.mixing.to_csr(len(self.tree)))
         real = np.flatnonzero(self.columns >= 0)
         entries = (np.ones(len(real)), (self.columns[real], real))
         return sp.csr_array(entries, shape=(len(self.tree), len(self.columns)))
@@ -122,7 +120,7 @@ class Layout:
     def blend(self) -> sp.csr_array:
         """Classifiers × classifiers: the scores that the rule compares, as sums of the raw ones."""
         if self.shares:
-            return self.shares.to_scipy(len(self.columns)).astype(np.float64)
+            return self.shares.to_csr(len(self.columns)).astype(np.float64)
         return self.unmixing if self.rule == "descent" else self.paths @ self.unmixing
 
     @cached_property

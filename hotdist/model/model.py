@@ -20,8 +20,7 @@ from hotdist.model.file import read_model, write_model
 from hotdist.model.head import Head, answer_columns, as_records
 from hotdist.model.path_head import PathHead
 from hotdist.model.scorer import Scorer
-from hotdist.model.trained_rows import TrainedRows
-from hotdist.model.training_record import TrainingRecord
+from hotdist.model.training_record import TrainedRows, TrainingRecord
 from hotdist.taxonomy import ROOT, Taxonomy
 
 if TYPE_CHECKING:
@@ -144,7 +143,7 @@ class Model:
 
     def renamed(self, label_map: Location | Mapping[str, str]) -> Self:
         """Return a copy whose nodes have new names, from a file or a mapping of old to new."""
-        from hotdist.model.renaming import renamed
+        from hotdist.model.node_names import renamed
 
         return renamed(self, label_map)[0]
 

@@ -7,9 +7,10 @@ import numpy as np
 import scipy.sparse as sp
 
 from hotdist.kernels import search as kernels
-from hotdist.kernels.layout import SparseRows, aligned_zeros
+from hotdist.kernels.layout import aligned_zeros
 from hotdist.kernels.search import Met, Panels
 from hotdist.kernels.vectors import MAX_LANES
+from hotdist.lazy_sparse import SparseRows
 from hotdist.model.layout import Layout
 from hotdist.model.weights import PanelWeights
 

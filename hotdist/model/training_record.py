@@ -1,11 +1,16 @@
-"""How a model was trained: the record that is `Model.training`, its check, and its wording."""
+"""What a model remembers of its training: the record `Model.training`, and its rows' keys."""
 
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
 from types import UnionType
-from typing import Any, NotRequired, TypedDict, get_args, get_origin, is_typeddict
+from typing import Any, NotRequired, Self, TypedDict, get_args, get_origin, is_typeddict
+
+import numpy as np
 
 from hotdist.wording import counted
+
+MOST_KEYS = 50_000
 
 
 class RoundRecord(TypedDict):
@@ -106,3 +111,31 @@ def describe_outcome(training: Mapping[str, Any]) -> str:
     if (tasks := training.get("tasks") or 1) > 1:
         return f"{outcome} in {tasks:,} tasks of at most {rounds}"
     return f"{outcome} in {rounds}"
+
+
+@dataclass(frozen=True, eq=False)
+class TrainedRows:
+    """The lowest keys of the rows. Keys are hashes, so those of a large dataset are a sample."""
+
+    keys: np.ndarray  # uint64, ascending
+
+    def __post_init__(self) -> None:
+        if self.keys.dtype != np.uint64 or self.keys.ndim != 1 or not len(self.keys):
+            raise ValueError("the keys of its training rows are no list of hashes")
+
+    @classmethod
+    def of(cls, parts: Iterable[np.ndarray]) -> Self:
+        keys = np.zeros(0, np.uint64)
+        for part in parts:
+            keys = np.union1d(keys, part[_can_tell(keys, part)])[:MOST_KEYS]
+        return cls(keys)
+
+    def count(self, keys: np.ndarray) -> np.ndarray:
+        """Return two counts: the keys that were trained on, and those that could be checked."""
+        told = keys[_can_tell(self.keys, keys)]
+        found = self.keys.take(np.searchsorted(self.keys, told), mode="clip") == told
+        return np.array([np.count_nonzero(found), len(told)])
+
+
+def _can_tell(lowest: np.ndarray, keys: np.ndarray) -> np.ndarray:
+    return keys <= lowest[-1] if len(lowest) >= MOST_KEYS else np.ones(len(keys), bool)

@@ -9,7 +9,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 import hotdist.lazy_sparse as sp
-from hotdist.lazy_sparse import SparseArrays, narrow_type
+from hotdist.lazy_sparse import SparseRows, narrow_type
 
 _WEIGHTS_PER_RELEASE = 2_000_000  # the allocator keeps freed runs unless it is told not to
 
@@ -19,7 +19,7 @@ class Run(NamedTuple):
 
     first: int  # the first classifier
     support: np.ndarray  # the features that have weights, rising
-    rows: SparseArrays  # support × classifiers, which are counted from `first`
+    rows: SparseRows  # support × classifiers, which are counted from `first`
 
     @classmethod
     def from_masks(
@@ -29,7 +29,7 @@ class Run(NamedTuple):
         bits = np.unpackbits(masks.astype("<u2").view(np.uint8), bitorder="little")
         places = np.flatnonzero(bits.view(bool))
         sizes = np.bincount(places >> 4, minlength=len(masks))
-        rows = SparseArrays.from_sizes(sizes, (places & 15).astype(np.uint16), values)
+        rows = SparseRows.from_sizes(sizes, (places & 15).astype(np.uint16), values)
         return cls(first, support, rows)
 
     @classmethod
@@ -48,7 +48,7 @@ class Run(NamedTuple):
         split = starts[n_moved]
         features = self.support[:n_moved].repeat(np.diff(starts[: n_moved + 1]))
         dense[self.first :][classifiers[:split], features] = values[:split]
-        rest = SparseArrays(starts[n_moved:] - split, classifiers[split:], values[split:])
+        rest = SparseRows(starts[n_moved:] - split, classifiers[split:], values[split:])
         return Run(self.first, self.support[n_moved:], rest)
 
 
@@ -62,15 +62,15 @@ class PanelWeights:
     panel_starts: np.ndarray  # as in the layout
     width: int  # the number of features
     dense: np.ndarray  # float32, classifiers × the first features, which are in no support
-    supports: SparseArrays  # panels × features. An entry's value is the size of its row in `rows`
-    rows: SparseArrays  # entries of `supports` × classifiers, counted within their panel; float32
+    supports: SparseRows  # panels × features. An entry's value is the size of its row in `rows`
+    rows: SparseRows  # entries of `supports` × classifiers, counted within their panel; float32
 
     @classmethod
     def from_matrix(cls, panel_starts: np.ndarray, n_dense: int, matrix: sp.sparray) -> Self:
         """Arrange a sparse matrix of classifiers × features."""
         matrix = matrix.tocsc()
         dense = matrix[:, :n_dense].toarray(order="C")
-        by_feature = SparseArrays.from_scipy((matrix[:, n_dense:] if n_dense else matrix).T)
+        by_feature = SparseRows.for_storing((matrix[:, n_dense:] if n_dense else matrix).T)
         supports, rows = by_feature.by_panel(panel_starts, first=n_dense)
         return cls(panel_starts, matrix.shape[1], dense, supports, rows)
 
@@ -109,8 +109,8 @@ class PanelWeights:
                     release_freed_memory()
                     released = filled
         lengths = np.array([len(each) for each in features])
-        supports = SparseArrays.from_sizes(lengths, np.concatenate(features), np.concatenate(sizes))
-        rows = SparseArrays.from_sizes(supports.values, classifiers[:filled], values[:filled])
+        supports = SparseRows.from_sizes(lengths, np.concatenate(features), np.concatenate(sizes))
+        rows = SparseRows.from_sizes(supports.values, classifiers[:filled], values[:filled])
         return cls(panel_starts, width, dense, supports, rows)
 
     @property
@@ -138,7 +138,7 @@ class PanelWeights:
         ):
             raise ValueError("its weights do not fit its features and its tree")
 
-    def by_feature(self, features: np.ndarray) -> SparseArrays:
+    def by_feature(self, features: np.ndarray) -> SparseRows:
         """Return all features × classifiers, with the sparse weights of these features alone."""
         is_wanted = np.zeros(self.width, bool)
         is_wanted[features] = True
@@ -148,12 +148,12 @@ class PanelWeights:
         rows = self.rows.take(entries)
         classifiers = rows.indices + panel_firsts[entries].repeat(rows.sizes())
         firsts = np.searchsorted(self.supports.indices[entries], np.arange(self.width + 1))
-        return SparseArrays(rows.starts[firsts], classifiers, rows.values)
+        return SparseRows(rows.starts[firsts], classifiers, rows.values)
 
     def to_matrix(self, features: np.ndarray) -> sp.csc_array:
         """Return classifiers × these features, of which the dense ones must come first."""
         is_dense = features < self.dense.shape[1]
-        sparse = self.by_feature(features).to_scipy(len(self.dense))[features[~is_dense]].T
+        sparse = self.by_feature(features).to_csr(len(self.dense))[features[~is_dense]].T
         if not is_dense.any():
             return sparse
         return sp.hstack([sp.csc_array(self.dense[:, features[is_dense]]), sparse], format="csc")

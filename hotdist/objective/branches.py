@@ -4,9 +4,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
-import scipy.sparse as sp
 
-from hotdist.objective.tree import TOP, ColumnTree
+from hotdist.objective.tree import TOP, ColumnTree, subtrees
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,18 +22,6 @@ class Branch:
         parents = np.searchsorted(columns, whole.parents[columns])
         parents[columns[parents] != whole.parents[columns]] = TOP
         return ColumnTree(parents.astype(np.int32), whole.nodes[columns])
-
-
-def subtrees(parents: np.ndarray) -> sp.csr_array:
-    """Return the matrix that is true at [u, v] where v is u or lies below it."""
-    lower = upper = np.arange(len(parents))
-    cells = []
-    while len(lower):
-        cells.append((upper, lower))
-        above = parents[upper]
-        lower, upper = lower[above != TOP], above[above != TOP]
-    upper, lower = np.concatenate(cells, axis=1)
-    return sp.csr_array((np.ones(len(lower), bool), (upper, lower)))
 
 
 def split_into_branches(tree: ColumnTree, costs: np.ndarray, most: float) -> Iterator[Branch]:

@@ -1,11 +1,14 @@
 """The tree that a model has weights for."""
 
+from __future__ import annotations
+
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Self
 
 import numpy as np
 
+import hotdist.lazy_sparse as sp
 from hotdist.errors import InputError
 from hotdist.taxonomy import MAX_DEPTH, ROOT, Taxonomy
 
@@ -71,6 +74,11 @@ class ColumnTree:
         return np.bincount(self.parents + 1, minlength=len(self) + 1)[1:] == 0
 
     @cached_property
+    def is_itself(self) -> np.ndarray:
+        """Marks the leaves that stand for "this node itself"."""
+        return (self.parents != TOP) & (self.nodes[self.parents] == self.nodes)
+
+    @cached_property
     def leaves(self) -> np.ndarray:
         return np.flatnonzero(self.is_leaf).astype(np.int32)
 
@@ -105,3 +113,15 @@ class ColumnTree:
             level = np.flatnonzero(self.depths == depth)
             sums[..., level] += sums[..., self.parents[level]]
         return sums
+
+
+def subtrees(parents: np.ndarray) -> sp.csr_array:
+    """Return the matrix that is true at [u, v] where v is u or lies below it."""
+    lower = upper = np.arange(len(parents))
+    cells = []
+    while len(lower):
+        cells.append((upper, lower))
+        above = parents[upper]
+        lower, upper = lower[above != TOP], above[above != TOP]
+    upper, lower = np.concatenate(cells, axis=1)
+    return sp.csr_array((np.ones(len(lower), bool), (upper, lower)))

@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from hotdist.kernels.layout import Constraints, Examples, Multipliers, SparseRows
+from hotdist.kernels.layout import Constraints, Examples, Multipliers
 from hotdist.kernels.panels import Panels
+from hotdist.lazy_sparse import SparseRows
 
 # Keys from here up are never held out. A row's own hash falls among them once in 2³² rows.
 FIRST_TRAINING_ONLY_KEY = np.uint64(2**64 - 2**32)

@@ -8,10 +8,11 @@ import scipy.sparse as sp
 
 from hotdist.execution import Block, Blocks
 from hotdist.kernels.hinge import find_worst
-from hotdist.kernels.layout import Examples, SparseRows, Worst, index_type
+from hotdist.kernels.layout import Examples, Worst, index_type
 from hotdist.kernels.panels import PackedWeights, Panels
-from hotdist.objective.branches import subtrees
+from hotdist.lazy_sparse import SparseRows
 from hotdist.objective.margins import Margin
+from hotdist.objective.tree import subtrees
 from hotdist.solvers.loss import HeldOut, Loss
 
 _NONZEROS_SAMPLED = 250_000  # a shard; the rows are shuffled

@@ -11,7 +11,7 @@ from dataclasses import replace
 import numpy as np
 
 from hotdist.dataset.node_names import WithNodeNames
-from hotdist.dataset.rows import Rows
+from hotdist.dataset.rows import Rows, TrainingData
 from hotdist.model.head import Head
 from hotdist.model.path_head import PathHead, fit_path_head
 from hotdist.model.scorer import Scorer
@@ -27,7 +27,6 @@ from hotdist.training.folds import can_judge, sum_by_label
 from hotdist.training.loaded_rows import LoadedRows
 from hotdist.training.plan import FitPlan
 from hotdist.training.result import Fit, OnRound
-from hotdist.training.shards import TrainingData
 
 logger = logging.getLogger(__name__)
 
@@ -100,7 +99,7 @@ def _can_calibrate(rows: Rows, data: TrainingData, plan: FitPlan) -> bool:
 
 def _unfitted_set_head(data: TrainingData, plan: FitPlan) -> SetHead:
     counts = np.array(data.node_counts)
-    counts[ROOT] = sum(shard.rows for shard in data.shards)
+    counts[ROOT] = data.n_rows
     return SetHead.unfitted(data.taxonomy, plan.settings.set_metric, counts, data.label_counts > 0)
 
 

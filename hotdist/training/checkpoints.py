@@ -17,6 +17,7 @@ from hotdist import storage
 from hotdist.errors import ClusterError, InputError, StorageError
 from hotdist.kernels.layout import Multipliers
 from hotdist.kernels.panels import PackedWeights, Panels
+from hotdist.model.archive import into, out_of
 from hotdist.model.input_map import InputMap
 from hotdist.solvers.problem import MISFIT, State
 from hotdist.solvers.rounds import Bounds, Round, StoppingRule
@@ -184,7 +185,7 @@ class Progress:
             "best": state.best.data,
             "best_signs": state.best_signs,
             "full_panels": state.best.panels.full,
-            **{f"solver/{name}": array for name, array in state.own.items()},
+            **into("solver", state.own),
         }
         for shard, multipliers in state.multipliers.items():
             for key, array in zip(_MULTIPLIER_KEYS, multipliers, strict=True):
@@ -202,7 +203,7 @@ class Progress:
             solution = self._solutions[name]
             bounds = solution.bounds.start, solution.bounds.upper, solution.bounds.lower
             entries.append([name, bounds, solution.rounds, list(solution.arrays)])
-            arrays |= {f"{place}/{key}": array for key, array in solution.arrays.items()}
+            arrays |= into(str(place), solution.arrays)
         header = {
             "split": self._split,
             "prune": self.plan.settings.prune,
@@ -229,7 +230,7 @@ class Progress:
         members: dict[str, Any] = {
             "header": np.frombuffer(json.dumps(common | header).encode(), np.uint8),
             **arrays,
-            **{f"input_map/{key}": array for key, array in self.input_map.to_arrays().items()},
+            **into("input_map", self.input_map.to_arrays()),
         }
         with storage.writing(storage.join(self._folder, name)) as file:
             np.savez(file, **members)
@@ -248,7 +249,7 @@ class Progress:
                 if not refusal:
                     upgrade_checkpoint(header, arrays)
                     stored = decode(header, arrays)
-                    self.input_map = InputMap.from_arrays(_within("input_map", arrays))
+                    self.input_map = InputMap.from_arrays(out_of("input_map", arrays))
                     if self._takes_stored_averaging:
                         averaging = header["settings"]["averaging"]
                         self.plan = self.plan.with_settings(averaging=averaging)
@@ -297,9 +298,9 @@ class Progress:
                 arrays[f"rivals/{shard}"].astype(np.int32).reshape(len(examples)),
                 arrays[f"values/{shard}"].astype(float).reshape(len(examples)),
             )
-            for shard, examples in _within("examples", arrays).items()
+            for shard, examples in out_of("examples", arrays).items()
         }
-        own = _within("solver", arrays)
+        own = out_of("solver", arrays)
         return StoredRound(full_panels, bounds, arrays["best"], signs, multipliers, own)
 
 
@@ -309,12 +310,6 @@ def _decode_tasks(header: Header, arrays: Arrays) -> tuple[Header, dict[str, Sol
         own = {key: arrays[f"{place}/{key}"] for key in keys}
         solutions[name] = Solution(Bounds(*bounds), own, rounds)
     return header, solutions
-
-
-def _within(folder: str, arrays: Arrays) -> Arrays:
-    """Return the arrays in a folder of the archive, by their names there."""
-    prefix = f"{folder}/"
-    return {name.removeprefix(prefix): arrays[name] for name in arrays if name.startswith(prefix)}
 
 
 def _digest_of_own_k(plan: FitPlan) -> str | None:

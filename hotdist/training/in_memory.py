@@ -1,22 +1,15 @@
 """Rows to train on that are in this process already."""
 
-from typing import NamedTuple
-
 import numpy as np
 
-from hotdist.dataset.rows import Rows
+from hotdist.dataset.rows import Rows, ShardSize, TrainingData
 from hotdist.features.union import FeatureUnion
 from hotdist.taxonomy import ROOT, Taxonomy
 from hotdist.training.folds import sum_by_label
 
 
-class _Size(NamedTuple):
-    rows: int
-    nonzeros: int
-
-
-class RowsInMemory:
-    """Implements `TrainingData`, with a shard for each part."""
+class RowsInMemory(TrainingData):
+    """Has a shard for each part."""
 
     def __init__(
         self,
@@ -29,7 +22,7 @@ class RowsInMemory:
         self.taxonomy = taxonomy
         self.inner_labels = inner_labels
         self.fingerprint = fingerprint
-        self.shards = [_Size(len(part), part.features.nnz) for part in parts]
+        self.shards = [ShardSize(len(part), part.features.nnz) for part in parts]
 
         width = parts[0].features.shape[1]
         self.featurizer = FeatureUnion.for_vectors(width)

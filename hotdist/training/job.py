@@ -10,12 +10,12 @@ from numpy.typing import ArrayLike
 from hotdist import storage
 from hotdist.dataset.dataset import Dataset
 from hotdist.dataset.node_names import with_node_names
+from hotdist.dataset.rows import TrainingData
 from hotdist.errors import InputError, StorageError
 from hotdist.execution.dask import ClusterLike, open_runner
 from hotdist.model.head import Head
 from hotdist.model.model import Model
-from hotdist.model.trained_rows import TrainedRows
-from hotdist.model.training_record import TrainingRecord
+from hotdist.model.training_record import TrainedRows, TrainingRecord
 from hotdist.objective.methods import METHOD_OPTIONS, METHODS
 from hotdist.settings.files import wants_checks
 from hotdist.settings.ingest import IngestSettings
@@ -27,7 +27,6 @@ from hotdist.training.fit import fit
 from hotdist.training.loaded_rows import LoadedRows, load_rows
 from hotdist.training.plan import FitPlan
 from hotdist.training.result import Fit, OnRound
-from hotdist.training.shards import TrainingData
 from hotdist.training.sources import Source, open_data, require_free
 from hotdist.training.tasks import SummedBounds
 

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy.sparse as sp
 
-from hotdist.dataset.rows import Rows, stacked
+from hotdist.dataset.rows import Rows, TrainingData, stacked
 from hotdist.errors import InputError
 from hotdist.execution import Block, BlockCount, Blocks, Runner, describe_bytes, memory_at_hand
 from hotdist.kernels.panels import Panels
@@ -19,7 +19,7 @@ from hotdist.solvers.loss import HeldOut, Loss
 from hotdist.solvers.problem import Problem
 from hotdist.solvers.survey import DataStatistics, GatherStatistics, find_panels
 from hotdist.training.plan import FitPlan
-from hotdist.training.shards import MappedShards, TrainingData, fit_input_map
+from hotdist.training.shards import MappedShards, fit_input_map
 from hotdist.training.worker_count import WorkerCount
 
 logger = logging.getLogger(__name__)
@@ -73,7 +73,7 @@ class LoadedRows:
         self.input_map = input_map
         self.runner = runner
         self.source = MappedShards(data, input_map)
-        self.n_rows = self.source.n_rows
+        self.n_rows = data.n_rows
         self.loading_seconds = 0.0  # so far; they are no part of a fit's time
         self._first_plan = first_plan  # by which the shards are placed
         self._placement = placement
@@ -87,7 +87,7 @@ class LoadedRows:
         """The mean number of entries in a loaded row."""
         if self.input_map.kernel:
             return self.input_map.width
-        return sum(shard.nonzeros for shard in self.data.shards) / self.n_rows + self.input_map.bias
+        return self.data.nonzeros / self.n_rows + self.input_map.bias
 
     @property
     def blocks(self) -> Blocks:

@@ -8,9 +8,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 import scipy.sparse as sp
 
+from hotdist.dataset.rows import TrainingData
 from hotdist.execution import Blocks
 from hotdist.kernels.vectors import LANES
-from hotdist.lazy_sparse import SparseArrays
+from hotdist.lazy_sparse import SparseRows
 from hotdist.model.layout import Layout
 from hotdist.model.model import Model
 from hotdist.model.scorer import Scorer
@@ -30,7 +31,6 @@ from hotdist.solvers.rounds import Bounds
 from hotdist.training.loaded_rows import LoadedRows
 from hotdist.training.plan import FitPlan
 from hotdist.training.result import Fit, Solution
-from hotdist.training.shards import TrainingData
 from hotdist.training.subproblems import FitRequest, Split, Subproblem
 
 logger = logging.getLogger(__name__)
@@ -79,7 +79,7 @@ def with_ancestor_share(fitted: Fit, share: float) -> Fit:
     starts, givers, shares = scorer.layout.shares
     base = _base_shares(plan.tree, scorer.layout.child_panels, scorer.layout.columns)[givers]
     shares = base + share / plan.settings.ancestor_share * (shares - base)
-    layout = replace(scorer.layout, shares=SparseArrays(starts, givers, shares))
+    layout = replace(scorer.layout, shares=SparseRows(starts, givers, shares))
     plan = plan.with_settings(ancestor_share=share)
     return replace(fitted, plan=plan, scorer=replace(scorer, layout=layout))
 
@@ -187,7 +187,7 @@ def _solution(found: list[Certificate], features: np.ndarray) -> Solution:
 
 def _run(subproblem: Subproblem, solution: Solution) -> Run:
     arrays = solution.arrays
-    rows = SparseArrays(arrays["starts"], arrays["indices"], arrays["values"])
+    rows = SparseRows(arrays["starts"], arrays["indices"], arrays["values"])
     return Run(subproblem.detail.start, arrays["support"], rows)
 
 

@@ -16,10 +16,10 @@ from hotdist.kernels.layout import Multipliers
 from hotdist.model.layout import Layout
 from hotdist.model.model import Model
 from hotdist.model.scorer import Scorer
-from hotdist.objective.branches import Branch, split_into_branches, subtrees
+from hotdist.objective.branches import Branch, split_into_branches
 from hotdist.objective.margins import Margin
 from hotdist.objective.penalties import Penalty
-from hotdist.objective.tree import ColumnTree
+from hotdist.objective.tree import ColumnTree, subtrees
 from hotdist.solvers.loss import HeldOut, LoadedShard, Loss
 from hotdist.solvers.problem import Problem, Solver
 from hotdist.solvers.rounds import Bounds, run_rounds

@@ -6,15 +6,15 @@ from typing import Any, Self
 
 import numpy as np
 
+from hotdist.dataset.rows import TrainingData
 from hotdist.errors import InputError
-from hotdist.model.named_nodes import node_named
+from hotdist.model.node_names import node_named
 from hotdist.objective.margins import Margin
 from hotdist.objective.methods import LABEL_SET_METHOD, METHODS, Method
 from hotdist.objective.orthogonal import Transfer, own_transfer
 from hotdist.objective.tree import TOP, ColumnTree
 from hotdist.settings.training import TrainSettings
 from hotdist.solvers.rounds import StoppingRule
-from hotdist.training.shards import TrainingData
 
 _MAX_ROUNDS = {"dual": 1_000, "rda": 10_000}
 _MOST_COST = 1e24  # summed over the rows; the weights are float32

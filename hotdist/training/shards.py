@@ -1,60 +1,24 @@
 """Rows as training sees them, and the map that turns their features into the rows of W."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
-from functools import cached_property
-from typing import Protocol
 
 import numpy as np
 import pyarrow as pa
 import scipy.sparse as sp
 
-from hotdist.dataset.rows import Rows
+from hotdist.dataset.rows import TrainingData
 from hotdist.execution import Runner
 from hotdist.features.nystroem import Kernel, NystroemMap
-from hotdist.features.union import FeatureUnion
-from hotdist.kernels.layout import SparseRows, index_type
+from hotdist.kernels.layout import index_type
+from hotdist.lazy_sparse import SparseRows
 from hotdist.model.input_map import InputMap
 from hotdist.settings.training import TrainSettings
 from hotdist.solvers.loss import LoadedShard, seeded_places
-from hotdist.taxonomy import Taxonomy
 
 _BYTES_PER_ROW = 24  # its start, label, weight and key
 _READING_BYTES_PER_NONZERO = 40  # measured: the file, and Arrow's buffers as it decodes
-
-
-class ShardSize(Protocol):
-    @property
-    def rows(self) -> int: ...
-    @property
-    def nonzeros(self) -> int: ...
-
-
-class TrainingData(Protocol):
-    """What training needs of a `Dataset`. It is sent to the workers, which read its shards."""
-
-    @property
-    def taxonomy(self) -> Taxonomy: ...
-    @property
-    def inner_labels(self) -> str: ...
-    @property
-    def multi_label(self) -> bool: ...
-    @property
-    def featurizer(self) -> FeatureUnion: ...
-    @property
-    def fingerprint(self) -> str: ...
-    @property
-    def shards(self) -> Sequence[ShardSize]: ...
-    @property
-    def label_counts(self) -> np.ndarray: ...
-    @property
-    def label_weights(self) -> np.ndarray: ...
-    @property
-    def node_counts(self) -> np.ndarray: ...
-    @property
-    def feature_counts(self) -> np.ndarray: ...
-    def read_shard(self, shard: int, /) -> Rows: ...
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,15 +29,11 @@ class MappedShards:
     input_map: InputMap
     labels: np.ndarray | None = None  # only the rows that have one of these nodes; None means all
 
-    @cached_property
-    def n_rows(self) -> int:
-        return sum(shard.rows for shard in self.data.shards)
-
     def share_with(self, labels: np.ndarray | None) -> float:
         """Return at most what share of the rows has one of `labels`. None stands for all."""
         if labels is None:
             return 1.0
-        return min(1.0, self.data.label_counts[labels].sum() / self.n_rows)
+        return min(1.0, self.data.label_counts[labels].sum() / self.data.n_rows)
 
     @property
     def shard_bytes(self) -> list[int]:
@@ -107,8 +67,7 @@ class MappedShards:
         """Load every shard into this process, as one."""
         data = self.data
         shards = range(len(data.shards))
-        # Rows of a Dask collection can be fetched only from the task's own thread.
-        if threads == 1 or getattr(data, "needs_task_thread", False):
+        if threads == 1 or data.needs_task_thread:
             return RowsByLabel(_joined(map(self.load, shards)), self)
         with ThreadPoolExecutor(threads, "hotdist") as pool:
             return RowsByLabel(_joined(pool.map(self.load, shards)), self)

@@ -10,10 +10,10 @@ from typing import Any
 from hotdist import storage
 from hotdist.dataset.dataset import Dataset
 from hotdist.dataset.manifest import remove_dataset
+from hotdist.dataset.rows import TrainingData
 from hotdist.errors import InputError, StorageError
 from hotdist.execution import Runner
 from hotdist.io import outputs
-from hotdist.training.shards import TrainingData
 
 logger = logging.getLogger(__name__)
 
@@ -23,13 +23,12 @@ Source = TrainingData | storage.Location | Sequence[storage.Location]
 def require_free(
     out: storage.Location | None, overwrite: bool, source: Source, reading: Mapping[str, Any]
 ) -> None:
-    """Refuse an output that is taken, is one of the inputs, or cannot be written."""
+    """Refuse an output that is taken or is an input. Then see if a file can be written there."""
     if out is None:
         return
     given = (getattr(each, "url", each) for each in _listed(source))
-    outputs.require_free(
-        out, overwrite, [x for x in given if not hasattr(x, "read_shard")], reading
-    )
+    files = [each for each in given if not isinstance(each, TrainingData)]
+    outputs.require_free(out, overwrite, files, reading)
     suffix = f".hotdist-{uuid.uuid4().hex[:8]}"
     try:  # now, and not after hours of training
         storage.write_bytes(storage.absolute(out) + suffix, b"", durable=False)
@@ -46,13 +45,13 @@ def open_data(
 ) -> Iterator[TrainingData]:
     """Open a dataset, or ingest raw files into one that lasts for the `with` block."""
     sources = _listed(source)
-    if len(sources) == 1 and (hasattr(sources[0], "read_shard") or Dataset.is_at(sources[0])):
+    if len(sources) == 1 and (isinstance(sources[0], TrainingData) or Dataset.is_at(sources[0])):
         if names := [name for name in reading if name != "checks"]:
             raise InputError(
                 f"--{names[0].replace('_', '-')} is for raw files, and this dataset is ingested "
                 "already. Ingest the files again with it, or leave it out."
             )
-        yield sources[0] if hasattr(sources[0], "read_shard") else Dataset.open(sources[0])
+        yield sources[0] if isinstance(sources[0], TrainingData) else Dataset.open(sources[0])
         return
 
     from hotdist.dataset.description import describe_dataset

@@ -11,7 +11,7 @@ from hotdist.kernels.panels import PackedWeights
 from hotdist.kernels.penalty import RESIDUALS_TO_WEIGHTS, TreeMatrix
 from hotdist.model.input_map import InputMap
 from hotdist.model.model import Model
-from hotdist.objective.tree import TOP, ColumnTree
+from hotdist.objective.tree import ColumnTree
 from hotdist.solvers.problem import Problem
 from hotdist.taxonomy import NodePath, Taxonomy
 from hotdist.training.loaded_rows import LoadedRows
@@ -114,7 +114,7 @@ def carried_weights(earlier: Model, loaded: LoadedRows, plan: FitPlan) -> Packed
     if mixing is not None and len(penalty.ancestors):
         lower, upper = old_columns[penalty.descendants], old_columns[penalty.ancestors]
         ratios = np.where(
-            (lower >= 0) & (upper >= 0), -mixing.to_scipy(len(columns))[lower, upper], 0
+            (lower >= 0) & (upper >= 0), -mixing.to_csr(len(columns))[lower, upper], 0
         )
         factors = TreeMatrix(penalty.pair_starts, penalty.ancestors, penalty.diagonal, ratios)
         problem.sweeper.sweep(factors, entries, RESIDUALS_TO_WEIGHTS, in_place=True)
@@ -139,6 +139,5 @@ def _solver_columns(earlier: Model, loaded: LoadedRows, plan: FitPlan) -> np.nda
 
 def _column_names(tree: ColumnTree, taxonomy: Taxonomy) -> list[tuple[NodePath, bool]]:
     """Name each column by its node's path, and whether it is the leaf for "this node itself"."""
-    itself = (tree.parents != TOP) & (tree.nodes[tree.parents] == tree.nodes)
     paths = [taxonomy.paths[node] for node in tree.nodes.tolist()]
-    return list(zip(paths, itself.tolist(), strict=True))
+    return list(zip(paths, tree.is_itself.tolist(), strict=True))

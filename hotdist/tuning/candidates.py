@@ -11,11 +11,10 @@ import numpy as np
 from hotdist.dataset.dataset import Dataset
 from hotdist.dataset.manifest import json_checksum
 from hotdist.dataset.node_names import WithNodeNames, name_rows
-from hotdist.dataset.rows import Rows
+from hotdist.dataset.rows import Rows, TrainingData
 from hotdist.dataset.views import with_text_features
 from hotdist.execution import Cached, InlineRunner, Runner
 from hotdist.settings.text import TextSettings
-from hotdist.training.shards import TrainingData
 
 SHARE = "ancestor_share"  # it changes the scores and not the fit, so one fit serves all its values
 
@@ -150,7 +149,7 @@ class ResidentSpaces:
         return Cached(partial(_with_terms, self.data, text, shards, InlineRunner(1))), {}
 
 
-class _RowsInSpace:
+class _RowsInSpace(TrainingData):
     """A dataset's first shards, with the node names and the kinds' weights of a space."""
 
     def __init__(self, dataset: Any, space: Space, shards: int, kept: _Kept | None = None) -> None:

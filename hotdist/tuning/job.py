@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from hotdist import storage
 from hotdist.dataset.node_names import names_to_train_on
+from hotdist.dataset.rows import TrainingData
 from hotdist.errors import InputError
 from hotdist.execution import Runner
 from hotdist.execution.dask import ClusterLike, open_runner
@@ -16,7 +17,6 @@ from hotdist.settings.training import TuneSettings
 from hotdist.training import train
 from hotdist.training.folds import LONE_LABELS
 from hotdist.training.result import OnRound
-from hotdist.training.shards import TrainingData
 from hotdist.training.sources import Source, open_data, require_free
 from hotdist.tuning.candidates import Candidate, ResidentSpaces, as_ingested, rows_in
 from hotdist.tuning.scoreboard import NO_TIME, Budget, Entry, Scoreboard
@@ -100,10 +100,10 @@ def _search(
 ) -> tuple[Candidate, list[Entry]]:
     """Return the winner and the leaderboard."""
     assert settings.metric
-    if (rows := sum(shard.rows for shard in data.shards)) < _FEWEST_ROWS:
+    if data.n_rows < _FEWEST_ROWS:
         raise InputError(
-            f"Tuning needs {_FEWEST_ROWS} rows or more to hold some out, and there are {rows}. "
-            "Use train."
+            f"Tuning needs {_FEWEST_ROWS} rows or more to hold some out, and there are "
+            f"{data.n_rows}. Use train."
         )
     baseline = _baseline(data, settings)
     outline = Outline.of(data, settings.seed, settings.threads, runner)

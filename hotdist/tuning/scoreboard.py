@@ -11,6 +11,7 @@ from typing import Any, NotRequired
 
 import numpy as np
 
+from hotdist.dataset.rows import TrainingData
 from hotdist.evaluation.metrics import as_loss
 from hotdist.execution import Pool
 from hotdist.model.training_record import CandidateRecord
@@ -18,7 +19,6 @@ from hotdist.objective.methods import METHODS
 from hotdist.settings.text import TextSettings
 from hotdist.solvers.loss import HeldOut
 from hotdist.training.one_vs_rest import FEW_LEAVES, has_one_tier
-from hotdist.training.shards import TrainingData
 from hotdist.tuning.candidates import Candidate, as_ingested
 from hotdist.tuning.trials import Journal, Result, Trial, run_trial
 from hotdist.wording import counted
@@ -70,12 +70,12 @@ class Budget:
     def _work(self, candidate: Candidate, shards: int) -> float:
         """Return a number that the time of a fit goes by, among the fits of one method."""
         data, space = self.data, candidate.space
-        rows = sum(shard.rows for shard in data.shards)
+        rows = data.n_rows
         if space.landmarks:
             work = _DENSE_COST * rows * space.landmarks
         else:
             dense = rows * data.featurizer.n_dense
-            sparse: float = sum(shard.nonzeros for shard in data.shards) - dense
+            sparse: float = data.nonzeros - dense
             if space.text and (ingested := as_ingested(data).text):
                 sparse *= _terms_per_word(space.text) / _terms_per_word(ingested)
             work = rows + sparse + _DENSE_COST * dense

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from hotdist.dataset.rows import TrainingData
 from hotdist.errors import InputError
 from hotdist.execution import Runner
 from hotdist.objective.methods import FASTEST_METHOD, METHODS
@@ -20,7 +21,7 @@ from hotdist.settings.training import TuneSettings
 from hotdist.solvers.loss import HeldOut
 from hotdist.training.folds import can_judge, fold_weights
 from hotdist.training.one_vs_rest import FEW_LEAVES, GROUP_SIZE, has_one_tier
-from hotdist.training.shards import TrainingData, default_gamma
+from hotdist.training.shards import default_gamma
 from hotdist.tuning.candidates import (
     SHARE,
     VOCABULARIES_KEPT,
@@ -72,9 +73,9 @@ class Outline:
 
     @classmethod
     def of(cls, data: TrainingData, seed: int, threads: int | None, runner: Runner) -> Self:
-        rows, count = sum(shard.rows for shard in data.shards), len(data.shards)
+        rows, count = data.n_rows, len(data.shards)
         worker = min(runner.workers, key=lambda each: each.room)
-        nonzeros = sum(shard.nonzeros for shard in data.shards)
+        nonzeros = data.nonzeros
         dearest = _DEAREST_TEXT * nonzeros if data.featurizer.is_text else _DEAREST_KERNEL * rows
         copies = worker.room / (_BYTES_PER_NONZERO * max(dearest, nonzeros))  # of all the rows
         most = max(1, min(count, int(count * copies / (VOCABULARIES_KEPT + _COPIES_PER_TRIAL))))

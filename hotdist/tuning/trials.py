@@ -11,7 +11,7 @@ import numpy as np
 
 from hotdist import storage
 from hotdist.dataset.manifest import json_checksum
-from hotdist.dataset.rows import Rows
+from hotdist.dataset.rows import Rows, TrainingData
 from hotdist.errors import InputError, StorageError
 from hotdist.evaluation.metrics import score_held_out_paths, score_held_out_sets, value_of
 from hotdist.execution import InlineRunner
@@ -25,7 +25,6 @@ from hotdist.training.loaded_rows import load_rows
 from hotdist.training.one_vs_rest import with_ancestor_share
 from hotdist.training.plan import FitPlan
 from hotdist.training.result import Fit
-from hotdist.training.shards import TrainingData
 from hotdist.tuning.candidates import SHARE, Candidate, ResidentSpaces
 
 logger = logging.getLogger(__name__)

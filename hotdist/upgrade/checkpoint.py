@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from hotdist.lazy_sparse import SparseArrays
+from hotdist.lazy_sparse import SparseRows
 
 VERSION = 3
 _LANES = 16
@@ -35,4 +35,4 @@ def _unpack_masks(old: Arrays) -> Arrays:
     support, rows = np.unique(old["features"], return_inverse=True)
     cells = rows[entries], _LANES * panels[entries] + lanes
     matrix = sp.csr_array((old["values"], cells), (len(support), _LANES * n_panels))
-    return {"support": support, **SparseArrays.from_scipy(matrix)._asdict()}
+    return {"support": support, **SparseRows.for_storing(matrix)._asdict()}

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from hotdist.lazy_sparse import SparseArrays
+from hotdist.lazy_sparse import SparseRows
 from hotdist.objective.tree import ColumnTree
 from hotdist.upgrade.taxonomy import upgrade_taxonomy
 
@@ -31,7 +31,7 @@ def _make_weights_sparse(arrays: dict[str, np.ndarray]) -> None:
 def _arrange_weights_by_panel(rule: str, arrays: dict[str, np.ndarray]) -> None:
     """Version 2 has a row for each input: first the dense ones, and then a sparse matrix."""
     n_dense, n_classifiers = arrays["weights/dense"].shape
-    by_input = SparseArrays(*(arrays.pop(f"weights/{name}") for name in SparseArrays._fields))
+    by_input = SparseRows(*(arrays.pop(f"weights/{name}") for name in SparseRows._fields))
     by_input.check(len(by_input.starts) - 1, n_classifiers)
     if "tiers/panel_starts" in arrays:
         panel_starts = arrays["tiers/panel_starts"]

@@ -8,7 +8,7 @@ import pytest
 import hotdist
 from hotdist.execution import InlineRunner
 from hotdist.model import trained_rows
-from hotdist.model.trained_rows import TrainedRows
+from hotdist.model.training_record import TrainedRows
 from tests.pipeline.tickets import tickets, write_tickets
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"

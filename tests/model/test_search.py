@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from hotdist.errors import InputError
-from hotdist.lazy_sparse import SparseArrays
+from hotdist.lazy_sparse import SparseRows
 from hotdist.model.input_map import InputMap
 from hotdist.model.layout import Layout
 from hotdist.model.path_head import fit_path_head
@@ -129,8 +129,8 @@ def test_links_to_what_was_not_scored_before_are_refused():
         (5, "tiers", "shares", "not on its route"),
     ]:
         scorer = sample(seed, kind).model.scorer
-        matrix = getattr(scorer.layout, links).to_scipy(len(scorer.layout.columns))
-        layout = replace(scorer.layout, **{links: SparseArrays.from_scipy(matrix.T)})
+        matrix = getattr(scorer.layout, links).to_csr(len(scorer.layout.columns))
+        layout = replace(scorer.layout, **{links: SparseRows.for_storing(matrix.T)})
         with pytest.raises(InputError, match=message):
             replace(scorer, layout=layout)
 

@@ -88,7 +88,7 @@ def weights_of(model):
     residuals = scorer.weights.toarray().astype(float)
     if scorer.layout.mixing is None:
         return residuals.T
-    mixing = scorer.layout.mixing.to_scipy(len(residuals)).toarray()
+    mixing = scorer.layout.mixing.to_csr(len(residuals)).toarray()
     return np.linalg.solve(np.eye(len(residuals)) - mixing, residuals).T
 
 

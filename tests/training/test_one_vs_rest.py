@@ -14,8 +14,8 @@ from hotdist import Model, Taxonomy, evaluate, train
 from hotdist.dataset.rows import Rows
 from hotdist.errors import InputError
 from hotdist.execution import InlineRunner
-from hotdist.kernels.layout import SparseRows
 from hotdist.kernels.squared_hinge import Terms
+from hotdist.lazy_sparse import SparseRows
 from hotdist.objective.scopes import Scopes
 from hotdist.objective.tree import ColumnTree
 from hotdist.settings.training import TrainSettings

@@ -260,7 +260,7 @@ class ParsedSources:
 
     def _index_base(self) -> int | None:
         """Return one base of feature ids for all files: 0 if any of them uses feature 0."""
-        if not self.plan.has_feature_ids:
+        if not any(map(has_index_base, self.plan.formats)):
             return None
         for piece, parsed in self._parsed:
             if parsed.zero_line is not None:

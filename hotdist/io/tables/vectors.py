@@ -10,10 +10,11 @@ import pyarrow.compute as pc
 
 from hotdist.errors import InputError
 from hotdist.io.conventions import MAX_FEATURES
-from hotdist.io.records import pack, row_of, sparse_rows
+from hotdist.io.records import pack, row_of
 from hotdist.io.tables.arrays import STRING, first_true, is_list, is_text, trimmed
 from hotdist.io.tables.cells import Cells, Origin
 from hotdist.io.tables.numbers import PLAIN_NUMBER
+from hotdist.lazy_sparse import SparseRows
 
 PAIRED_LISTS = ("indices", "values")
 LONE_LISTS = ("features", "vector", "embedding")
@@ -100,7 +101,7 @@ def sparse_columns(
     origin: Origin, lines: np.ndarray, starts: np.ndarray, indices: np.ndarray, values: np.ndarray
 ) -> dict[str, pa.Array]:
     """Return the records' columns for these rows, sorted by index. A repeated index is refused."""
-    rows = sparse_rows(starts, indices, values, MAX_FEATURES)
+    rows = SparseRows(starts, indices, values).to_csr(MAX_FEATURES)
     if not rows.has_canonical_format:
         rows = rows.sorted_indices()
         repeats = np.setdiff1d(np.flatnonzero(np.diff(rows.indices) == 0) + 1, starts)

@@ -5,8 +5,8 @@ import pytest
 
 from hotdist.errors import InputError
 from hotdist.execution import InlineRunner
-from hotdist.paper.experiment import HIERARCHY, METHODS, reproduce
-from hotdist.settings.paper import ReproduceSettings
+from hotdist.paper import HIERARCHY, METHODS, reproduce
+from hotdist.settings.catalog import ReproduceSettings
 
 PARENTS = {"MCAT": "Root", "CCAT": "Root"} | dict.fromkeys(["M11", "M12", "M13", "M14"], "MCAT")
 PARENTS |= {"M131": "M13", "M132": "M13", "M141": "M14", "M142": "M14"}

@@ -1,4 +1,4 @@
-"""Give a trained model's nodes new names. No weight and no probability changes."""
+"""Find a model's node by its name, or rename its nodes, which changes none of its weights."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -60,3 +60,17 @@ def _rename_whole_tree(
         options[name] = [separator.join(path) for path in named]
     featurizer = replace(featurizer, whole_tree=whole, read_options=options)
     return featurizer, taxonomy, np.array([taxonomy.index[path] for path in paths], np.int32)
+
+
+def node_named(name: str, taxonomy: Taxonomy, featurizer: FeatureUnion, error_prefix: str) -> int:
+    """Find a node by its name as hotdist prints it, or as any label of the rows writes it."""
+    if name and name in taxonomy.names:
+        return taxonomy.names.index(name)
+    settings, whole_tree = featurizer.settings, featurizer.whole_tree
+    reader = LabelReader(settings.label_separator, taxonomy, featurizer.root_name)
+    if whole_tree and settings.reroot:  # the file's paths start above the new root
+        top = LabelPolicy(settings, whole_tree, featurizer.root_name).top
+        for path in replace(reader, tree=whole_tree, strict=False).paths(name):
+            if len(path) > len(top) and path[: len(top)] == top:
+                name = taxonomy.separator.join(path[len(top) :])
+    return taxonomy.index[reader.node(name, error_prefix)]

@@ -9,10 +9,10 @@ from hotdist import storage
 from hotdist.catalog.entries import Catalog
 from hotdist.dataset.dataset import Dataset
 from hotdist.dataset.ingestion.progress import with_progress
-from hotdist.dataset.rows import Rows, stacked
+from hotdist.dataset.rows import Rows, TrainingData, stacked
 from hotdist.errors import InputError
 from hotdist.execution import InlineRunner, Runner
-from hotdist.settings.paper import ReproduceSettings
+from hotdist.settings.catalog import ReproduceSettings
 from hotdist.settings.training import TrainSettings
 from hotdist.solvers.loss import HeldOut
 from hotdist.training.fit import fit
@@ -20,7 +20,6 @@ from hotdist.training.in_memory import RowsInMemory
 from hotdist.training.loaded_rows import LoadedRows, load_rows
 from hotdist.training.plan import FitPlan
 from hotdist.training.result import Fit
-from hotdist.training.shards import TrainingData
 from hotdist.training.sources import open_data
 from hotdist.tuning.candidates import on_grid
 from hotdist.tuning.trials import LOOSE

@@ -1,1 +1,0 @@
-"""The experiment of Zhou, Xiao and Wu, Hierarchical Classification via Orthogonal Transfer."""
