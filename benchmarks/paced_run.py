@@ -81,7 +81,7 @@ def _act_as_a_large_problem(in_rounds: int) -> None:
         usual = schedule_tasks(subproblems, *more)
         return replace(usual, tasks=singly, in_rounds=subproblems[:in_rounds])
 
-    per_node.LEAST_BRANCH_COST = one_vs_rest._NONZEROS_PER_SUBPROBLEM = 0
+    per_node.LEAST_BRANCH_WORK = one_vs_rest._NONZEROS_PER_SUBPROBLEM = 0
     per_node._FEW_WEIGHTS, tasks._SUBMITTED_PER_THREAD = 0, 1
     tasks.schedule_tasks, tasks.solve_task = one_by_one, _solve_slowly
 

@@ -1,4 +1,7 @@
-"""Every method on random splits of each of the paper's four tasks, a split to a Dask task."""
+"""The experiment of Zhou, Xiao and Wu, Hierarchical Classification via Orthogonal Transfer.
+
+Every method is run on random splits of each of the paper's four tasks, a split to a Dask task.
+"""
 
 import uuid
 from typing import Any, NamedTuple
@@ -137,7 +140,7 @@ def _run_split(seed: tuple[int, int], dataset: Dataset, share: float) -> dict[st
             c = _best_c(loaded, options)
             paper = fit(loaded, _plan(data, **options, average_loss=True))
             tuned = fit(loaded, _plan(data, **options, C=c))
-            unconverged = sum(not each.plan.rule.is_met(each.bounds) for each in (paper, tuned))
+            unconverged = sum(not each.plan.stopping.is_met(each.bounds) for each in (paper, tuned))
             outcomes[name] = _Outcome(_error(paper, test), _error(tuned, test), c, unconverged)
     return outcomes
 

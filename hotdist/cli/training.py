@@ -168,10 +168,10 @@ def _short(text: str | None) -> str:
 
 
 def reproduce(args: Namespace) -> None:
-    from hotdist.paper import experiment
+    from hotdist import paper
 
     with hotdist.connect(**args.cluster) as cluster:
-        result = experiment.reproduce(ReproduceSettings.parse(args.options), cluster)
+        result = paper.reproduce(ReproduceSettings.parse(args.options), cluster)
     heading = f"Test error in percent, mean ± deviation over {result['splits']} random splits"
     tables = (_describe_task(name, task) for name, task in result["tasks"].items())
     show(args, result, "\n\n".join([heading, *tables]))

@@ -8,5 +8,6 @@ Rows take these steps:
    reader of its format gives `records`, or else `Cells`, which `tables.conversion` makes records.
 3. `labels` turns each record's label, as it was typed, into paths in the tree.
 
+A piece is read in *blocks* of bytes, each of which gives one or more *chunks* of rows.
 `taxonomy_files` and `label_map` read their own files with the same readers, through `small_files`.
 """

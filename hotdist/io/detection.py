@@ -79,17 +79,18 @@ class Detector:
     def _files_of_rows(self, files: list[SourceFile]) -> list[SourceFile] | None:
         """Return the files that hold rows, or None if each file is a document."""
         stated = self.settings.format
-        data = [file for file in files if not _NOTES.fullmatch(file.name.rpartition("/")[2])]
-        finished = [file for file in data if not _WORK_FOLDER.search(file.name)]
+        not_notes = [file for file in files if not _NOTES.fullmatch(file.name.rpartition("/")[2])]
+        usable = [file for file in not_notes if not _WORK_FOLDER.search(file.name)]
         if any(_WORK_FOLDER.search(f"{glob}/") for glob in self.settings.include):
-            finished = data  # the user asks for such a folder by name
-        known = [file for file in finished or data if file.suffix in BY_SUFFIX]
-        if known and 4 * len(known) >= len(finished) and stated != "documents":
+            usable = not_notes  # the user asks for such a folder by name
+        known = [file for file in usable or not_notes if file.suffix in BY_SUFFIX]
+        # A few tables among many documents are about those documents.
+        if known and 4 * len(known) >= len(usable) and stated != "documents":
             # Beside files of a known format, others are notes or a taxonomy, unless they hold rows.
             suffixes = {*BY_SUFFIX, *_NOT_READ}
-            return [x for x in finished if stated or x.suffix in suffixes or self._has_rows(x)]
-        is_tree = (stated or self._sniff((finished or files)[0])) in (None, "documents")
-        return None if is_tree else finished
+            return [x for x in usable if stated or x.suffix in suffixes or self._has_rows(x)]
+        are_documents = (stated or self._sniff((usable or files)[0])) in (None, "documents")
+        return None if are_documents else usable
 
     def _has_rows(self, file: SourceFile) -> bool:
         return self._sniff(file) not in (None, "jsonl")  # a log may be JSON Lines too
@@ -172,10 +173,10 @@ def _find_halves(names: Sequence[str]) -> tuple[str, str] | None:
     """Return the first name for training and the first held-out one, if there are both."""
     levels = zip(*(name.split("/")[:-1] for name in names), strict=False)
     above_all = takewhile(lambda level: len(set(level)) == 1, levels)  # these tell nothing
-    shared = sum(len(level[0]) + 1 for level in above_all)
-    train = [name for name in names if _TRAIN.search(name[shared:])]
-    others = (name for name in names if not _TRAIN.search(name[shared:]))
-    held_out = [name for name in others if _HELD_OUT.search(name[shared:])]
+    prefix_length = sum(len(level[0]) + 1 for level in above_all)
+    train = [name for name in names if _TRAIN.search(name[prefix_length:])]
+    others = (name for name in names if not _TRAIN.search(name[prefix_length:]))
+    held_out = [name for name in others if _HELD_OUT.search(name[prefix_length:])]
     if train and held_out:
         return train[0], held_out[0]
     known = {*names}  # as products_test.csv lies beside products.csv
@@ -184,7 +185,7 @@ def _find_halves(names: Sequence[str]) -> tuple[str, str] | None:
 
 
 def may_pool(settings: FileSettings) -> bool:
-    """Tell whether the user asks for both halves, which `--include '*.csv'` does not."""
+    """Tell whether the user asks for training and test files, as `--include '*.csv'` does not."""
     return not settings.checks or "*" in settings.include or bool(_find_halves(settings.include))
 
 
@@ -212,18 +213,21 @@ def refuse_mixed_list(sources: Sequence[str]) -> None:
 def _name_by_label(
     files: Sequence[SourceFile], source: str, settings: FileSettings, labelled: bool
 ) -> list[SourceFile]:
-    """Rename one source's files to `label/…/file`, without the folders that only wrap the tree."""
+    """Rename one source's files to `label/…/file`, without the folders that only wrap the tree.
+
+    So `news/train/sport/1.txt` in an archive becomes `sport/1.txt`. Refuse both halves of a split.
+    """
     paths = [file.name.split("/") for file in files]
     folders = [path[:-1] for path in paths if len(path) > 1]
     if not folders:  # the source is one class's folder
         named = (replace(file, name="/".join(str(file).split("/")[-2:])) for file in files)
         return list(named if labelled else files)
     alike = takewhile(lambda level: len(set(level)) == 1, zip(*folders, strict=False))
-    shared = min(len(list(alike)), max(map(len, folders)) - 1)  # folders above every file
+    wrapper_depth = min(len(list(alike)), max(map(len, folders)) - 1)
     below: dict[str, set[str]] = {}  # each top folder's own folders
     for folder in folders:
-        if len(folder) > shared + 1:
-            below.setdefault(folder[shared], set()).add(folder[shared + 1])
+        if len(folder) > wrapper_depth + 1:
+            below.setdefault(folder[wrapper_depth], set()).add(folder[wrapper_depth + 1])
     classes_repeat = len(set().union(*below.values())) < sum(map(len, below.values()))
     if classes_repeat and (halves := _find_halves(list(below))):
         if labelled and not may_pool(settings):
@@ -233,10 +237,10 @@ def _name_by_label(
                 "with --include '*'."
             )
         if labelled:  # the halves are pooled, so their folders are no part of the labels
-            shared += 1
+            wrapper_depth += 1
     elif not (settings.include or files[0].member):
-        shared = 0  # the user named the top of the tree
+        wrapper_depth = 0  # the user named the top of the tree
     return [
-        replace(file, name="/".join(path[min(shared, len(path) - 1) :]))
+        replace(file, name="/".join(path[min(wrapper_depth, len(path) - 1) :]))
         for file, path in zip(files, paths, strict=True)
     ]

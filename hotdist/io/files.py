@@ -237,6 +237,7 @@ def open_remote(url: str, size: int | None) -> io.BytesIO | io.BufferedReader:
     """Open a file by ranges where the store serves them truly, and otherwise fetch it whole."""
 
     def fetch(filesystem: AbstractFileSystem, path: str) -> bytes | None:
+        # One byte back shows true ranges. More than two are the whole file, and others are wrong.
         last = _around_the_end(filesystem, path, size) if size and size > REQUEST_BYTES else b""
         if len(last) == 1:
             return None

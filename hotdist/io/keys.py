@@ -32,11 +32,11 @@ def row_keys(records: Records) -> np.ndarray:
     for name in ("text", "numbers", "categories", "vector"):
         if has(records, name):
             cells = records[name].cast(pa.large_binary()).fill_null(b"").to_pylist()
-            keys += _hash_each(map(_folded, cells) if name in ("text", "categories") else cells)
+            keys += _hash_each(map(_content_of, cells) if name in ("text", "categories") else cells)
     return keys
 
 
-def _folded(text: bytes) -> bytes:
+def _content_of(text: bytes) -> bytes:
     """Remove what makes no new row: letter case, width, accents, spaces and punctuation."""
     if not text.isascii():
         plain = unicodedata.normalize("NFKD", text.decode()).casefold()

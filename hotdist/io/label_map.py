@@ -43,7 +43,7 @@ class LabelMap:
         """Read a table of an old label and its new one, or a JSON or YAML object of such."""
         small = SmallFile.read(url, encoding, "label map")
         try:
-            pairs = _listed_pairs(small.document()) if small.is_document else _pairs(small.rows())
+            pairs = _listed_pairs(small.parsed()) if small.is_json_or_yaml else _pairs(small.rows())
             return cls(pairs, separator)
         except RecursionError:
             raise InputError(f"Label map {small.file}: {_ONE_OBJECT}") from None
@@ -67,19 +67,19 @@ class LabelMap:
     def apply(self, path: NodePath, slash_is_text: bool = False) -> list[list[NodePath]] | None:
         """Return each new label of `path` as the paths that it may mean, the likeliest first.
 
-        The deepest entry that fits wins. None means that no entry fits.
+        The deepest entry that fits wins. With the entry Pots → Pans, Home/Pots/Small gives one
+        label, [Home/Pans/Small, Pans/Small]. A removed label gives [()], and no entry gives None.
+        `slash_is_text` says that the rows' labels are not split at a slash.
         """
         for end in range(len(path), 0, -1):
             for start in range(max(0, end - self._longest), end):
                 if labels := self._new.get(path[start:end]):
                     above = path[:start]
                     if renamed := self.apply(above):
-                        above = renamed[0][0]
+                        above = renamed[0][0]  # the likeliest path of its first new label
                     readings = [self._readings(label, self._separator) for label in labels]
                     if slash_is_text and self._separator == "/" and end - start == 1:
-                        readings = [
-                            paths[::-1] for paths in readings
-                        ]  # one name is then the likeliest
+                        readings = [paths[::-1] for paths in readings]  # one name is likeliest
                     return [_placed(above, new, path[end:]) for new in readings]
         return None
 

@@ -130,13 +130,14 @@ def infer_lists(cells: Collection[str], separator: str | None, several: bool) ->
     if several:
         edges = {edge for names in lists for edge in zip(["", *names], names, strict=False)}
         return "set" if len(edges) > len({name for _, name in edges}) else "path"
-    highest: dict[str, int] = {}
+    shallowest: dict[str, int] = {}
     for depth, name in sorted({place for names in lists for place in enumerate(names)}):
-        highest.setdefault(name, depth)
+        shallowest.setdefault(name, depth)
     # A real tree may repeat a top name lower down, but seldom; and others more often.
-    tops = sum(any(highest[name] == 0 for name in {*names} - {names[0]}) for names in longer)
-    lower = sum(any(highest[name] < at for at, name in enumerate(names)) for names in longer)
-    return "set" if 10 * tops > len(longer) or 2 * lower > len(longer) else "path"
+    with_top_below = sum(any(shallowest[x] == 0 for x in {*names} - {names[0]}) for names in longer)
+    with_any_below = sum(any(shallowest[x] < at for at, x in enumerate(names)) for names in longer)
+    are_sets = 10 * with_top_below > len(longer) or 2 * with_any_below > len(longer)
+    return "set" if are_sets else "path"
 
 
 def unwrap(cell: str, delimiter: str | None) -> str:

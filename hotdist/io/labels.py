@@ -44,7 +44,10 @@ class _Meaning(NamedTuple):
 
 @dataclass
 class LabelReader:
-    """Reads label cells. With a tree, a label is a path or its end, by names, ids or titles."""
+    """Reads label cells. With a tree, a label is a path or its end, by names, ids or titles.
+
+    A *reading* is one way to split a label's text into names. Its *meaning* is the nodes it fits.
+    """
 
     separator: str | None
     tree: Taxonomy | None = None
@@ -73,6 +76,7 @@ class LabelReader:
         )
 
     def paths(self, cell: str) -> list[NodePath]:
+        """Return the paths that `read` finds. If `strict`, refuse one outside the tree."""
         labels = self.read(cell)
         if labels.unknown and self.strict:
             raise LabelFault(self.why_unknown(labels.unknown[0]))
@@ -90,7 +94,7 @@ class LabelReader:
                 if not below:
                     unknown.append(typed)
                 paths |= below or {typed}
-        if len(paths) > 1:
+        if len(paths) > 1:  # leave out those that are ancestors of others
             paths -= {path[:depth] for path in paths for depth in range(len(path[:MAX_DEPTH]))}
         mapped, split = any(changed for _, changed in found), len(meanings) > len(found)
         return Labels(sorted(paths - {()}), unknown, mapped, split)
@@ -138,16 +142,14 @@ class LabelReader:
                 mapped = (self.label_map.apply(way, slash_is_text) for way in readings)
                 new = next(filter(None, mapped), None)
             if new:
-                self._known[label] = (
-                    [_Meaning(readings[0], self._find(readings)) for readings in new],
-                    True,
-                )
+                meanings = [_Meaning(ways[0], self._find(ways)) for ways in new]
             else:
                 paths = self._find(readings) or self._find_by_id_and_name(label)
-                typed = (
-                    readings[0] if len(paths) == 1 or self.separator else max(readings[:2], key=len)
-                )
-                self._known[label] = [_Meaning(typed, paths)], False
+                typed = readings[0]
+                if len(paths) != 1 and not self.separator:  # show it as a path, if it may be one
+                    typed = max(readings[:2], key=len)
+                meanings = [_Meaning(typed, paths)]
+            self._known[label] = meanings, bool(new)
         return self._known[label]
 
     def _readings(self, label: str) -> list[NodePath]:

@@ -63,8 +63,10 @@ def plan_pieces(
     expected: Collection[str] = (),
     carried: Sequence[str] = (),
 ) -> Plan:
-    """Plan to read the sources. `adapt` may change the settings once the files' kind is known.
+    """Plan to read the sources.
 
+    `adapt` may change each file's format and settings. It is called once more with the first rows
+    of the first table, and the settings that it gives then hold for all files.
     The taxonomy and the label map are not rows, even if they lie in a source's folder.
     `expected` are the records' columns that a model needs, and rule out the formats without them.
     `carried` are input columns that the records are to bring along as text.

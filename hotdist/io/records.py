@@ -16,7 +16,7 @@ NEXT_ITEM = "\x1d"  # from a list, which may hold a path's levels or several lab
 # Arrays of numbers are kept as bytes, because Arrow reorders those with one copy a row.
 RECORD_SCHEMA = pa.schema(
     {
-        "line": pa.int64(),  # see Piece.where
+        "line": pa.int64(),  # a line, a row or a document's number, which `Piece.where` spells out
         "row": pa.int64(),  # counted from 0 within the piece
         "key": pa.uint64(),
         "unwanted": pa.bool_(),  # true if --where leaves the row out; it then holds only its place

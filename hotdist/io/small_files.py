@@ -28,7 +28,7 @@ Line = tuple[int, str]  # a line's number from 1, and its text
 
 # Empty rows, comments, the `sep=;` that Excel writes, and Markdown's fences.
 _NO_CONTENT = re.compile(r"[\s,;]*|\s*#([\s#].*)?|(sep=.|```\w*)\s*", re.DOTALL)
-_DOCUMENTS = ("json", "jsonl", "ndjson", "yaml", "yml")
+_JSON_AND_YAML = ("json", "jsonl", "ndjson", "yaml", "yml")
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,7 @@ class SmallFile:
     """A text or a stored table. Its methods raise ValueError, to which callers add its name."""
 
     file: SourceFile
-    text: list[str]  # the lines, without spaces at their ends
+    all_lines: list[str]  # without spaces at their ends
     table: list[Row] | None = None  # of a workbook or Parquet file
 
     @classmethod
@@ -56,21 +56,23 @@ class SmallFile:
         return cls(file, [line.decode().rstrip() for line in content.splitlines()])
 
     @property
-    def start(self) -> str:
-        return "\n".join(self.text[:50])[:10_000]
+    def opening(self) -> str:
+        return "\n".join(self.all_lines[:50])[:10_000]
 
     @property
     def is_named_as_table(self) -> bool:
         return self.file.suffix in ("csv", "tsv")
 
     @property
-    def is_document(self) -> bool:
-        return self.file.suffix in _DOCUMENTS or bool(re.match(r'\s*(\{|\[["\n{[])', self.start))
+    def is_json_or_yaml(self) -> bool:
+        return self.file.suffix in _JSON_AND_YAML or bool(
+            re.match(r'\s*(\{|\[["\n{[])', self.opening)
+        )
 
     @cached_property
     def lines(self) -> list[Line]:
         """The lines that have content."""
-        lines = enumerate(self.text, start=1)
+        lines = enumerate(self.all_lines, start=1)
         return [(number, line) for number, line in lines if not _NO_CONTENT.fullmatch(line)]
 
     @cached_property
@@ -85,7 +87,7 @@ class SmallFile:
         if self.file.suffix == "csv" or not self.has_tabs:
             delimiter = find_delimiter([line for _, line in self.lines[:SAMPLE_ROWS]])
         origin = Origin(settings=ReadSettings.parse({}))
-        content = "".join(f"{line}\n" for line in self.text).encode()
+        content = "".join(f"{line}\n" for line in self.all_lines).encode()
         rows = [x for x in CsvText(origin, iter([content]), delimiter).rows(_NO_CONTENT) if x[1]]
         width = len(rows[-1][1]) if rows else 0
         for cells in gather(origin, numbered(width), (x for x in rows if len(x[1]) == width)):
@@ -93,15 +95,15 @@ class SmallFile:
         cleaned = ((line, [*map(clean_name, row)]) for line, row in rows)
         return [(line, row) for line, row in cleaned if any(row)]
 
-    def document(self) -> object:
+    def parsed(self) -> object:
         """Parse JSON or YAML, with every name and number as it was typed."""
         decoder = json.JSONDecoder(parse_int=str, parse_float=str, object_pairs_hook=_unique)
         try:
             if self.file.suffix in ("yaml", "yml"):
-                return yaml.load("\n".join(self.text), _Loader)
+                return yaml.load("\n".join(self.all_lines), _Loader)
             if self.file.suffix in ("jsonl", "ndjson"):
-                return [decoder.decode(line) for line in self.text if line]
-            return decoder.decode("\n".join(self.text))
+                return [decoder.decode(line) for line in self.all_lines if line]
+            return decoder.decode("\n".join(self.all_lines))
         except json.JSONDecodeError as error:
             raise ValueError(f"it is not valid JSON. {error}.") from None
         except yaml.YAMLError as error:

@@ -80,10 +80,10 @@ def find_candidates(
     `counts` has each node's rows among those that the scorer was trained on.
     """
     for first in range(0, max(features.shape[0], 1), _ROWS_AT_ONCE):
-        scores, routes = scorer.node_scores(features[first : first + _ROWS_AT_ONCE])
+        scores, worst_groups = scorer.node_scores(features[first : first + _ROWS_AT_ONCE])
         nodes = scorer.tree.nodes[scores.indices]
         yield _candidates(
-            taxonomy, scores.indptr, nodes, _clipped(scores.data), _clipped(routes), counts
+            taxonomy, scores.indptr, nodes, _clipped(scores.data), _clipped(worst_groups), counts
         )
 
 
@@ -92,12 +92,13 @@ def _candidates(
     starts: np.ndarray,
     nodes: np.ndarray,
     scores: np.ndarray,
-    routes: np.ndarray,
+    worst_groups: np.ndarray,
     counts: np.ndarray,
 ) -> Candidates:
     n_rows = len(starts) - 1
     rows = np.repeat(np.arange(n_rows), np.diff(starts))
-    merits = np.where(routes < 1, np.minimum(scores, routes), scores)
+    # A node is no better than the worst group on the way to it, unless all have a full margin.
+    merits = np.where(worst_groups < 1, np.minimum(scores, worst_groups), scores)
     kept = merits >= np.minimum(_kth_largest(merits, starts, _BEST), _NEAR)[rows]
     marks = np.ones(kept.sum(), bool)
     best = sp.csr_array((marks, (rows[kept], nodes[kept])), (n_rows, len(taxonomy)))
@@ -105,21 +106,23 @@ def _candidates(
 
     places = pairs.places(rows, nodes)
     found = np.append(pairs.keys, -1)[places] == rows * len(taxonomy) + nodes
-    score, route = (_largest(places[found], x[found], len(pairs.nodes)) for x in (scores, routes))
+    score, worst_group = (
+        _largest(places[found], x[found], len(pairs.nodes)) for x in (scores, worst_groups)
+    )
     is_scored = score > -np.inf
     if not is_scored.all():  # in tiers, an inner node may have no classifier of its own
         below, above = pairs.links(taxonomy.lineage)
-        score, route = (
-            np.where(is_scored, x, _largest(above, x[below], len(x))) for x in (score, route)
+        score, worst_group = (
+            np.where(is_scored, x, _largest(above, x[below], len(x))) for x in (score, worst_group)
         )
-    return Candidates(pairs, _signals(taxonomy, pairs, score, route, is_scored, counts))
+    return Candidates(pairs, _signals(taxonomy, pairs, score, worst_group, is_scored, counts))
 
 
 def _signals(
     taxonomy: Taxonomy,
     pairs: Pairs,
     score: np.ndarray,
-    route: np.ndarray,
+    worst_group: np.ndarray,
     is_scored: np.ndarray,
     counts: np.ndarray,
 ) -> np.ndarray:
@@ -135,17 +138,17 @@ def _signals(
     second = _largest(groups[~is_sole_best], score[~is_sole_best], len(score))[groups]
 
     log_rows = np.log1p(counts[nodes])
-    signals = [
+    signals = [  # a stored head has its coefficients in this order
         score,
         np.where(np.isfinite(worst_parent), worst_parent, 1),
-        np.maximum(np.where(is_sole_best, second, first), _ABSENT),
-        np.maximum(_largest(above, score[children], len(score)), _ABSENT),
-        route,
-        _largest(rows, score, n_rows)[rows],
-        np.maximum(_largest(rows[is_leaf], score[is_leaf], n_rows), _ABSENT)[rows],
-        np.log(np.bincount(rows, expit(4 * score))[rows]),
-        log_rows / 4 - 1,
-        (log_rows - np.log1p(counts[parents])) / 2,
+        np.maximum(np.where(is_sole_best, second, first), _ABSENT),  # the best sibling's score
+        np.maximum(_largest(above, score[children], len(score)), _ABSENT),  # the best child's
+        worst_group,
+        _largest(rows, score, n_rows)[rows],  # the row's best
+        np.maximum(_largest(rows[is_leaf], score[is_leaf], n_rows), _ABSENT)[rows],  # best leaf's
+        np.log(np.bincount(rows, expit(4 * score))[rows]),  # a soft count of positive scores
+        log_rows / 4 - 1,  # the node's training rows
+        (log_rows - np.log1p(counts[parents])) / 2,  # their share of its parent's
         parents == ROOT,
         is_leaf,
         is_scored,

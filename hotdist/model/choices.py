@@ -18,6 +18,8 @@ _BATCH_STARTS = np.unique(np.append(np.arange(32), np.geomspace(32, 2**31, 100).
 
 @dataclass(frozen=True)
 class Choices:
+    """Each choice is among some options, such as siblings, of which one is taken."""
+
     # One entry a choice:
     rows: np.ndarray
     levels: np.ndarray
@@ -26,7 +28,7 @@ class Choices:
     taken: np.ndarray  # the taken option's score, less the best one's
     lengths: np.ndarray  # how many entries it has in the next two
     # One entry an option, or a batch of like options:
-    gaps: np.ndarray  # its score, less the best one's
+    shortfalls: np.ndarray  # its score, less the best one's
     counts: np.ndarray
 
     @classmethod
@@ -39,7 +41,7 @@ class Choices:
 
     def logs(self, factors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return each taken option's log probability, and its slope in the log of the factor."""
-        logits = factors.repeat(self.lengths) * self.gaps
+        logits = factors.repeat(self.lengths) * self.shortfalls
         terms = np.exp(np.maximum(logits, -60)) * self.counts  # denormals are slow
         totals = np.add.reduceat(terms, self._starts)
         expected = np.add.reduceat(terms * np.maximum(logits, -60), self._starts) / totals
@@ -52,37 +54,39 @@ def along_paths(scorer: Scorer, features: sp.csr_array, columns: np.ndarray) -> 
     paths = paths_to(tree, columns)
     on_path = paths != TOP
     groups = np.where(on_path, scorer.layout.panel_of[paths], -1)
-    scores = scorer.search.route_scores(scorer.input_map.rows(features), groups)
+    scores = scorer.search.route_scores(scorer.input_map.map_rows(features), groups)
     firsts = tree.group_starts[groups[on_path]]
     sizes = tree.group_starts[groups[on_path] + 1] - firsts
     starts = sizes.cumsum() - sizes
-    gaps = scores - np.maximum.reduceat(scores, starts).repeat(sizes)
-    leads = -np.add.reduceat(gaps, starts) / sizes
-    taken = gaps[starts + paths[on_path] - firsts]
+    shortfalls = scores - np.maximum.reduceat(scores, starts).repeat(sizes)
+    leads = -np.add.reduceat(shortfalls, starts) / sizes
+    taken = shortfalls[starts + paths[on_path] - firsts]
     rows, levels = np.nonzero(on_path)
-    return Choices(rows, levels, sizes, leads, taken, sizes, gaps, np.ones(len(gaps), np.float32))
+    return Choices(
+        rows, levels, sizes, leads, taken, sizes, shortfalls, np.ones(len(shortfalls), np.float32)
+    )
 
 
 def among_leaves(scores: np.ndarray, places: np.ndarray) -> Choices:
     """Under the leaf rule, list one choice a row: the option at its place in padded `scores`."""
-    gaps, sizes, leads = gaps_to_best(scores)
-    rows = np.arange(len(gaps))
-    taken = gaps[rows, places]
-    gaps = np.sort(gaps, axis=1)[:, ::-1]
-    real, starts = gaps > -np.inf, _BATCH_STARTS[gaps.shape[1] > _BATCH_STARTS]
+    shortfalls, sizes, leads = shortfalls_of(scores)
+    rows = np.arange(len(shortfalls))
+    taken = shortfalls[rows, places]
+    shortfalls = np.sort(shortfalls, axis=1)[:, ::-1]
+    real, starts = shortfalls > -np.inf, _BATCH_STARTS[shortfalls.shape[1] > _BATCH_STARTS]
     counts = np.add.reduceat(real, starts, axis=1, dtype=np.float32)
-    means = np.add.reduceat(np.where(real, gaps, 0), starts, axis=1) / np.maximum(counts, 1)
+    means = np.add.reduceat(np.where(real, shortfalls, 0), starts, axis=1) / np.maximum(counts, 1)
     lengths = np.full(len(rows), len(starts))
     levels = np.zeros_like(rows)
     return Choices(rows, levels, sizes, leads, taken, lengths, means.ravel(), counts.ravel())
 
 
-def gaps_to_best(scores: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Return each score less its row's best, each row's number of scores, and its mean lead."""
-    gaps = np.subtract(scores, scores.max(axis=1, keepdims=True), dtype=np.float64)
-    real = gaps > -np.inf
+def shortfalls_of(scores: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Return a row's scores less its best, their number, and the best's lead over their mean."""
+    shortfalls = np.subtract(scores, scores.max(axis=1, keepdims=True), dtype=np.float64)
+    real = shortfalls > -np.inf
     sizes = real.sum(axis=1)
-    return gaps, sizes, -gaps.sum(axis=1, where=real) / sizes
+    return shortfalls, sizes, -shortfalls.sum(axis=1, where=real) / sizes
 
 
 def paths_to(tree: ColumnTree, columns: np.ndarray) -> np.ndarray:

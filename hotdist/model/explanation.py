@@ -45,16 +45,16 @@ def _explain_set(model: Model, head: SetHead, row: sp.csr_array, count: int) -> 
     nodes = head.choose(probabilities).indices
     shown = head.choose(probabilities, at_least_one=True)
     columns = model.scorer.tree.label_columns(len(model.taxonomy))[shown.indices]
-    unmixing, weigh = model.scorer.layout.unmixing, _weigher(model, row, count)
+    stored_to_actual, weigh = model.scorer.layout.stored_to_actual, _weigher(model, row, count)
     choices = [
         {
             **_named(model, column, "node", "name"),
             "probability": probability,
             "runner_up": None,
-            **weigh(unmixing[[column]]),
+            **weigh(stored_to_actual[[column]]),
         }
         for column, probability in zip(columns, shown.data.tolist(), strict=True)
-        if column >= 0 and unmixing[[column]].nnz  # in tiers, an inner node may have none
+        if column >= 0 and stored_to_actual[[column]].nnz  # in tiers, an inner node may have none
     ]
     named = {"prediction_name": [model.display_names[x] for x in nodes]} if model.has_names else {}
     return {"prediction": [model.taxonomy.names[x] for x in nodes], **named, "choices": choices}
@@ -91,13 +91,16 @@ def _contests(
     tree = scorer.tree
     if scorer.layout.rule == "descent":
         choices = along_paths(scorer, row, path[-1:])
-        for column, gaps in zip(path, np.split(choices.gaps, choices.sizes.cumsum()), strict=False):
+        for column, shortfalls in zip(
+            path, np.split(choices.shortfalls, choices.sizes.cumsum()), strict=False
+        ):
             first = int(np.searchsorted(tree.parents, tree.parents[column]))
-            gaps[column - first] = -np.inf
-            if len(gaps) > 1:
-                yield column, first + int(gaps.argmax()), column, first + int(gaps.argmax())
+            shortfalls[column - first] = -np.inf
+            if len(shortfalls) > 1:
+                runner_up = first + int(shortfalls.argmax())
+                yield column, runner_up, column, runner_up
         return
-    [leaves], [scores], _ = scorer.search.leaf_scores(scorer.input_map.rows(row))
+    [leaves], [scores], _ = scorer.search.leaf_scores(scorer.input_map.map_rows(row))
     leaves = leaves[np.argsort(-scores, kind="stable")[: (leaves >= 0).sum()]]
     paths = paths_to(tree, leaves)
     shared = (paths[:, : len(path)] == path).sum(axis=1)
@@ -159,9 +162,9 @@ def strongest_features(model: Model, count: int, node: str | None = None) -> dic
     weights = weights.tocsr()
     merits: Iterator[tuple[int, np.ndarray, np.ndarray]]
     if model.label_sets:
-        unmixing = scorer.layout.unmixing
-        has_own = np.diff(unmixing.indptr) > 0
-        own = ((x, unmixing[[x]] @ weights) for x in np.flatnonzero(wanted & has_own))
+        stored_to_actual = scorer.layout.stored_to_actual
+        has_own = np.diff(stored_to_actual.indptr) > 0
+        own = ((x, stored_to_actual[[x]] @ weights) for x in np.flatnonzero(wanted & has_own))
         merits = ((int(column), row.indices, row.data) for column, row in own)
     else:
         merits = _over_siblings(scorer, weights, wanted, count)

@@ -53,7 +53,7 @@ class InputMap:
         lookup[self.features] = np.arange(len(self.features))
         return lookup
 
-    def rows(self, matrix: sp.csr_array, span: slice = slice(None)) -> SparseRows:
+    def map_rows(self, matrix: sp.csr_array, span: slice = slice(None)) -> SparseRows:
         """Map a span of the rows. Features that the model has not seen are ignored."""
         from hotdist.kernels.layout import index_type  # these import Numba
         from hotdist.kernels.mapping import map_rows
@@ -81,7 +81,7 @@ class InputMap:
         return SparseRows(out.starts, out.indices[: out.starts[-1]], out.values[: out.starts[-1]])
 
     def apply(self, matrix: sp.csr_array) -> sp.csr_array:
-        return self.rows(matrix).to_csr(self.width)
+        return self.map_rows(matrix).to_csr(self.width)
 
     def knows_none_of(self, matrix: sp.csr_array) -> np.ndarray:
         """Return which rows have no value at any feature that the model was trained on."""

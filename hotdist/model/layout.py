@@ -108,7 +108,7 @@ class Layout:
         return subtrees(self.tree.parents).T.tocsr().astype(np.float64)
 
     @cached_property
-    def unmixing(self) -> sp.csr_array:
+    def stored_to_actual(self) -> sp.csr_array:
         """Columns × classifiers: each column's actual weights, as a sum of the stored ones."""
         if self.mixing:
             return _sum_of_powers(self.mixing.to_csr(len(self.tree)))
@@ -121,12 +121,14 @@ class Layout:
         """Classifiers × classifiers: the scores that the rule compares, as sums of the raw ones."""
         if self.shares:
             return self.shares.to_csr(len(self.columns)).astype(np.float64)
-        return self.unmixing if self.rule == "descent" else self.paths @ self.unmixing
+        return (
+            self.stored_to_actual if self.rule == "descent" else self.paths @ self.stored_to_actual
+        )
 
     @cached_property
     def column_blend(self) -> sp.csr_array:
         """The rows of `blend` by column. Only the leaves' count under the leaf rule."""
-        return self.unmixing @ self.blend if self.in_tiers else self.blend
+        return self.stored_to_actual @ self.blend if self.in_tiers else self.blend
 
     def check(self) -> None:
         """Check the indices that compiled kernels follow, which may come from a file."""

@@ -20,7 +20,7 @@ import numpy as np
 
 import hotdist.lazy_sparse as sp
 from hotdist.errors import InputError
-from hotdist.model.choices import Choices, along_paths, among_leaves, gaps_to_best
+from hotdist.model.choices import Choices, along_paths, among_leaves, shortfalls_of
 from hotdist.model.head import Answers, needs_probabilities
 from hotdist.model.scorer import Scorer
 from hotdist.objective.tree import TOP
@@ -169,7 +169,7 @@ class PathHead:
                 yield span, ranking.leaves, ranking.logs
             return
         for span in scorer.spans(n_rows, scorer.search.most_leaves(beam)):
-            met = scorer.search.leaf_scores(scorer.input_map.rows(features, span), beam)
+            met = scorer.search.leaf_scores(scorer.input_map.map_rows(features, span), beam)
             yield span, met.columns, self.log_softmax(met.scores)
 
     def _rank_paths(
@@ -177,16 +177,19 @@ class PathHead:
     ) -> None:
         from hotdist.kernels.search import rank_paths
 
-        rows, by_level = scorer.input_map.rows(features, span), np.array(self.inverse_temperatures)
+        rows, by_level = (
+            scorer.input_map.map_rows(features, span),
+            np.array(self.inverse_temperatures),
+        )
         exponents = float(self.damping), float(self.crowding)
         rank_paths(rows, scorer.search.panels, by_level, *exponents, beam, out)
 
     def log_softmax(self, scores: np.ndarray) -> np.ndarray:
         """Turn rows × leaves of scores, padded with −∞, into log probabilities."""
-        gaps, sizes, leads = gaps_to_best(scores)
-        gaps *= self._factors(np.zeros(len(gaps), int), sizes, leads)[:, None]
-        gaps -= np.log(np.exp(gaps).sum(axis=1, keepdims=True))
-        return gaps
+        shortfalls, sizes, leads = shortfalls_of(scores)
+        shortfalls *= self._factors(np.zeros(len(shortfalls), int), sizes, leads)[:, None]
+        shortfalls -= np.log(np.exp(shortfalls).sum(axis=1, keepdims=True))
+        return shortfalls
 
     def _factors(self, levels: np.ndarray, sizes: np.ndarray, leads: np.ndarray) -> np.ndarray:
         """Return what each choice's scores are multiplied by."""
@@ -260,7 +263,7 @@ def _leaf_choices(
     """Like `_path_choices`, under the leaf rule."""
     parts, right = [], []
     for span in scorer.spans(len(columns), scorer.search.most_leaves()):
-        met, scores, _ = scorer.search.leaf_scores(scorer.input_map.rows(features, span))
+        met, scores, _ = scorer.search.leaf_scores(scorer.input_map.map_rows(features, span))
         is_true = met == columns[span, None]
         right.append(is_true[np.arange(len(met)), scores.argmax(axis=1)])
         # A label that the beam missed counts as the last of the leaves that it met.
@@ -271,7 +274,7 @@ def _leaf_choices(
 
 
 def _minimise(
-    to_labels: Choices, to_answers: Choices, right: np.ndarray, shares: np.ndarray
+    to_labels: Choices, to_answers: Choices, right: np.ndarray, weights: np.ndarray
 ) -> PathHead:
     """Minimise the loss, over parameters in which the log of a choice's factor is linear.
 
@@ -297,18 +300,18 @@ def _minimise(
     # As in Platt's method, targets are softened by a row's worth, so that the factors stay finite.
     softening = 1 / (n_rows + 2)
     targets = np.where(right, 1 - softening, softening)
-    label_shares = _LABEL_SHARE * shares[to_labels.rows]
+    label_weights = _LABEL_SHARE * weights[to_labels.rows]
     prior = np.append(0, np.full(n_levels + 2, _PRIOR_ROWS / n_rows))
 
     def loss(point: np.ndarray) -> tuple[float, np.ndarray]:
         logs, slopes = to_labels.logs(np.exp(by_label @ point) / lead)
-        value = prior @ point**2 / 2 - label_shares @ logs
-        gradient = prior * point - (label_shares * slopes) @ by_label
+        value = prior @ point**2 / 2 - label_weights @ logs
+        gradient = prior * point - (label_weights * slopes) @ by_label
         logs, slopes = to_answers.logs(np.exp(by_answer @ point) / lead)
         logs = np.bincount(to_answers.rows, logs, n_rows) - 1e-12
         doubts = -np.expm1(logs)
-        value -= shares @ (targets * logs + (1 - targets) * np.log(doubts))
-        pulls = shares * (targets - (1 - targets) * np.exp(logs) / doubts)
+        value -= weights @ (targets * logs + (1 - targets) * np.log(doubts))
+        pulls = weights * (targets - (1 - targets) * np.exp(logs) / doubts)
         return value, gradient - (pulls[to_answers.rows] * slopes) @ by_answer
 
     start = np.append([1.0, 0.25, 0], np.zeros(n_levels))

@@ -46,7 +46,7 @@ class Scorer:
 
     @classmethod
     def from_runs(cls, layout: Layout, input_map: InputMap, runs: list[Run]) -> Self:
-        """Take the weights out of a list of runs. A classifier that is in no run has none."""
+        """Gather the runs, and empty their list. A classifier that is in no run has no weights."""
         weights = PanelWeights.from_runs(
             layout.panel_starts, input_map.width, input_map.n_dense, runs
         )
@@ -81,7 +81,7 @@ class Scorer:
 
     def weights_of(self, features: np.ndarray, columns: np.ndarray) -> np.ndarray:
         """Return the actual weights of these mapped features: features × columns, float32."""
-        actual = self.layout.unmixing[columns] @ self.weights[:, features]
+        actual = self.layout.stored_to_actual[columns] @ self.weights[:, features]
         return actual.T.astype(np.float32).toarray()
 
     def spans(self, n_rows: int, scores_per_row: int) -> list[slice]:
@@ -94,7 +94,7 @@ class Scorer:
         search, out = self.search, np.empty(features.shape[0], np.int32)
 
         def predict(span: slice) -> None:
-            out[span] = search.best_leaves(self.input_map.rows(features, span))
+            out[span] = search.best_leaves(self.input_map.map_rows(features, span))
 
         spans = self.spans(len(out), 1 if search.descends else search.most_leaves())
         if threads == 1 or len(out) <= _ROWS_AT_ONCE:
@@ -114,7 +114,7 @@ class Scorer:
         """
         out = np.zeros((features.shape[0], len(self.tree)), np.float32)
         for span in self.spans(len(out), len(self.tree)):
-            rows, part = self.input_map.rows(features, span), out[span]
+            rows, part = self.input_map.map_rows(features, span), out[span]
             if self.layout.rule == "descent":
                 every_panel = np.tile(np.arange(self.layout.n_panels), (len(part), 1))
                 part[:] = self.search.route_scores(rows, every_panel).reshape(part.shape)
@@ -132,7 +132,7 @@ class Scorer:
         """
         parts = []
         for span in self.spans(features.shape[0], self.search.most_columns()) or [slice(0, 0)]:
-            met = self.search.raw_scores(self.input_map.rows(features, span))
+            met = self.search.raw_scores(self.input_map.map_rows(features, span))
             is_real = met.columns >= 0
             parts.append((*(array[is_real] for array in met), is_real.sum(axis=1)))
         columns, scores, routes, sizes = map(np.concatenate, zip(*parts, strict=True))

@@ -109,7 +109,7 @@ class Search:
         return self._search(rows, self.panels, self.most_leaves(beam), beam or self.layout.beam)
 
     def raw_scores(self, rows: SparseRows) -> Met:
-        """Like `leaf_scores`, but with inner columns, raw scores, and the scores of the routes."""
+        """Like `leaf_scores`, with inner columns, raw scores and the worst group on the way."""
         panels = self.stored_panels._replace(columns=_plain(self.layout.columns))
         return self._search(rows, panels, self.most_columns(), self.layout.beam, is_raw=True)
 

@@ -27,7 +27,7 @@ from hotdist.settings.training import SetMetric
 from hotdist.taxonomy import ROOT, Taxonomy
 
 # The logistic model may bend at these values of the first signals: the scores of the node, its
-# parent, its best sibling, its best child and its route.
+# parent, its best sibling, its best child, and the worst group on the way to it.
 _KNOTS = ((-1.0, -0.7, -0.35, 0.0, 0.5), *[(-0.5, 0.3)] * 4)
 N_TERMS = 39
 _UNFITTED_SLOPE = 4.0  # a full margin of 1 stands for 98%
@@ -328,10 +328,8 @@ def _fit_probabilities(
     point = centre
     loss, probabilities = judge(point)
     for _ in range(_MOST_STEPS):
-        misses, spreads = (
-            weights * (probabilities - targets),
-            weights * probabilities * (1 - probabilities),
-        )
+        misses = weights * (probabilities - targets)
+        spreads = weights * probabilities * (1 - probabilities)
         slope = np.append(design @ misses, np.bincount(nodes, misses, n_nodes))
         slope += prior * (point - centre)
         # The offsets' part of the Hessian is diagonal, so they are eliminated first.
@@ -342,14 +340,14 @@ def _fit_probabilities(
         reduced = scaled @ design.T - (across.T / diagonal) @ across + np.diag(prior[:n_terms])
         shared = np.linalg.solve(reduced, slope[:n_terms] - (slope[n_terms:] / diagonal) @ across)
         step = np.append(shared, (slope[n_terms:] - across @ shared) / diagonal)
-        for share in 0.5 ** np.arange(10):
-            new_loss, new_probabilities = judge(point - share * step)
+        for length in 0.5 ** np.arange(10):
+            new_loss, new_probabilities = judge(point - length * step)
             if new_loss < loss:
                 break
         else:
             break
         gain = loss - new_loss
-        point = point - share * step
+        point = point - length * step
         loss, probabilities = new_loss, new_probabilities
         if gain < _SETTLED * loss:
             break
@@ -361,7 +359,7 @@ def _best_thresholds(
     pairs: Pairs,
     probabilities: np.ndarray,
     weights: np.ndarray,
-    true: np.ndarray,
+    n_true: np.ndarray,
 ) -> np.ndarray:
     """Find the thresholds at which one more label neither raises nor lowers the expected metric.
 
@@ -371,17 +369,15 @@ def _best_thresholds(
     likely = probabilities >= _LOWEST_THRESHOLD
     nodes, probabilities, weights = pairs.nodes[likely], probabilities[likely], weights[likely]
     micro, macro = _WEIGHTS_OF_F1[metric]
-    thresholds = np.full(len(true), 0.4)
+    thresholds = np.full(len(n_true), 0.4)
     for _ in range(_THRESHOLD_STEPS):
         chosen = weights * (probabilities >= thresholds[nodes])
-        right = np.bincount(nodes, chosen * probabilities, len(true))
-        sizes = np.bincount(nodes, chosen, len(true)) + np.maximum(true, right)
-        mean = np.mean(right[true > 0] / sizes[true > 0])
-        halves = (right + _PRIOR_LABELS * mean) / (sizes + _PRIOR_LABELS)
-        of_micro = micro / sizes.sum()
-        of_macro = macro / np.count_nonzero(true) / (sizes + _PRIOR_LABELS)
-        thresholds = (of_micro * right.sum() / sizes.sum() + of_macro * halves) / (
-            of_micro + of_macro
-        )
-        thresholds = np.maximum(thresholds, _LOWEST_THRESHOLD)
+        hits = np.bincount(nodes, chosen * probabilities, len(n_true))  # expected
+        denominators = np.bincount(nodes, chosen, len(n_true)) + np.maximum(n_true, hits)
+        mean_half_f1 = np.mean(hits[n_true > 0] / denominators[n_true > 0])
+        half_f1s = (hits + _PRIOR_LABELS * mean_half_f1) / (denominators + _PRIOR_LABELS)
+        of_micro = micro / denominators.sum()
+        of_macro = macro / np.count_nonzero(n_true) / (denominators + _PRIOR_LABELS)
+        weighted = of_micro * hits.sum() / denominators.sum() + of_macro * half_f1s
+        thresholds = np.maximum(weighted / (of_micro + of_macro), _LOWEST_THRESHOLD)
     return thresholds

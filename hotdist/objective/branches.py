@@ -24,11 +24,11 @@ class Branch:
         return ColumnTree(parents.astype(np.int32), whole.nodes[columns])
 
 
-def split_into_branches(tree: ColumnTree, costs: np.ndarray, most: float) -> Iterator[Branch]:
-    """Cover the tree with branches whose columns cost `most` at the most, or are one group."""
+def split_into_branches(tree: ColumnTree, work: np.ndarray, most: float) -> Iterator[Branch]:
+    """Cover the tree with branches whose columns take at most `most` work, or are one group."""
     below, none = subtrees(tree.parents), np.zeros(0, np.int64)
-    beneath = below @ costs - costs
-    if costs.sum() <= most:
+    beneath = below @ work - work
+    if work.sum() <= most:
         yield Branch(np.arange(len(tree)), none)
         return
 

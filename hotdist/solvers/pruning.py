@@ -122,7 +122,7 @@ def save_weights(
     if threshold is None:
         threshold, upper = pruner.choose_threshold(bounds, rule)
     if upper is None:
-        upper = pruner.objective(threshold) if bounds.upper < bounds.start else bounds.start
+        upper = pruner.objective(threshold) if bounds.upper < bounds.at_zero else bounds.at_zero
     if not threshold and upper > bounds.upper * (1 + _ROUNDING):
         for lengthening in _LENGTHENINGS:
             longer = replace(pruner, residuals=pruner.residuals * np.float32(1 + lengthening))

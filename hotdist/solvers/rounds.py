@@ -27,7 +27,7 @@ def describe_gap(gap: float | None) -> str:
 class Bounds:
     """lower ≤ min J ≤ upper, where upper is J at the best point seen."""
 
-    start: float  # J(0)
+    at_zero: float  # J(0)
     upper: float
     lower: float
     history: list[Round] = field(default_factory=list)
@@ -58,7 +58,7 @@ class Bounds:
         Under strong regularisation min J is nearly J(0), and W = 0 would pass a plain relative
         test. So the gap must also be small beside all that there is to gain.
         """
-        return min(abs(self.upper), self.start - self.lower)
+        return min(abs(self.upper), self.at_zero - self.lower)
 
     @property
     def gap(self) -> float:
@@ -85,7 +85,7 @@ class StoppingRule:
     def sufficient_upper(self, bounds: Bounds) -> float:
         """Return an upper bound that would meet the rule."""
         if self.absolute_gap is None:
-            return bounds.lower + self.tol * min(abs(bounds.lower), bounds.start - bounds.lower)
+            return bounds.lower + self.tol * min(abs(bounds.lower), bounds.at_zero - bounds.lower)
         return bounds.lower + self.absolute_gap
 
 

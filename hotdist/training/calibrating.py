@@ -53,10 +53,10 @@ def calibrate_by_held_out_fit(loaded: LoadedRows, plan: FitPlan, fitted: Fit | N
         return PathHead()
     if held_out.stop > _WARM_SHARE or not (fitted and fitted.state):
         scorer = _loose_fit(loaded, plan, held_out)
-    elif fitted.state.multipliers:
+    elif fitted.state.multipliers:  # the dual solver's, which say what each row has taught
         scorer = _fit_by_forgetting(loaded, fitted, held_out)
-    else:
-        scorer = _loose_fit(loaded, plan, held_out, _once_near(fitted))
+    else:  # RDA keeps none
+        scorer = _loose_fit(loaded, plan, held_out, _stop_when_near(fitted))
     return fit_head(scorer, rows, loaded.data, plan)
 
 
@@ -117,14 +117,15 @@ def _loose_fit(
     return fit(loaded, plan.with_settings(**_LOOSE), held_out, on_round=on_round).scorer
 
 
-def _once_near(fitted: Fit) -> OnRound | None:
+def _stop_when_near(fitted: Fit) -> OnRound | None:
     """End a held-out fit of nearly all the rows once its J is near the full fit's lower bound.
 
     RDA's weights are good long before its own lower bound shows it. At a small C this cannot tell,
     since the rows that are left out change J by more than any weights do.
     """
     bounds = fitted.bounds
-    if bounds.scale < bounds.upper:
+    is_strongly_regularised = bounds.scale < bounds.upper
+    if is_strongly_regularised:
         return None
     return lambda played: played.upper <= (1 + _LOOSE_GAP) * bounds.lower
 

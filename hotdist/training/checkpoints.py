@@ -76,10 +76,10 @@ class Progress:
         self.stored_round: StoredRound | None = None
         self.stored_tasks: list[tuple[Header, dict[str, Solution]]] = []
         # Of this run. Solutions go by the names of their subproblems.
-        self.state: State | None = None
+        self.state: State | None = None  # which coupled.py sets after each round
         self._solutions: dict[str, Solution] = {}
         self._unstored: list[str] = []
-        self._split = ""
+        self._split_digest = ""
         self._n_subproblems = 0
         self._stored_at = 0.0
 
@@ -124,14 +124,14 @@ class Progress:
                 raise
             raise type(error)(f"{error} {note}".strip()) from None
 
-    def resume_tasks(self, split: str, n_subproblems: int) -> dict[str, Solution]:
-        """Return the stored solutions that still serve. `split` identifies the subproblems."""
-        self._split, self._n_subproblems = split, n_subproblems
+    def resume_tasks(self, split_digest: str, n_subproblems: int) -> dict[str, Solution]:
+        """Return the stored solutions that are of these subproblems, and solved far enough."""
+        self._split_digest, self._n_subproblems = split_digest, n_subproblems
         for header, solutions in self.stored_tasks:
-            if header["split"] == split and header["prune"] == self.plan.settings.prune:
+            if header["split"] == split_digest and header["prune"] == self.plan.settings.prune:
                 then = StoppingRule(**header["rule"])
                 for name, solution in solutions.items():
-                    if _suffices(solution, then, self.plan.rule):
+                    if _suffices(solution, then, self.plan.stopping):
                         self._solutions[name] = solution
         if self.stored_tasks:
             logger.info("Resuming with %s solved.", self._describe_solved())
@@ -155,7 +155,7 @@ class Progress:
 
     def finish(self, bounds: Bounds) -> dict[str, Solution]:
         """End the solving, and hand over the solutions, so that the model can take their memory."""
-        if self.plan.rule.ran_out(bounds):
+        if self.plan.stopping.ran_out(bounds):
             self.store_if_due(at_once=True)  # so that --resume can go on to more rounds
         solutions, self._solutions, self._unstored = self._solutions, {}, []
         return solutions
@@ -180,7 +180,7 @@ class Progress:
         """Store a solver's state, and remove all but the last of the earlier ones."""
         bounds = state.bounds
         arrays = {
-            "bounds": np.array([bounds.start, bounds.upper, bounds.lower]),
+            "bounds": np.array([bounds.at_zero, bounds.upper, bounds.lower]),
             "history": np.array(bounds.history, float).reshape(-1, len(Round._fields)),
             "best": state.best.data,
             "best_signs": state.best_signs,
@@ -201,13 +201,13 @@ class Progress:
         arrays: Arrays = {}
         for place, name in enumerate(self._unstored):
             solution = self._solutions[name]
-            bounds = solution.bounds.start, solution.bounds.upper, solution.bounds.lower
+            bounds = solution.bounds.at_zero, solution.bounds.upper, solution.bounds.lower
             entries.append([name, bounds, solution.rounds, list(solution.arrays)])
             arrays |= into(str(place), solution.arrays)
         header = {
-            "split": self._split,
+            "split": self._split_digest,
             "prune": self.plan.settings.prune,
-            "rule": asdict(self.plan.rule),
+            "rule": asdict(self.plan.stopping),
             "solutions": entries,
         }
         last = max((int(re.sub(r"\D", "", name)) for name in self._names("tasks")), default=0)
@@ -290,8 +290,8 @@ class Progress:
         signs = np.empty(len(self.plan.transfer.penalty.ancestors))
         signs[:] = np.clip(arrays["best_signs"], -1, 1)
         history = [Round(int(number), *rest) for number, *rest in arrays["history"].tolist()]
-        start, upper, lower = arrays["bounds"].tolist()
-        bounds = Bounds(start, upper, lower, history)
+        at_zero, upper, lower = arrays["bounds"].tolist()
+        bounds = Bounds(at_zero, upper, lower, history)
         multipliers = {
             int(shard): Multipliers(
                 examples.astype(np.int32),

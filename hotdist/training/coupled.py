@@ -44,10 +44,10 @@ def solve_whole(request: FitRequest) -> Fit:
         else:
             _start_warm(solver, request)
         progress.state = solver.state()
-        run_rounds(solver.play_round, solver.bounds, plan.rule, after_round)
+        run_rounds(solver.play_round, solver.bounds, plan.stopping, after_round)
         progress.finish(solver.bounds)
 
-    saved, state = solve(problem, loaded.blocks, plan.settings, plan.rule, play)
+    saved, state = solve(problem, loaded.blocks, plan.settings, plan.stopping, play)
     multipliers = keyed_multipliers(problem, state.multipliers, plan.columns)
     return Fit(plan, scorer_of(saved, loaded, plan), saved.bounds, multipliers, state)
 
@@ -87,8 +87,8 @@ def scorer_of(saved: SavedWeights, loaded: LoadedRows, plan: FitPlan) -> Scorer:
 
 
 def _start_warm(solver: Solver, request: FitRequest) -> None:
-    """Move the solver near the request's `start`, if that suits it."""
-    start, loaded, plan = request.start, request.loaded, request.plan
+    """Move the solver near the request's `warm_start`, if that suits it."""
+    start, loaded, plan = request.warm_start, request.loaded, request.plan
     if isinstance(start, Model):
         multipliers = carried_multipliers(start, loaded, plan)
         has_any = any(len(each.values) for each in multipliers.values())

@@ -26,19 +26,19 @@ def fit(
     loaded: LoadedRows,
     plan: FitPlan,
     held_out: HeldOut | None = None,
-    start: Fit | Model | None = None,
+    warm_start: Fit | Model | None = None,
     on_round: OnRound | None = None,
     progress: Progress | None = None,
 ) -> Fit:
     """Solve `plan` on the loaded rows, less those held out.
 
-    `start` is where to start from: an earlier model, or a fit of these rows by the same method.
+    `warm_start` is an earlier model, or a fit of these rows by the same method.
     With `progress`, the fit goes on from its checkpoints, and adds to them.
     """
     started = time.perf_counter()
     loading_before = loaded.loading_seconds
     progress = progress or Progress(plan)
-    request = FitRequest(loaded, plan, held_out, start, on_round, progress)
+    request = FitRequest(loaded, plan, held_out, warm_start, on_round, progress)
     with progress.running(loaded.input_map):
         split = _SPLITTERS[plan.method.subproblems](request)
         fitted = solve_whole(request) if split is None else solve_as_tasks(request, split)

@@ -94,7 +94,7 @@ def train(
         if out is not None:
             model.save(out, overwrite)
 
-    if plan.rule.ran_out(fitted.bounds):
+    if plan.stopping.ran_out(fitted.bounds):
         logger.warning(
             "Training did not converge in %s rounds: the gap is still %s. This is the best model "
             "so far. Raise --max-rounds%s; or lower -C.",
@@ -123,7 +123,7 @@ def _build_model(loaded: LoadedRows, fitted: Fit, head: Head) -> Model:
         lower=float(bounds.lower),
         gap=float(bounds.gap) if math.isfinite(bounds.gap) else None,
         rounds=bounds.rounds,
-        converged=bool(plan.rule.is_met(bounds)),
+        converged=bool(plan.stopping.is_met(bounds)),
         solve_seconds=fitted.seconds,
         rows=loaded.n_rows,
         dataset_fingerprint=data.fingerprint,
@@ -149,7 +149,7 @@ def _build_model(loaded: LoadedRows, fitted: Fit, head: Head) -> Model:
 
 
 def _ran_out(out: storage.Location | None) -> bool:
-    """Tell whether `out` is from a run that kept its checkpoint, and so may be replaced."""
+    """Tell whether `out` ran out of rounds and kept its checkpoint, and so may be replaced."""
     if out is None or not storage.exists(out) or not storage.list_names(f"{out}{SUFFIX}"):
         return False
     return not Model.load(out).training["converged"]
@@ -157,8 +157,8 @@ def _ran_out(out: storage.Location | None) -> bool:
 
 def _report_poor_fit(loaded: LoadedRows, fitted: Fit, stop: bool) -> None:
     """Stop at a model that is useless, or far from the optimum, unless the user asked for that."""
-    bounds, rule = fitted.bounds, fitted.plan.rule
-    is_zero = bounds.upper == bounds.start
+    bounds, rule = fitted.bounds, fitted.plan.stopping
+    is_zero = bounds.upper == bounds.at_zero
     ran_out = rule.ran_out(bounds)
     if is_zero or ran_out:
         _warn_of_scale(loaded)

@@ -91,7 +91,7 @@ class LoadedRows:
 
     @property
     def blocks(self) -> Blocks:
-        """The shards on the workers."""
+        """The shards on the workers, loaded on first use. `panels` may close and replace them."""
         dense = len(self._first_plan.tree) * self.input_map.width
         return self._blocks or self._place(min(dense, _WEIGHTS_SET_ASIDE))
 
@@ -117,7 +117,10 @@ class LoadedRows:
         return self._blocks
 
     def panels(self, plan: FitPlan, full: np.ndarray | None = None) -> Panels:
-        """Lay out the weights and make room for them. `full` repeats a checkpoint's layout."""
+        """Lay out the weights, and load the shards again if the workers need more room for them.
+
+        `full` repeats a checkpoint's layout.
+        """
         margin, width = plan.margin, self.input_map.width
         key = margin.panel_starts.tobytes()
         if key not in self._panels:

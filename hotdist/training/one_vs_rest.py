@@ -1,4 +1,10 @@
-"""Split one-vs-rest: its tree into tiers of scopes, and their classifiers into subproblems."""
+"""Split one-vs-rest: its tree into tiers of scopes, and their classifiers into subproblems.
+
+A large tree is cut into *groups* of leaves, each with a classifier of its own. A *scope* is the
+classifiers that see the same rows: those at the top, or those within one group. It becomes a panel
+of the model. With the columns in depth-first order, what lies below a node or a group is a range,
+its *span*. A *lender* is an ancestor whose score is added, in part, to those of its leaves.
+"""
 
 import logging
 import math
@@ -20,12 +26,12 @@ from hotdist.objective.scopes import Scopes, order_siblings, wide_siblings
 from hotdist.objective.tree import TOP, ColumnTree
 from hotdist.solvers.loss import HeldOut, LoadedShard
 from hotdist.solvers.one_vs_rest.blocks import solve_in_rounds
-from hotdist.solvers.one_vs_rest.panels import (
+from hotdist.solvers.one_vs_rest.bundles import (
+    BundleSolver,
     Certificate,
     Goal,
-    PanelSolver,
     SquaredHinge,
-    panels_of,
+    bundles_of,
 )
 from hotdist.solvers.rounds import Bounds
 from hotdist.training.loaded_rows import LoadedRows
@@ -35,10 +41,10 @@ from hotdist.training.subproblems import FitRequest, Split, Subproblem
 
 logger = logging.getLogger(__name__)
 
-# A subproblem has panels for about this many non-zeros in all, a tenth of a second's work. Fewer
+# A subproblem has bundles for about this many non-zeros in all, a tenth of a second's work. Fewer
 # would balance workers better, but each subproblem prepares its rows anew.
 _NONZEROS_PER_SUBPROBLEM = 2_000_000
-_BYTES_PER_ROW, _BYTES_PER_FEATURE = 112, 400  # of `PanelSolver`, besides the rows themselves
+_BYTES_PER_ROW, _BYTES_PER_FEATURE = 112, 400  # of `BundleSolver`, besides the rows themselves
 # The weights that pruning leaves a classifier, for each non-zero of its rows and of all features.
 _KEPT_PER_NONZERO, _KEPT_SHARE = 0.05, 0.25
 _BYTES_PER_WEIGHT = 8
@@ -55,14 +61,14 @@ _NONZEROS_FOR_MEANS = 20_000_000  # more would place rare siblings better, and c
 def split(request: FitRequest) -> Split:
     """Choose the classifiers and their scopes, and cut each scope into subproblems."""
     loaded, plan = request.loaded, request.plan
-    if isinstance(request.start, Model):
+    if isinstance(request.warm_start, Model):
         logger.warning("--warm-start has no effect with --method %s.", plan.settings.method)
     scopes = _choose_scopes(loaded, plan, request.held_out)
     loss = _loss(request, scopes)
     subproblems, n_weights = _subproblems(request, scopes, loss.label_spans)
     working = max(each.working_bytes for each in subproblems)
     loaded.tell_memory(_BYTES_PER_WEIGHT * n_weights + working)
-    goal = Goal(plan.rule, sum(each.start for each in subproblems), plan.settings.prune)
+    goal = Goal(plan.stopping, sum(each.at_zero for each in subproblems), plan.settings.prune)
 
     def join(solutions: dict[Subproblem, Solution], bounds: Bounds) -> Fit:
         runs = [_run(each, solutions.pop(each)) for each in list(solutions)]
@@ -128,8 +134,8 @@ def _subproblems(
                 Subproblem(
                     name=f"classifiers-{classifiers.start}",
                     labels=labels,
-                    cost=nonzeros * math.ceil(len(classifiers) / LANES),
-                    start=float(cost * len(classifiers)),
+                    work=nonzeros * math.ceil(len(classifiers) / LANES),
+                    at_zero=float(cost * len(classifiers)),
                     detail=classifiers,
                     working_bytes=int(working),
                 )
@@ -159,13 +165,13 @@ class _Solver:
 
     def solve(self, subproblem: Subproblem, shard: LoadedShard, features: np.ndarray) -> Solution:
         terms, labels = self.loss.terms(shard), self.loss.labels(shard)
-        solver = PanelSolver(terms, len(features), labels, self.goal, self._seed(subproblem))
-        found = [solver.solve(panel) for panel in panels_of(self.spans[subproblem.detail])]
+        solver = BundleSolver(terms, len(features), labels, self.goal, self._seed(subproblem))
+        found = [solver.solve(bundle) for bundle in bundles_of(self.spans[subproblem.detail])]
         return _solution(found, features)
 
     def solve_in_rounds(self, subproblem: Subproblem, blocks: Blocks) -> Solution:
-        panels = panels_of(self.spans[subproblem.detail])
-        found = solve_in_rounds(blocks, self.loss, panels, self.goal, self._seed(subproblem))
+        bundles = bundles_of(self.spans[subproblem.detail])
+        found = solve_in_rounds(blocks, self.loss, bundles, self.goal, self._seed(subproblem))
         return _solution(found, np.arange(self.loss.width))
 
     def _seed(self, subproblem: Subproblem) -> int:
@@ -173,13 +179,13 @@ class _Solver:
 
 
 def _solution(found: list[Certificate], features: np.ndarray) -> Solution:
-    """Join panels of sixteen into the form that the model holds, so that workers share that job."""
+    """Join bundles into the form that the model holds, so that the workers share that job."""
     runs = []
     for place, certificate in enumerate(found):
         rows, masks, values = certificate.best
         runs.append(Run.from_masks(LANES * place, features[rows].astype(np.int32), masks, values))
     run = Run.joined(runs)
-    terms = [(each.bounds.start, each.bounds.upper, each.bounds.lower) for each in found]
+    terms = [(each.bounds.at_zero, each.bounds.upper, each.bounds.lower) for each in found]
     bounds = Bounds(*np.sum(terms, axis=0).tolist())
     sweeps = math.ceil(max(each.sweeps for each in found))
     return Solution(bounds, {"support": run.support, **run.rows._asdict()}, sweeps)
@@ -270,24 +276,33 @@ def _layout(scopes: Scopes, ancestor_share: float) -> Layout:
     columns = scopes.columns.astype(np.int32)
     base = _base_shares(tree, children, columns)
 
-    # The columns of a chain of only children end together, and have the same number of leaves.
-    leaves = tree.leaf_counts
-    chains = np.unique(scopes.column_spans[:, 1] * len(tree) + leaves, return_inverse=True)[1]
-    lenders = _lenders(tree, leaves, scopes.group_size if len(scopes) > 1 else 0)
-    lengths = np.bincount(chains, lenders)
-    given = base + ancestor_share * np.where(columns >= 0, lengths[chains[columns]], 0)
-
-    # Pair each classifier that gives a share with the leaves and groups within its span.
-    takers = np.flatnonzero(base)
-    takers = takers[np.argsort(spans[takers, 0], kind="stable")]
-    firsts, stops = np.searchsorted(spans[takers, 0], spans.T)
-    counts = np.where(given > 0, stops - firsts, 0)
-    givers = np.repeat(np.arange(size), counts)
-    takers = takers[np.arange(len(givers)) + np.repeat(firsts - np.cumsum(counts) + counts, counts)]
-    inside = spans[takers, 1] <= spans[givers, 1]
-    takers, givers = takers[inside].astype(np.int32), givers[inside].astype(np.int32)
+    given = base + ancestor_share * np.where(columns >= 0, _lenders_served(scopes)[columns], 0)
+    takers, givers = _nested_pairs(spans, inner=np.flatnonzero(base), is_outer=given > 0)
     shares = sp.csr_array((given[givers], (takers, givers)), shape=(size, size))
     return Layout.of_tiers(tree, scopes.starts.astype(np.int32), children, columns, shares)
+
+
+def _lenders_served(scopes: Scopes) -> np.ndarray:
+    """Count the lenders in each column's chain of only children, which share one classifier."""
+    tree, leaves = scopes.tree, scopes.tree.leaf_counts
+    # The columns of a chain end together, and have the same number of leaves.
+    chains = np.unique(scopes.column_spans[:, 1] * len(tree) + leaves, return_inverse=True)[1]
+    lenders = _lenders(tree, leaves, scopes.group_size if len(scopes) > 1 else 0)
+    return np.bincount(chains, lenders)[chains]
+
+
+def _nested_pairs(
+    spans: np.ndarray, inner: np.ndarray, is_outer: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Pair each of the `inner` spans with each outer one that holds it, and return both sides."""
+    inner = inner[np.argsort(spans[inner, 0], kind="stable")]
+    firsts, stops = np.searchsorted(spans[inner, 0], spans.T)  # of those that begin in each span
+    counts = np.where(is_outer, stops - firsts, 0)
+    holders = np.repeat(np.arange(len(spans)), counts)
+    places_in_holder = np.arange(len(holders)) - np.repeat(np.cumsum(counts) - counts, counts)
+    held = inner[firsts[holders] + places_in_holder]
+    ends_inside = spans[held, 1] <= spans[holders, 1]
+    return held[ends_inside].astype(np.int32), holders[ends_inside].astype(np.int32)
 
 
 def _base_shares(tree: ColumnTree, children: np.ndarray, columns: np.ndarray) -> np.ndarray:

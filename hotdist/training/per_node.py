@@ -38,8 +38,8 @@ from hotdist.training.subproblems import FitRequest, Split, Subproblem
 from hotdist.training.warm import by_multiplier, keyed_multipliers
 
 # More branches balance more threads, but each has rounds of its own, with their fixed cost.
-LEAST_BRANCH_COST, _BRANCHES = 4e6, 256
-_COST_PER_WEIGHT, _COLUMNS_PER_PASS = 6, 16  # against a non-zero of a row in a narrow group
+LEAST_BRANCH_WORK, _BRANCHES = 4e6, 256
+_WORK_PER_WEIGHT, _COLUMNS_PER_PASS = 6, 16  # against a non-zero of a row in a narrow group
 _FEW_WEIGHTS = 10_000_000  # up to here, one machine is faster with all its threads on each round
 
 
@@ -58,8 +58,8 @@ def split(request: FitRequest) -> Split | None:
         labels_below,
         label_nonzeros=loaded.data.label_counts * loaded.row_size,
         width=loaded.input_map.width,
-        whole_start=sum(each.start for each in subproblems),
-        cost_per_thread=sum(each.cost for each in subproblems) / sum(threads),
+        whole_at_zero=sum(each.at_zero for each in subproblems),
+        work_per_thread=sum(each.work for each in subproblems) / sum(threads),
         most_threads=min(threads),
     )
     return Split(subproblems, solver, partial(_join, request))
@@ -69,7 +69,7 @@ def _goes_as_tasks(request: FitRequest, n_branches: int, n_weights: float) -> bo
     """Choose between tasks and rounds. Only rounds can start from an earlier model."""
     if request.progress.stored_round or request.progress.stored_tasks:
         return bool(request.progress.stored_tasks)
-    if n_branches < 2 or request.plan.settings.blocks or isinstance(request.start, Model):
+    if n_branches < 2 or request.plan.settings.blocks or isinstance(request.warm_start, Model):
         return False
     return n_weights > _FEW_WEIGHTS or len(request.loaded.runner.workers) > 1
 
@@ -91,27 +91,27 @@ def _subproblems(
     groups = tree.parents + 1
     rows = labels_below @ data.label_counts
     siblings = np.bincount(groups)[groups]
-    weights = np.minimum(loaded.input_map.width, np.bincount(groups, rows)[groups] * row_size)
-    costs = rows * row_size * (1 + siblings / _COLUMNS_PER_PASS) + _COST_PER_WEIGHT * weights
+    n_weights = np.minimum(loaded.input_map.width, np.bincount(groups, rows)[groups] * row_size)
+    work = rows * row_size * (1 + siblings / _COLUMNS_PER_PASS) + _WORK_PER_WEIGHT * n_weights
     loss_at_zero = np.where(siblings > 1, labels_below @ (plan.label_costs * data.label_weights), 0)
 
     per_weight = BYTES_PER_WEIGHT[plan.settings.solver]
     subproblems = []
-    for branch in split_into_branches(tree, costs, max(LEAST_BRANCH_COST, costs.sum() / _BRANCHES)):
+    for branch in split_into_branches(tree, work, max(LEAST_BRANCH_WORK, work.sum() / _BRANCHES)):
         columns = branch.columns
-        size = weights[columns].sum() + weights[branch.joints].sum()
+        size = n_weights[columns].sum() + n_weights[branch.joints].sum()
         subproblems.append(
             Subproblem(
                 name=f"columns-{columns[0]}",
                 labels=None if columns[0] == 0 else np.unique(labels_below[columns].indices),
-                cost=float(costs[columns].sum()),
-                start=float(loss_at_zero[columns].sum()),
+                work=float(work[columns].sum()),
+                at_zero=float(loss_at_zero[columns].sum()),
                 detail=branch,
                 working_bytes=int(per_weight.task * size + BYTES_PER_EXAMPLE * rows[columns].sum()),
                 round_bytes=int(per_weight.worker * size),
             )
         )
-    return subproblems, float(weights.sum())
+    return subproblems, float(n_weights.sum())
 
 
 def _join(request: FitRequest, solutions: dict[Subproblem, Solution], bounds: Bounds) -> Fit:
@@ -149,13 +149,13 @@ class _BranchSolver:
     labels_below: sp.csr_array
     label_nonzeros: np.ndarray
     width: int
-    whole_start: float  # J(0) of all the branches, which share an absolute gap by theirs
-    cost_per_thread: float
+    whole_at_zero: float  # J(0) of all the branches, which share an absolute gap by theirs
+    work_per_thread: float
     most_threads: int
 
     def solve(self, subproblem: Subproblem, shard: LoadedShard, features: np.ndarray) -> Solution:
         # The top groups are a large part of the whole, and on one thread would finish last.
-        threads = min(math.ceil(subproblem.cost / self.cost_per_thread), self.most_threads)
+        threads = min(math.ceil(subproblem.work / self.work_per_thread), self.most_threads)
         with InlineRunner(threads).place(_OneShard(shard), 0) as blocks:
             return self._solve(subproblem.detail, blocks, features, threads)
 
@@ -168,20 +168,21 @@ class _BranchSolver:
     ) -> Solution:
         problem = self._problem(branch, blocks, max(1, len(features)), threads)
         bounds = problem.first_bounds()
-        rule = self.plan.rule
+        rule = self.plan.stopping
         if rule.absolute_gap is not None:
-            rule = replace(rule, absolute_gap=rule.absolute_gap * bounds.start / self.whole_start)
+            own_gap = rule.absolute_gap * bounds.at_zero / self.whole_at_zero
+            rule = replace(rule, absolute_gap=own_gap)
 
         def play(solver: Solver) -> None:
             run_rounds(solver.play_round, solver.bounds, rule)
 
-        if bounds.start and len(features):
+        if bounds.at_zero and len(features):
             saved, state = solve(problem, blocks, self.plan.settings, rule, play)
             weights, bounds = saved.residuals[len(branch.joints) :], saved.bounds
             multipliers = self._keyed(branch, problem, blocks, state.multipliers)
         else:  # no weight can change the loss
             weights = sp.csr_array((len(branch.columns), 1), dtype=np.float32)
-            bounds.lower = bounds.start
+            bounds.lower = bounds.at_zero
             multipliers = {}
         arrays = {
             "columns": branch.columns.astype(np.int32),

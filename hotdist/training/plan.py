@@ -28,7 +28,7 @@ class FitPlan:
     tree: ColumnTree  # the model's
     columns: np.ndarray  # those of `tree` that the solver has weights for: all, or the leaves
     margin_tree: ColumnTree  # of just those columns
-    transfer: Transfer  # the penalty
+    transfer: Transfer  # the penalty, with its alpha
     label_costs: np.ndarray  # C times the class weight, for each taxonomy node
 
     @classmethod
@@ -83,7 +83,7 @@ class FitPlan:
         return Margin(self.method.margin, self.margin_tree)
 
     @property
-    def rule(self) -> StoppingRule:
+    def stopping(self) -> StoppingRule:
         settings = self.settings
         rounds = settings.max_rounds or _MAX_ROUNDS[settings.solver]
         return StoppingRule(settings.tol, rounds, settings.absolute_gap)

@@ -56,7 +56,7 @@ class MappedShards:
 
     def load(self, shard: int) -> LoadedShard:
         rows = self.data.read_shard(shard)
-        features = self.input_map.rows(rows.features)
+        features = self.input_map.map_rows(rows.features)
         mapped = LoadedShard(features, rows.labels, rows.weights, rows.keys, rows.label_sets)
         del rows
         # Arrow would keep several times the shard in each thread, and Dask counts that.
@@ -153,17 +153,17 @@ def _draw_landmarks(data: TrainingData, settings: TrainSettings, runner: Runner)
     """Draw the rows that span a kernel's map, by their keys and the seed alone."""
     sizes = [shard.rows for shard in data.shards]
     # Twice a shard's fair share all but surely holds its rows among the first drawn.
-    shares = [(i, 2 * settings.landmarks * rows // sum(sizes) + 16) for i, rows in enumerate(sizes)]
-    parts = list(runner.map(_first_drawn, shares, data, settings.seed))
+    counts = [(i, 2 * settings.landmarks * rows // sum(sizes) + 16) for i, rows in enumerate(sizes)]
+    parts = list(runner.map(_first_drawn, counts, data, settings.seed))
     places = np.concatenate([places for places, _ in parts])
     drawn = np.argsort(places, kind="stable")[: settings.landmarks]
     return sp.vstack([rows for _, rows in parts], format="csr")[drawn]
 
 
 def _first_drawn(
-    share: tuple[int, int], data: TrainingData, seed: int
+    job: tuple[int, int], data: TrainingData, seed: int
 ) -> tuple[np.ndarray, sp.csr_array]:
-    shard, count = share
+    shard, count = job
     rows = data.read_shard(shard)
     # Apart from the held-out rows' places, or the landmarks would be just those rows.
     places = seeded_places(rows.keys, seed + 1)

@@ -23,7 +23,7 @@ class FitRequest:
     loaded: LoadedRows
     plan: FitPlan
     held_out: HeldOut | None
-    start: Fit | Model | None
+    warm_start: Fit | Model | None
     on_round: OnRound | None
     progress: Progress
 
@@ -34,8 +34,8 @@ class Subproblem:
 
     name: str  # the same in every run on the same data and settings
     labels: np.ndarray | None  # it needs the rows that have one of these nodes; None means all
-    cost: float  # in non-zeros, of which a thread solves about 20 million a second
-    start: float  # at least its objective at zero weights, and so an upper bound
+    work: float  # in non-zeros, of which a thread solves about 20 million a second
+    at_zero: float  # at least its objective at zero weights, and so an upper bound
     detail: Any  # tells its solver which weights it has
     working_bytes: int  # the memory that solving takes, besides the rows
     round_bytes: int = 0  # the part of that which every worker needs, if it is solved in rounds
@@ -60,5 +60,5 @@ class Split:
 
     subproblems: list[Subproblem]
     solver: SubproblemSolver
-    # Takes the weights out of the solutions. A subproblem that has none keeps zero weights.
+    # Builds the fit, and empties the dict to free memory. An unsolved subproblem has zero weights.
     join: Callable[[dict[Subproblem, Solution], Bounds], Fit]

@@ -25,7 +25,7 @@ _SUBMITTED_PER_THREAD = 3
 # More tasks balance the threads better, and lose less with a worker. But each costs the
 # coordinator a few milliseconds, so the least is a twentieth of a second's work and the most five.
 _TASKS_PER_THREAD = 16
-LEAST_TASK_COST, _MOST_TASK_COST = 1e6, 1e8
+LEAST_TASK_WORK, _MOST_TASK_WORK = 1e6, 1e8
 _READING_TASKS_PER_THREAD = 2  # where each task reads every shard for its rows
 _COPIES_OF_CHOSEN_ROWS = 4  # while they are taken out, and given features of their own
 
@@ -56,15 +56,15 @@ class SummedBounds(Bounds):
     def __init__(self, subproblems: Sequence[Subproblem]) -> None:
         super().__init__(0, 0, 0)
         self._places = {each.name: place for place, each in enumerate(subproblems)}
-        self._terms = np.array([(each.start, each.start, 0.0) for each in subproblems])
+        self._terms = np.array([(each.at_zero, each.at_zero, 0.0) for each in subproblems])
         self._most_rounds = 0
 
     def add(self, solved: Mapping[str, Solution]) -> None:
         for name, solution in solved.items():
             bounds = solution.bounds
-            self._terms[self._places[name]] = bounds.start, bounds.upper, bounds.lower
+            self._terms[self._places[name]] = bounds.at_zero, bounds.upper, bounds.lower
             self._most_rounds = max(self._most_rounds, solution.rounds)
-        self.start, self.upper, self.lower = self._terms.sum(axis=0).tolist()
+        self.at_zero, self.upper, self.lower = self._terms.sum(axis=0).tolist()
 
     @property
     def rounds(self) -> int:
@@ -89,8 +89,8 @@ def solve_as_tasks(request: FitRequest, split: Split) -> Fit:
     bounds.add(resumed)
     left = [each for each in split.subproblems if each.name not in resumed]
     schedule = schedule_tasks(left, loaded.source, loaded.runner.workers, plan.settings.threads)
-    whole_cost = sum(each.cost for each in left)
-    cost_done = 0.0
+    whole_work = sum(each.work for each in left)
+    work_done = 0.0
     with closing(_run(schedule, loaded.runner, loaded.source, split.solver)) as results:
         for number, (task, (solved, waited)) in enumerate(results, 1):
             if number == 1:
@@ -98,11 +98,11 @@ def solve_as_tasks(request: FitRequest, split: Split) -> Fit:
             progress.keep_solutions(solved)
             progress.store_if_due()
             bounds.add(solved)
-            cost_done += sum(each.cost for each in task)
+            work_done += sum(each.work for each in task)
             seconds = time.perf_counter() - started
             played = TaskRound(number, bounds.upper, bounds.lower, bounds.gap, seconds)
             played.tasks = len(schedule.tasks) + len(schedule.in_rounds)
-            played.seconds_left = seconds * max(0, whole_cost - cost_done) / max(cost_done, 1)
+            played.seconds_left = seconds * max(0, whole_work - work_done) / max(work_done, 1)
             bounds.history.append(Round(*played))
             if request.on_round and request.on_round(played) is True:
                 break
@@ -203,38 +203,38 @@ def schedule_tasks(
         needs = {each: rows[each] + max(loading, working[each]) for each in subproblems}
     in_rounds = [each for each in subproblems if needs[each] > room]
     fitting = [each for each in subproblems if needs[each] <= room]
-    fitting.sort(key=lambda each: -each.cost)
+    fitting.sort(key=lambda each: -each.work)
 
     largest = max((needs[each] for each in fitting), default=1)
     threads = int(np.clip(room // largest, 1, most_threads))
     all_threads = sum(min(threads, worker.threads) for worker in workers)
-    cost_per_thread = sum(each.cost for each in fitting) / all_threads
+    work_per_thread = sum(each.work for each in fitting) / all_threads
     if keeps_rows:
-        most_cost = np.clip(cost_per_thread / _TASKS_PER_THREAD, LEAST_TASK_COST, _MOST_TASK_COST)
+        most_work = np.clip(work_per_thread / _TASKS_PER_THREAD, LEAST_TASK_WORK, _MOST_TASK_WORK)
         most_rows = math.inf
         loaders = int(np.clip(room // max(1, loading), 1, most_threads))
     else:
-        most_cost = cost_per_thread / _READING_TASKS_PER_THREAD
+        most_work = work_per_thread / _READING_TASKS_PER_THREAD
         most_rows = room / threads - max((needs[each] - rows[each] for each in fitting), default=0)
         loaders = 1
-    tasks = _pack(fitting, most_cost, rows, most_rows)
+    tasks = _pack(fitting, most_work, rows, most_rows)
     return Schedule(tasks, in_rounds, keeps_rows, threads, loaders)
 
 
 def _pack(
     subproblems: list[Subproblem],
-    most_cost: float,
+    most_work: float,
     sizes: Mapping[Subproblem, float],
     most_size: float,
 ) -> list[Task]:
     """Fill one task after another, as far as both limits allow."""
     tasks: list[Task] = []
-    cost = size = 0.0
+    work = size = 0.0
     for each in subproblems:
-        if not tasks or cost + each.cost > most_cost or size + sizes[each] > most_size:
+        if not tasks or work + each.work > most_work or size + sizes[each] > most_size:
             tasks.append([])
-            cost = size = 0.0
+            work = size = 0.0
         tasks[-1].append(each)
-        cost += each.cost
+        work += each.work
         size += sizes[each]
     return tasks

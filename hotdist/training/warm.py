@@ -17,8 +17,9 @@ from hotdist.taxonomy import NodePath, Taxonomy
 from hotdist.training.loaded_rows import LoadedRows
 from hotdist.training.plan import FitPlan
 
-# A model's `extras` name each multiplier by its row's key, its slack in that row, and the model's
-# column that competes with the true one.
+# A model's `extras` name each multiplier by its row's key, its slack in that row, and its
+# competitor, which is stored as a "rival". With n slacks a row, a solver's example is
+# row × n + slack.
 _STORED = ("keys", "slacks", "rivals", "values")
 
 
@@ -45,8 +46,8 @@ def by_multiplier(
     by_row: Mapping[int, np.ndarray], problem: Problem, multipliers: Mapping[int, Multipliers]
 ) -> np.ndarray:
     """Return, for each multiplier, what `by_row` has for its row. Both go by shard."""
-    slacks = problem.loss.example_columns.shape[1]
-    rows = {shard: multipliers[shard].examples // slacks for shard in sorted(multipliers)}
+    n_slacks = problem.loss.example_columns.shape[1]
+    rows = {shard: multipliers[shard].examples // n_slacks for shard in sorted(multipliers)}
     return np.concatenate([by_row[shard][rows[shard]] for shard in rows])
 
 
@@ -59,9 +60,9 @@ def carried_multipliers(
         return {}
     old_keys, old_slacks, old_competitors, old_values = stored
     columns = _solver_columns(earlier, loaded, plan)
-    slacks = plan.margin.example_columns(len(plan.label_costs)).shape[1]
+    n_slacks = plan.margin.example_columns(len(plan.label_costs)).shape[1]
     competitors = np.take(columns, old_competitors.astype(np.int64), mode="clip")
-    known = (competitors >= 0) & (old_slacks >= 0) & (old_slacks < slacks)
+    known = (competitors >= 0) & (old_slacks >= 0) & (old_slacks < n_slacks)
     if not known.any():
         return {}
 
@@ -69,7 +70,8 @@ def carried_multipliers(
     distinct, places = np.unique(old_keys[known], return_inverse=True)
     width = len(plan.columns)
     cells = (places, old_slacks[known].astype(np.int64) * width + competitors[known])
-    table = sp.csr_array((old_values[known].astype(float), cells), (len(distinct), slacks * width))
+    shape = len(distinct), n_slacks * width
+    table = sp.csr_array((old_values[known].astype(float), cells), shape)
     found = {}
     for shard, keys in loaded.statistics(None, with_keys=True).keys.items():
         at = np.minimum(np.searchsorted(distinct, keys), len(distinct) - 1)
@@ -80,7 +82,7 @@ def carried_multipliers(
     carried = {}
     for shard, (rows, at) in found.items():
         part = table[at].tocoo()
-        examples = (rows[part.row] * slacks + part.col // width).astype(np.int32)
+        examples = (rows[part.row] * n_slacks + part.col // width).astype(np.int32)
         values = part.data / copies[at[part.row]]
         carried[shard] = Multipliers(examples, (part.col % width).astype(np.int32), values)
     return carried
@@ -95,26 +97,26 @@ def carried_weights(earlier: Model, loaded: LoadedRows, plan: FitPlan) -> Packed
     if old.kernel or new.kernel or earlier.scorer.layout.in_tiers:
         return None
     names = _feature_names(earlier.featurizer, old)
-    old_rows = {name: row for row, name in enumerate(names)}
+    places = {name: place for place, name in enumerate(names)}
     names = _feature_names(loaded.data.featurizer, new)
-    rows = np.array([old_rows.get(name, -1) for name in names])
+    old_features = np.array([places.get(name, -1) for name in names])
     panels, columns = loaded.panels(plan), _solver_columns(earlier, loaded, plan)
     old_columns = np.full(len(panels.of_column), -1)
     old_columns[columns[columns >= 0]] = np.flatnonzero(columns >= 0)
     entries, residuals = np.zeros(panels.size), earlier.scorer.weights.tocsr()
     for panel, weights in enumerate(panels.split(entries)):
-        features = rows[panels.support(panel)]
+        features = old_features[panels.support(panel)]
         sources = old_columns[panels.starts[panel] : panels.starts[panel + 1]]
         known = np.ix_(sources >= 0, features >= 0)
         weights[known] = residuals[sources[sources >= 0]][:, features[features >= 0]].toarray()
 
-    # What a model stores is each column's difference from a mix of its ancestors.
+    # A model stores each column's difference from a mix of its ancestors, so add that mix back.
     problem, mixing = loaded.problem(plan, None), earlier.scorer.layout.mixing
     penalty = problem.penalty
     if mixing is not None and len(penalty.ancestors):
-        lower, upper = old_columns[penalty.descendants], old_columns[penalty.ancestors]
+        below, above = old_columns[penalty.descendants], old_columns[penalty.ancestors]
         ratios = np.where(
-            (lower >= 0) & (upper >= 0), -mixing.to_csr(len(columns))[lower, upper], 0
+            (below >= 0) & (above >= 0), -mixing.to_csr(len(columns))[below, above], 0
         )
         factors = TreeMatrix(penalty.pair_starts, penalty.ancestors, penalty.diagonal, ratios)
         problem.sweeper.sweep(factors, entries, RESIDUALS_TO_WEIGHTS, in_place=True)

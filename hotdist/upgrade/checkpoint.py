@@ -28,11 +28,11 @@ def upgrade_checkpoint(header: Header, arrays: Arrays) -> None:
 
 
 def _unpack_masks(old: Arrays) -> Arrays:
-    """Join one-vs-rest's panels, in which a feature had a bit for each classifier with a weight."""
-    n_panels = len(old["sizes"])
-    panels = np.repeat(np.arange(n_panels), old["sizes"][:, 0])
+    """Join one-vs-rest's bundles, where a feature had a bit for each classifier with a weight."""
+    n_bundles = len(old["sizes"])
+    bundles = np.repeat(np.arange(n_bundles), old["sizes"][:, 0])
     entries, lanes = np.nonzero(old["masks"][:, None] >> np.arange(_LANES, dtype=np.uint16) & 1)
     support, rows = np.unique(old["features"], return_inverse=True)
-    cells = rows[entries], _LANES * panels[entries] + lanes
-    matrix = sp.csr_array((old["values"], cells), (len(support), _LANES * n_panels))
+    cells = rows[entries], _LANES * bundles[entries] + lanes
+    matrix = sp.csr_array((old["values"], cells), (len(support), _LANES * n_bundles))
     return {"support": support, **SparseRows.for_storing(matrix)._asdict()}

@@ -7,7 +7,7 @@ import pytest
 
 import hotdist
 from hotdist.execution import InlineRunner
-from hotdist.model import trained_rows
+from hotdist.model import training_record
 from hotdist.model.training_record import TrainedRows
 from tests.pipeline.tickets import tickets, write_tickets
 
@@ -44,7 +44,7 @@ def test_a_side_needs_a_split_that_the_model_shares(rows, cli):
 
 
 def test_a_sample_of_keys_gives_the_share_in_a_large_dataset(monkeypatch):
-    monkeypatch.setattr(trained_rows, "MOST_KEYS", 2_000)
+    monkeypatch.setattr(training_record, "MOST_KEYS", 2_000)
     keys = np.random.default_rng(0).integers(2**64, size=40_000, dtype=np.uint64)
     remembered = TrainedRows.of(np.split(keys[:20_000], 10))
     assert remembered.keys.tolist() == sorted(keys[:20_000].tolist())[:2_000]

@@ -224,7 +224,7 @@ ALIASES = "a0: &a0 [x, y]\n" + "".join(
     ids=lambda value: str(value)[:20],
 )
 def test_a_bad_tree_is_refused_by_name(desk, monkeypatch, name, content, said):
-    monkeypatch.setattr("hotdist.io.taxonomy_files.documents.MAX_NODES", 1000)
+    monkeypatch.setattr("hotdist.io.taxonomy_files.structured.MAX_NODES", 1000)
     with pytest.raises(InputError, match=f"{name}.*{said}"):
         read_taxonomy(desk.write(name, content))
 

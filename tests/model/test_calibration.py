@@ -71,6 +71,6 @@ def test_flat_or_overflowing_scores_still_give_probabilities(kind, seed, value):
 def test_batching_the_tail_of_many_leaves_hardly_moves_a_probability():
     scores = np.random.default_rng(0).normal(size=(20, 5000))
     choices = among_leaves(scores, np.zeros(20, int))
-    assert len(choices.gaps) < 20 * 100
+    assert len(choices.shortfalls) < 20 * 100
     exact = PathHead((2.0,)).log_softmax(scores)[:, 0]
     np.testing.assert_allclose(choices.logs(np.full(20, 2.0))[0], exact, atol=0.01)

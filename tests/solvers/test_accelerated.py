@@ -133,14 +133,14 @@ def test_steps_that_run_away_are_taken_back():
     exact = sample.train(tol=1e-4).training
     plan, loading = loaded_with(sample, solver="rda", max_rounds=200)
     with loading as loaded:
-        solver = AcceleratedSolver(loaded.problem(plan, None), loaded.blocks, plan.rule)
+        solver = AcceleratedSolver(loaded.problem(plan, None), loaded.blocks, plan.stopping)
         solver.schedule = replace(solver.schedule, lipschitz=1e-6)
         solver.play_round()
         wild = solver.state().own["query"]
         solver.play_round()
         assert wild.any()
         assert not solver.state().own["query"].any()
-        assert run_rounds(solver.play_round, solver.bounds, plan.rule)
+        assert run_rounds(solver.play_round, solver.bounds, plan.stopping)
     assert solver.bounds.lower <= exact["upper"]
 
 

@@ -83,7 +83,7 @@ def test_racing_threads_leave_a_lower_bound_that_the_multipliers_prove(monkeypat
     sample = random_sample(3, rows=6000, features=20, nodes=12)
     task, loading = loaded_with(sample, method="hierarchical", threads=8, bias=False)
     with loading as loaded:
-        solver = DualSolver(loaded.problem(task, None), loaded.blocks, task.rule)
+        solver = DualSolver(loaded.problem(task, None), loaded.blocks, task.stopping)
         parents = task.tree.parents
         columns = task.tree.label_columns(len(sample.taxonomy))[sample.labels]
         features = loaded.input_map.apply(sample.features).toarray().astype(float)

@@ -20,7 +20,7 @@ from hotdist.objective.scopes import Scopes
 from hotdist.objective.tree import ColumnTree
 from hotdist.settings.training import TrainSettings
 from hotdist.solvers.loss import HeldOut
-from hotdist.solvers.one_vs_rest.panels import Goal, Labels, PanelSolver
+from hotdist.solvers.one_vs_rest.bundles import BundleSolver, Goal, Labels
 from hotdist.solvers.rounds import StoppingRule
 from hotdist.training import one_vs_rest
 from hotdist.training.fit import fit
@@ -87,7 +87,7 @@ def check(result, data, costs, optimum=True):
 
     saved = scorer.weights.toarray().astype(float).ravel()
     assert bounds.upper == pytest.approx(objective(saved)[0], rel=1e-10)
-    assert bounds.start == pytest.approx(objective(0 * saved)[0], rel=1e-10)
+    assert bounds.at_zero == pytest.approx(objective(0 * saved)[0], rel=1e-10)
     if optimum:
         least = minimize(objective, saved, jac=True, method="L-BFGS-B", tol=1e-13).fun
         assert bounds.lower <= least * (1 + 1e-12)
@@ -250,7 +250,7 @@ def test_dense_entries_give_what_sparse_ones_do():
     labels = Labels(np.arange(51), random.integers(3, size=50, dtype=np.int32), spans)
     goal = Goal(StoppingRule(1e-6, 100), 150, 0)
     sparse, dense = (
-        PanelSolver(Terms(rows, n_dense, np.ones(50)), 20, labels, goal, 0).solve(spans[:, :2])
+        BundleSolver(Terms(rows, n_dense, np.ones(50)), 20, labels, goal, 0).solve(spans[:, :2])
         for n_dense in (0, 11)
     )
     assert dense.is_met

@@ -33,9 +33,9 @@ class TwoWorkers(InlineRunner):
 @pytest.fixture(autouse=True, scope="module")
 def small_branches():
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(per_node, "LEAST_BRANCH_COST", 0)
+        patch.setattr(per_node, "LEAST_BRANCH_WORK", 0)
         patch.setattr(per_node, "_BRANCHES", 3)
-        patch.setattr(tasks, "LEAST_TASK_COST", 0)
+        patch.setattr(tasks, "LEAST_TASK_WORK", 0)
         patch.setattr(survey, "_ALWAYS_DENSE", 0)
         yield
 

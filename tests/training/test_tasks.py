@@ -83,7 +83,9 @@ def check(solutions, bounds):
         expected = np.column_stack([rows, SAMPLE.features.sum(axis=1)[rows] + 1])
         np.testing.assert_allclose(solution.arrays["rows"], expected, atol=1e-5)
     total = sum(len(each.arrays["rows"]) for each in solutions)
-    assert (bounds.start, bounds.upper, bounds.lower) == pytest.approx((9900, total, 0.995 * total))
+    assert (bounds.at_zero, bounds.upper, bounds.lower) == pytest.approx(
+        (9900, total, 0.995 * total)
+    )
 
 
 def interrupt(out, at=4, solver=None, **options):
@@ -120,7 +122,7 @@ def test_tasks_are_packed_to_a_like_cost_and_the_costliest_go_first():
     assert sorted(int(each.name) for task in plan.tasks for each in task) == list(range(5000))
     loads = np.zeros(8)
     for task in plan.tasks:
-        loads[loads.argmin()] += sum(each.cost for each in task)
+        loads[loads.argmin()] += sum(each.work for each in task)
     assert len(plan.tasks) < 200
     assert loads.max() < 1.05 * loads.mean()
 

@@ -15,7 +15,7 @@ from hotdist.io.keys import row_keys
 from hotdist.io.pieces import LINES_PER_FILE, Format, Piece, in_chunks
 from hotdist.io.records import Records, with_carried, with_column
 from hotdist.io.tables.cells import Cells
-from hotdist.io.tables.conversion import complete, decimal_mark, table_records
+from hotdist.io.tables.conversion import decimal_mark, table_records, with_derived_columns
 from hotdist.io.tables.where import wanted_values
 from hotdist.settings.files import FormatName
 
@@ -43,7 +43,9 @@ def read_cells(piece: Piece) -> Iterator[Cells]:
     """Yield the chunks of a table in any format, or nothing if the piece is no table."""
     if read := FORMATS[piece.format].cells:
         partitions = piece.file.partitions()
-        yield from (complete(cells, partitions) for cells in read(piece) if len(cells.lines))
+        yield from (
+            with_derived_columns(cells, partitions) for cells in read(piece) if len(cells.lines)
+        )
 
 
 def _read(piece: Piece) -> Iterator[Records]:

@@ -82,7 +82,8 @@ def _read(piece: Piece) -> Iterator[Cells]:
     named = [*piece.named_columns, *labels]
     as_typed = {*map(fold, named)} - {*map(fold, piece.settings.number_columns)}
     features = [one for one in attributes if one.is_feature and fold(one.name) not in as_typed]
-    # The first row of the first file, or the model, settles it, unless columns are asked for.
+    # Features are a sparse vector or number columns. Planning names the columns if the first
+    # file's first row is dense, so a planned piece that names none is sparse.
     sparse = first.is_sparse or piece.planned or "indices" in piece.expected
     sparse = sparse and bool(features) and not piece.settings.feature_columns
     columns = [

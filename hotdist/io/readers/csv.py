@@ -157,7 +157,7 @@ def find_delimiter(lines: Sequence[str], sought: Iterable[str] = (), quotes: boo
         split = csv.reader(lines, delimiter=delimiter, quoting=quoting, skipinitialspace=True)
         rows = [row for row in split if layout.filled_width(row)]
         top = rows[: layout.MAX_TITLE_ROWS]
-        known = max((layout.known_names(row, sought) for row in top), default=0)
+        known = max((layout.count_known_names(row, sought) for row in top), default=0)
         widths = Counter(len(row) for row in rows if len(row) > 1)
         # Commas are the likeliest to be part of the cells, as decimal marks or in prose.
         return min(known, 2), max(widths.values(), default=0) / max(len(rows), 1), delimiter != ","

@@ -20,7 +20,7 @@ from hotdist.io.files import SourceFile, join_whole
 from hotdist.io.pieces import CHUNK_ROWS, Format, Piece, in_chunks
 from hotdist.io.tables.arrays import STRING
 from hotdist.io.tables.cells import BY_NUMBER, MAX_COLUMNS, Cells, numbered
-from hotdist.io.tables.layout import known_names, sought_names
+from hotdist.io.tables.layout import count_known_names, sought_names
 from hotdist.io.tables.names import listing
 from hotdist.io.tables.nested import DECODER, are_records, as_text, column_of, record_lists
 from hotdist.io.tables.vectors import LONE_LISTS, PAIRED_LISTS
@@ -178,10 +178,13 @@ def _document_rows(piece: Piece) -> Sequence[object]:
 
 
 def _unwrap(piece: Piece, document: dict[str, Any]) -> Sequence[object]:
-    """Return the table that an object holds, or the object itself if it is one row."""
+    """Return the table that an object holds, or the object itself if it is one row.
+
+    A table is a list of rows under some key, a list for each column, or one of pandas' forms.
+    """
     named = {name.partition(".")[0] for name in sought_names(piece)}
     values = list(document.values())
-    known = known_names(document, named)  # the more, the likelier it is one row
+    n_known = count_known_names(document, named)  # the more, the likelier it is one row
     if {"columns", "data"} <= document.keys() and _all(list, document["data"]):  # orient="split"
         names = document["columns"]
         if not _all(str, names) or {*map(len, document["data"])} != {len(names)}:
@@ -190,7 +193,7 @@ def _unwrap(piece: Piece, document: dict[str, Any]) -> Sequence[object]:
     tables = {
         path: rows
         for path, rows in record_lists(document, depth=4)
-        if not known or known_names(rows[0], named) > known
+        if not n_known or count_known_names(rows[0], named) > n_known
     }
     tables = {path: rows for path, rows in tables.items() if len(path) == 1 or len(tables) == 1}
     if len(tables) > 1:
@@ -199,7 +202,7 @@ def _unwrap(piece: Piece, document: dict[str, Any]) -> Sequence[object]:
     if tables:
         return tables.popitem()[1]
     if are_records(values):
-        by_row = all(map(str.isdigit, document)) or known_names(values[0], named) > known
+        by_row = all(map(str.isdigit, document)) or count_known_names(values[0], named) > n_known
         if by_row:  # orient="index"
             return values
         if all(value.keys() == values[0].keys() for value in values):  # orient="columns"

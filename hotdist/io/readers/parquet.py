@@ -115,7 +115,7 @@ def _recognise(file: SourceFile, lines: list[str]) -> bool:
 
 
 def _cut(piece: Piece, count: int) -> list[Piece]:
-    if count <= 2:
+    if count <= 2:  # not worth opening the file for
         return [piece]
     with _open(piece.file) as table:
         groups = table.num_row_groups

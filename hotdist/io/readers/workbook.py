@@ -154,7 +154,7 @@ def _choose_sheets(piece: Piece) -> list[_Sheet]:
     elif not named:
         tables = _tables(book, sheets)
         # A model remembers its sheets, and the only one of another workbook may have any name.
-        if len(tables) == 1 and (piece.expected or not asked):
+        if len(tables) == 1 and (piece.has_model or not asked):
             named, unknown = tables, []
     if named and not unknown:
         return [sheets[name] for name in dict.fromkeys(named)]

@@ -47,6 +47,11 @@ class Origin:
         return InputError(f"{self.where(line)}: {problem}")
 
     @property
+    def has_model(self) -> bool:
+        """Whether the rows are read for a trained model."""
+        return bool(self.expected)
+
+    @property
     def has_header_row(self) -> bool:
         """Whether the columns' names were taken from a row, which might really be data."""
         return False
@@ -176,7 +181,7 @@ class Cells:
             f"{self.origin} has no column '{name}'.{did_you_mean(name, names)} Its columns are "
             f"{listing(names)}; choose with {flag}.{self.header_hint()}"
         )
-        if self.origin.planned and not self.origin.expected:  # an earlier file had the column
+        if self.origin.planned and not self.origin.has_model:  # an earlier file had the column
             message += " If the file holds no rows, leave it out with --include."
         return InputError(message)
 

@@ -108,7 +108,7 @@ def _carried(cells: Cells, name: str) -> pa.Array:
     return cells.text(name, "--carry-column")
 
 
-def complete(cells: Cells, partitions: dict[str, str | None]) -> Cells:
+def with_derived_columns(cells: Cells, partitions: dict[str, str | None]) -> Cells:
     """Add a column for each partition and each dotted name in use, and apply --missing."""
     constants = {
         name: pa.repeat(pa.scalar(value, STRING), len(cells.lines))

@@ -33,7 +33,7 @@ def sought_names(origin: Origin) -> set[str]:
     return {*map(fold, origin.settings.text_columns + origin.settings.label_columns)}
 
 
-def known_names(row: Iterable[str], sought: Iterable[str] = ()) -> int:
+def count_known_names(row: Iterable[str], sought: Iterable[str] = ()) -> int:
     """Count the cells that are sought, or are usual names of columns."""
     names = {fold(cell) for cell in islice(row, 100) if len(cell) < 100}
     return sum(name in sought or is_familiar(name) for name in names)
@@ -67,7 +67,7 @@ def _header_place(rows: Sequence[Row], filled: list[int], sought: set[str]) -> i
     top = filled[:MAX_TITLE_ROWS]
     for place in top:
         row = rows[place][1]
-        if (sought and sought <= set(map(fold, row))) or known_names(row, sought) > 1:
+        if (sought and sought <= set(map(fold, row))) or count_known_names(row, sought) > 1:
             return place
     counts = {place: sum(bool(cell.strip()) for cell in rows[place][1]) for place in filled}
     usual = sorted(counts.values())[len(counts) // 2]
@@ -81,13 +81,13 @@ def _has_headings_under(header: list[str], below: list[str]) -> bool:
     pairs = [(a.strip(), b.strip()) for a, b in zip_longest(header, below, fillvalue="")]
     spans = any(lower and not upper for upper, lower in pairs[1:])
     merged_down = any(upper and upper == lower for upper, lower in pairs)
-    return spans and (merged_down or known_names(below) > 1)
+    return spans and (merged_down or count_known_names(below) > 1)
 
 
 def _refuse_header(origin: Origin, rows: Sequence[Row]) -> None:
     """Stop at a first row of names such as `text` and `label`, unless later rows have such too."""
     (line, first), *others = rows
-    if known_names(first) > 1 and not any(known_names(row) > 1 for _, row in others):
+    if count_known_names(first) > 1 and not any(count_known_names(row) > 1 for _, row in others):
         raise origin.fault(
             line,
             "this row seems to be a header, and the table is read as having none. Pass --header "
@@ -139,7 +139,7 @@ def refuse_swallowed_rows(cells: Cells, delimiter: str, remedy: str) -> None:
     unlike_prose = shaped
     if width > 1 and delimiter != "\t":
         unlike_prose = shaped & ~as_mask(pc.match_substring(lines, f"{delimiter} "))
-    totals, counts, plain = (
+    filled_lines, shaped_lines, non_prose_lines = (
         np.add.reduceat(marks, starts[:-1], dtype=int) for marks in (filled, shaped, unlike_prose)
     )
 
@@ -153,15 +153,17 @@ def refuse_swallowed_rows(cells: Cells, delimiter: str, remedy: str) -> None:
         columns = zip(*(row for row in rows if len(row) == width), strict=True)
         return any(values(place).issuperset(column) for place, column in enumerate(columns))
 
-    suspects = np.flatnonzero((counts > 1) & (counts >= _SHAPED_SHARE * totals))
+    suspects = np.flatnonzero((shaped_lines > 1) & (shaped_lines >= _SHAPED_SHARE * filled_lines))
     # Among many true cells of several lines, a few will hold a table or look so by chance.
-    stand_out = 2 * len(suspects) >= (heights > 1).sum()
+    are_most = 2 * len(suspects) >= (heights > 1).sum()
     for row in suspects:
         if width == 1:  # only a lone long cell without paragraphs is suspect
-            is_rows = _MANY_TEXTS <= counts[row] == heights[row] and len(suspects) == 1
+            is_rows = _MANY_TEXTS <= shaped_lines[row] == heights[row] and len(suspects) == 1
         else:
-            is_rows = stand_out and plain[row] >= max(_MANY_LINES, _SHAPED_SHARE * totals[row])
+            is_rows = are_most and non_prose_lines[row] >= max(
+                _MANY_LINES, _SHAPED_SHARE * filled_lines[row]
+            )
             is_rows = is_rows or repeats_a_column(texts[row].as_py())
         if is_rows:
-            problem = f"a quote opens a cell that takes in {totals[row]:,} lines"
+            problem = f"a quote opens a cell that takes in {filled_lines[row]:,} lines"
             raise cells.fault(tall[row], f"{problem}, which look like rows. {remedy}")

@@ -15,7 +15,7 @@ from hotdist.io.tables.arrays import STRING, is_text
 DECODER = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=str)
 SAMPLE_CELLS = 20  # of a column or a list, are looked at to name the fields
 
-Record = dict[str, Any]  # a JSON object
+JsonObject = dict[str, Any]
 
 
 def column_of(cells: list[object]) -> pa.Array:
@@ -33,12 +33,14 @@ def as_text(cell: object) -> str | None:
     return json.dumps(cell, ensure_ascii=False, default=str)
 
 
-def are_records(value: object) -> TypeGuard[list[Record]]:
+def are_records(value: object) -> TypeGuard[list[JsonObject]]:
     """Tell whether a JSON value is a list of objects, and not an empty one."""
     return isinstance(value, list) and bool(value) and all(isinstance(one, dict) for one in value)
 
 
-def record_lists(wrapper: Record, depth: int) -> Iterator[tuple[tuple[str, ...], list[Record]]]:
+def record_lists(
+    wrapper: JsonObject, depth: int
+) -> Iterator[tuple[tuple[str, ...], list[JsonObject]]]:
     """Yield the lists of objects that lie up to `depth` keys deep in an object, with those keys."""
     for key, value in wrapper.items():
         if are_records(value):

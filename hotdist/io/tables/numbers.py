@@ -69,6 +69,7 @@ class NumberReader:
         return numbers
 
     def _settle(self, texts: list[pa.Array]) -> str | None:
+        """Find the mark. Unless a point is clear, ask the earlier rows, which costs a pass."""
         mark = _find_mark(texts)
         marked = (pc.match_substring_regex(text, "[.,]").true_count for text in texts)
         if self.mark_above and mark != "." and any(marked):

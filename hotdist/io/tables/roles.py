@@ -38,7 +38,7 @@ def assign_roles(cells: Cells, has_tree: bool) -> tuple[ReadSettings, list[str]]
     for glob in given.indicator_columns + given.number_columns:
         if "." in glob:
             cells = cells.with_columns(cells.matching_fields(glob))
-    if not origin.expected:
+    if not origin.has_model:
         where.require_where_columns(cells, given.where)
     columns = _Columns(cells, has_tree)
     roles = columns.take_named()
@@ -310,6 +310,7 @@ class _Columns:
         numbers = [name for name in self._numbers() if name not in texts]
         if not (texts or numbers):  # then it is all that there is to go by
             texts = named = self._like(usual.TEXT)
+        # Text wins over a few numbers if its name or its prose says so. Otherwise, ask.
         if texts and len(numbers) <= _FEW_NUMBER_COLUMNS and (named or len(texts) == 1):
             if named or not numbers or self._is_prose(texts[0]):
                 return texts, []

@@ -32,7 +32,7 @@ def matching_rows(cells: Cells) -> np.ndarray:
     """Mark the rows that meet every condition."""
     matches = np.ones(len(cells.lines), bool)
     for name, values in wanted_values(cells.origin.settings.where).items():
-        if cells.origin.expected and not cells.find(name):
+        if cells.origin.has_model and not cells.find(name):
             continue  # a model's later rows need not have the column
         column = trimmed(cells.text(name, "--where")).fill_null("")
         matches &= as_mask(pc.is_in(column, pa.array(values)))

@@ -1,6 +1,6 @@
 """Read a taxonomy from a file. Each form gives an `Outline` of paths or edges, and that a tree.
 
-Lines of text are read here, JSON and YAML in `documents`, and what amounts to a table in `tables`.
+Lines of text are read here, JSON and YAML in `structured`, and any kind of table in `tables`.
 """
 
 import re
@@ -12,8 +12,8 @@ from hotdist.io.conventions import fold
 from hotdist.io.label_text import clean_name, infer_separator, split_id
 from hotdist.io.small_files import Line, SmallFile
 from hotdist.io.tables.cells import Row
-from hotdist.io.taxonomy_files.documents import read_document
 from hotdist.io.taxonomy_files.outline import NamedTree, Outline, Stated, split_paths
+from hotdist.io.taxonomy_files.structured import read_structured
 from hotdist.io.taxonomy_files.tables import read_table
 from hotdist.storage import Location
 from hotdist.taxonomy import MAX_DEPTH
@@ -57,10 +57,10 @@ def read_taxonomy(
     stated = Stated(separator, columns, codes, fill_levels)
     try:
         for form, mark in _NOT_READ.items():
-            if not small.is_named_as_table and re.search(mark, small.start, re.MULTILINE):
+            if not small.is_named_as_table and re.search(mark, small.opening, re.MULTILINE):
                 raise ValueError(f"{form} is not read. Export it as a table of id,name,parent_id.")
-        if small.is_document:
-            outline = read_document(small.document(), stated)
+        if small.is_json_or_yaml:
+            outline = read_structured(small.parsed(), stated)
         else:
             outline = _read_lines(small, stated)
         if checks and outline.doubts:

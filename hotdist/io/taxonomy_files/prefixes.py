@@ -18,16 +18,16 @@ def by_prefixes(codes: Taxonomy, which: str) -> Taxonomy:
             f"--code-prefixes is for flat codes, and {codes.names[-1]!r} is in a tree already. "
             "Leave it out, or pass --label-separator none."
         )
-    listed = {code: code for code in codes.parts}
+    known = {code: code for code in codes.parts}  # each prefix that a code stands for
     for code in codes.parts:  # NAICS has sectors such as 31-33
         if span := re.fullmatch(r"([1-9]\d)-([1-9]\d)", code):
-            listed = {str(one): code for one in range(int(span[1]), int(span[2]) + 1)} | listed
+            known = {str(one): code for one in range(int(span[1]), int(span[2]) + 1)} | known
     if which == "listed":
-        _refuse_counting(listed)
+        _refuse_counting(known)
 
     def lengths(code: str) -> Iterable[int]:
         if which == "listed":
-            return (end for end in range(1, min(len(code), MAX_DEPTH)) if code[:end] in listed)
+            return (end for end in range(1, min(len(code), MAX_DEPTH)) if code[:end] in known)
         if which[0].isdigit():
             return sorted({end for end in map(int, which.split(",")) if end < len(code)})
         return (end for end in range(1, len(code)) if code[end] == which)
@@ -36,10 +36,10 @@ def by_prefixes(codes: Taxonomy, which: str) -> Taxonomy:
     width, *other_widths = {*map(len, codes.parts[1:])} or {0}
     prefixes = {code[:end] for code in codes.parts[1:] for end in lengths(code)}
     padded = {prefix: prefix.ljust(width, "0") for prefix in prefixes}
-    nodes = listed if other_widths or not listed.keys() >= {*padded.values()} else padded
+    code_of = known if other_widths or not known.keys() >= {*padded.values()} else padded
 
     def path(code: str) -> NodePath:
-        above = [*dict.fromkeys(nodes.get(code[:end], code[:end]) for end in lengths(code))]
+        above = [*dict.fromkeys(code_of.get(code[:end], code[:end]) for end in lengths(code))]
         if code in above:  # a padded prefix may be the code itself
             above = above[: above.index(code)]
         return (*above, code)
@@ -53,11 +53,11 @@ def by_prefixes(codes: Taxonomy, which: str) -> Taxonomy:
     return tree
 
 
-def _refuse_counting(listed: dict[str, str]) -> None:
+def _refuse_counting(known: dict[str, str]) -> None:
     """Stop at an outline that counts 1.8, 1.9, 1.10, where the last is no child of 1.1."""
-    for code in listed:
+    for code in known:
         match = re.fullmatch(r"(.+([.-]))10", code)
-        if match and all(f"{match[1]}{digit}" in listed for digit in range(1, 10)):
+        if match and all(f"{match[1]}{digit}" in known for digit in range(1, 10)):
             raise InputError(
                 f"--code-prefixes listed would put {code!r} under {code[:-1]!r}. Pass "
                 f"--code-prefixes '{match[2]}' if that mark ends each level, or give lengths."

@@ -12,7 +12,7 @@ from hotdist.io.conventions import fold
 from hotdist.io.label_text import infer_separator, is_missing_word
 from hotdist.io.records import NEXT_LEVEL
 from hotdist.io.tables.arrays import STRING
-from hotdist.io.tables.cells import Row
+from hotdist.io.tables.cells import Row, numbered
 from hotdist.io.tables.label_cells import filled_down
 from hotdist.io.tables.layout import MAX_TITLE_ROWS
 from hotdist.io.tables.names import is_above, level_columns, listing
@@ -169,10 +169,11 @@ def _checked_parents(
         plain if one not in known and (plain := plain_number(one)) in known else one
         for one in parents
     ]
+    # A node that is its own parent is at the top.
     parents = ["" if one == node else one for node, one in zip(nodes, parents, strict=True)]
     unlisted = sorted({*parents} - known)
     has_tops = any(node and not one for node, one in zip(nodes, parents, strict=True))
-    if len(unlisted) + has_tops <= 1:
+    if len(unlisted) + has_tops <= 1:  # a lone parent without a row is the root
         return parents, []
     plain_nodes = {*map(_plain, nodes)}
     parents = ["" if one not in known and is_no_parent(one) else one for one in parents]
@@ -231,12 +232,12 @@ def _unlike_edges(rows: Sequence[Row]) -> bool:
     parents = Counter(first)
     if len(rows) < 3:
         return False
-    if any(third) and len(parents) < len(rows):  # a parent with all its children has one row
+    if any(third) and len(parents) < len(rows):  # `A,x,1` and `A,y,2`: a parent would have one row
         return True
-    if any(third):  # an id, a name and a parent
+    if any(third):  # an id, a name and a parent, as in `2,Pots,1`
         known = all(not one or one in parents or is_no_parent(one) for one in third)
         return not any(more) and parents.keys().isdisjoint(second) and known
-    if len(parents) == len(rows):  # no parent has two children, so the columns are something else
+    if len(parents) == len(rows):  # no parent has two children, as in `1,Pots` and `2,Pans`
         return len({*second} - {*first}) > 1 or 3 * len({*second}) <= 2 * len(second)
     return False
 
@@ -276,7 +277,7 @@ def _as_stated(rows: Sequence[Row], tables: list[Table], stated: Stated) -> Outl
 
 def _numbered(rows: Sequence[Row], ids: str) -> Table:
     """Name the columns by number. A header shows if it has the only id with no digit."""
-    names = [str(place + 1) for place in range(max(len(row) for _, row in rows))]
+    names = numbered(max(len(row) for _, row in rows))
     cells = Table(names, rows).column(ids) if ids in names else []
     wordy = [place for place, cell in enumerate(cells) if not any(map(str.isdigit, cell))]
     is_parent = bool(cells) and any(cells[0] in row for _, row in rows[1:])

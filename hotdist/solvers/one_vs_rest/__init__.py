@@ -9,5 +9,5 @@ Any multipliers a ≥ 0 prove that J is at least Σ (a_i − a_i² / 4c_i) − �
 The method is dual coordinate ascent with shrinking (Hsieh et al., ICML 2008; LIBLINEAR's `-s 1`),
 for sixteen classifiers at once. Every row pushes on the bias and on frequent features, so those
 weights follow V only part of the way from a moving centre, as in a proximal point method.
-`panels` solves on rows that are at hand, and `blocks` on rows that are spread over workers.
+`bundles` solves on rows that are at hand, and `blocks` on rows that are spread over workers.
 """

@@ -1,4 +1,4 @@
-"""Solve the panels of one scope in rounds, on rows that are too many for one worker.
+"""Solve the bundles of one scope in rounds, on rows that are too many for one worker.
 
 In a round each of P blocks ascends on its own rows, with steps P times as long so that together
 they cannot overshoot (CoCoA+: Ma et al., ICML 2015). The coordinator then takes the proximal step.
@@ -24,26 +24,26 @@ from hotdist.kernels.squared_hinge import (
     measure_loss,
 )
 from hotdist.kernels.vectors import LANES
-from hotdist.solvers.one_vs_rest.panels import (
+from hotdist.solvers.one_vs_rest.bundles import (
     EMPTY,
     SOLVING_SHARE,
     Certificate,
     Goal,
     Labels,
     Sizes,
-    SparsePanel,
+    SparseBundle,
     SquaredHinge,
     make_steps,
     sizes_of,
-    zero_panel,
+    zero_bundle,
 )
 
-# As in `panels`, for one block. It is steered so that the weights' lag behind V stays between
+# As in `bundles`, for one block. It is steered so that the weights' lag behind V stays between
 # these shares of the gap: with more the centre is too slow, and with less the multipliers are.
 _PROXIMAL, _PROXIMAL_PACE = 0.1, 1.5
 _LEAST_LAG, _MOST_LAG = 0.1, 0.5
 
-Multipliers = Mapping[int, SparsePanel]  # of one shard, by panel
+Multipliers = Mapping[int, SparseBundle]  # of one shard, by bundle
 
 
 @dataclass(frozen=True)
@@ -63,17 +63,17 @@ def _shards(block: Block, loss: SquaredHinge) -> Iterator[tuple[int, Terms, Labe
         yield from ((at, loss.terms(shard), loss.labels(shard)) for at, shard in batch.items())
 
 
-def _survey(loss: SquaredHinge, panels: list[np.ndarray], block: Block, _: object) -> _Sums:
-    """Sum the number of blocks, each panel's J(0), and the fields of `Sizes`."""
-    total = _Sums((1, np.zeros(len(panels)), np.zeros(loss.width), 0.0, 0), {})
+def _survey(loss: SquaredHinge, bundles: list[np.ndarray], block: Block, _: object) -> _Sums:
+    """Sum the number of blocks, each bundle's J(0), and the fields of `Sizes`."""
+    total = _Sums((1, np.zeros(len(bundles)), np.zeros(loss.width), 0.0, 0), {})
     for _, terms, labels in _shards(block, loss):
-        at_zero = np.array([labels.signs(spans, terms.costs)[1] for spans in panels])
+        at_zero = np.array([labels.signs(spans, terms.costs)[1] for spans in bundles])
         total += _Sums((0, at_zero, *sizes_of(terms, loss.width)), {})
     return total
 
 
 def _loss(
-    loss: SquaredHinge, spans: np.ndarray, weights: SparsePanel, block: Block, _: object
+    loss: SquaredHinge, spans: np.ndarray, weights: SparseBundle, block: Block, _: object
 ) -> float:
     dense = weights.to_dense(loss.width)
     total = 0.0
@@ -83,7 +83,7 @@ def _loss(
 
 
 def _scores(
-    loss: SquaredHinge, spans: np.ndarray, weights: SparsePanel, block: Block, _: object
+    loss: SquaredHinge, spans: np.ndarray, weights: SparseBundle, block: Block, _: object
 ) -> np.ndarray:
     dense = weights.to_dense(loss.width)
     totals = np.zeros((4, LANES))
@@ -96,12 +96,12 @@ def _scores(
 class _Ascent:
     """Measure the loss at `points`, make one pass from `queries`, and sum V afresh.
 
-    Its sums are the number of blocks, and each panel's loss, V and totals of `add_multipliers`.
+    Its sums are the number of blocks, and each bundle's loss, V and totals of `add_multipliers`.
     """
 
     loss: SquaredHinge
-    panels: dict[int, np.ndarray]  # those still unsolved, by number
-    points: np.ndarray  # panels × features × 16
+    bundles: dict[int, np.ndarray]  # those still unsolved, by number
+    points: np.ndarray  # bundles × features × 16
     queries: np.ndarray
     by_feature: np.ndarray
     seed: int
@@ -110,16 +110,16 @@ class _Ascent:
         weights, points = self.queries.copy(), self.points.copy()  # writable, as the kernels ask
         sums, totals = np.zeros(weights.shape), np.zeros((len(weights), 2, LANES))
         losses = np.zeros(len(weights))
-        numbers = list(self.panels)
+        numbers = list(self.bundles)
 
-        def work(at: int, terms: Terms, labels: Labels, steps: Steps, place: int) -> SparsePanel:
-            signs = labels.signs(self.panels[numbers[place]], terms.costs)[0]
+        def work(at: int, terms: Terms, labels: Labels, steps: Steps, place: int) -> SparseBundle:
+            signs = labels.signs(self.bundles[numbers[place]], terms.costs)[0]
             losses[place] += measure_loss(terms, signs, points[place])
             a = states.get(at, {}).get(numbers[place], EMPTY).to_dense(len(signs))
-            state = (weights[place], zero_panel(0), a, np.empty(len(signs), np.int32))
+            state = (weights[place], zero_bundle(0), a, np.empty(len(signs), np.int32))
             ascend(terms, steps, signs, *state, (0.0, 0.0, 0.0), 1.0, self.seed)
             add_multipliers(terms, signs, a, sums[place], totals[place])
-            return SparsePanel.of(a)
+            return SparseBundle.of(a)
 
         multipliers: dict[int, Multipliers] = {}
         with ThreadPoolExecutor(block.threads) as pool:
@@ -131,23 +131,23 @@ class _Ascent:
 
 
 def solve_in_rounds(
-    blocks: Blocks, loss: SquaredHinge, panels: list[np.ndarray], goal: Goal, seed: int
+    blocks: Blocks, loss: SquaredHinge, bundles: list[np.ndarray], goal: Goal, seed: int
 ) -> list[Certificate]:
-    """Solve panels together, and return the certificate of each."""
+    """Solve bundles together, and return the certificate of each."""
 
     def measure(number: int, weights: np.ndarray) -> float:
-        return blocks.run(partial(_loss, loss, panels[number], SparsePanel.of(weights)), {})
+        return blocks.run(partial(_loss, loss, bundles[number], SparseBundle.of(weights)), {})
 
-    n_blocks, at_zero, *summed = blocks.run(partial(_survey, loss, panels), {}).parts
+    n_blocks, at_zero, *summed = blocks.run(partial(_survey, loss, bundles), {}).parts
     sizes = Sizes(*summed)
     found = [Certificate(goal, value, sizes) for value in at_zero.tolist()]
-    unsolved = np.arange(len(panels))
+    unsolved = np.arange(len(bundles))
     proximal = _PROXIMAL
-    points = queries = np.zeros((len(panels), loss.width, LANES), np.float32)
+    points = queries = np.zeros((len(bundles), loss.width, LANES), np.float32)
     multipliers: dict[int, Multipliers] = {}
     for done in range(1, goal.rule.max_rounds + 1):
         step = ((n_blocks + proximal * n_blocks**2 * sizes.squares) ** -0.5).astype(np.float32)
-        spans = {number: panels[number] for number in unsolved.tolist()}
+        spans = {number: bundles[number] for number in unsolved.tolist()}
         result = blocks.run(_Ascent(loss, spans, points, queries, step, seed + done), multipliers)
         n_blocks, losses, sums, totals = result.parts
         multipliers = result.multipliers
@@ -155,15 +155,15 @@ def solve_in_rounds(
 
         gaps = 0.0
         for place, number in enumerate(spans):
-            panel = found[number]
-            panel.sweeps = done
-            panel.offer_multipliers(sums[place], totals[place])
-            gap = half_square(points[place]) + losses[place] - panel.bounds.lower
+            bundle = found[number]
+            bundle.sweeps = done
+            bundle.offer_multipliers(sums[place], totals[place])
+            gap = half_square(points[place]) + losses[place] - bundle.bounds.lower
             gaps += gap
-            if gap <= SOLVING_SHARE * panel.allowed_gap or done == goal.rule.max_rounds:
-                job = partial(_scores, loss, panels[number], SparsePanel.of(following[place]))
+            if gap <= SOLVING_SHARE * bundle.allowed_gap or done == goal.rule.max_rounds:
+                job = partial(_scores, loss, bundles[number], SparseBundle.of(following[place]))
                 scores = blocks.run(job, {})
-                panel.offer_weights(following[place], gap, scores, partial(measure, number))
+                bundle.offer_weights(following[place], gap, scores, partial(measure, number))
 
         lag = half_square((sums - following).reshape(-1, LANES))
         if lag < _LEAST_LAG * gaps:
@@ -175,4 +175,4 @@ def solve_in_rounds(
             break
         unsolved, points = unsolved[going_on], following[going_on]
         queries = (points + step[:, None] * (sums[going_on] - points)).astype(np.float32)
-    return [panel.finish(partial(measure, number)) for number, panel in enumerate(found)]
+    return [bundle.finish(partial(measure, number)) for number, bundle in enumerate(found)]

@@ -266,7 +266,7 @@ class AcceleratedSolver(Solver):
         if bounds.offer_upper(value):
             self.best, self.best_signs = self.query, self.signs.values
         smoothing_cost, excess = plane.totals.loss - plane.height, value - bounds.lower
-        if not value <= _RUNAWAY * bounds.start:
+        if not value <= _RUNAWAY * bounds.at_zero:
             self._retreat()
         elif not schedule.steps and smoothing_cost > excess:
             # A warm start is nearer the optimum than this plane would lead, so lower μ first.

@@ -9,7 +9,7 @@ from typing import NamedTuple, TypeGuard
 from hotdist.io.label_text import clean_name, infer_separator
 from hotdist.io.records import NEXT_LEVEL
 from hotdist.io.tables.names import listing
-from hotdist.io.tables.nested import Record, are_records, record_lists
+from hotdist.io.tables.nested import JsonObject, are_records, record_lists
 from hotdist.io.taxonomy_files.outline import Outline, Stated, split_paths
 from hotdist.io.taxonomy_files.tables import ID, NAME, PARENT, PATH, read_headed, snake_case
 from hotdist.taxonomy import MAX_DEPTH, MAX_NODES
@@ -24,7 +24,7 @@ _FIELD_WORDS = {"id", "name", "parent", "parent_id", "children", "version"}
 _EXPORT = "export the taxonomy as records of id, name and parent_id."
 
 
-def read_document(document: object, stated: Stated) -> Outline:
+def read_structured(document: object, stated: Stated) -> Outline:
     """Tell the form of a parsed document, and read it."""
     document = _unwrapped(document, stated)
     if _are_names(document):
@@ -60,7 +60,7 @@ def _are_names(value: object) -> TypeGuard[list[str]]:
     return isinstance(value, list) and all(isinstance(item, str) for item in value)
 
 
-def _as_records(document: object) -> list[Record]:
+def _as_records(document: object) -> list[JsonObject]:
     """Return a document's records: listed, keyed by their ids, or as the columns of pandas."""
     if not isinstance(document, dict):
         return document if are_records(document) else []
@@ -75,13 +75,13 @@ def _as_records(document: object) -> list[Record]:
     return [{"id": key} | record for key, record in document.items()] if keyed else []
 
 
-def _fields(record: Record) -> Record:
+def _fields(record: JsonObject) -> JsonObject:
     """Return a record with the fields that some frameworks keep one level down."""
     inner = next((one for key in _OWN_FIELDS if isinstance(one := record.get(key), dict)), {})
     return inner | record
 
 
-def _are_a_table(records: list[Record], stated: Stated) -> bool:
+def _are_a_table(records: list[JsonObject], stated: Stated) -> bool:
     """Tell whether the records name their parents or paths, and do not hold their children."""
     records = [*map(_fields, records)]
     keys = {key: snake_case(key) for key in {key for record in records for key in record}}
@@ -97,13 +97,13 @@ def _are_a_table(records: list[Record], stated: Stated) -> bool:
     )
 
 
-def _have_unknown_fields(records: list[Record], stated: Stated) -> bool:
+def _have_unknown_fields(records: list[JsonObject], stated: Stated) -> bool:
     """Tell whether all records repeat some keys, which are then fields and not nodes."""
     shared = set(records[0]).intersection(*records)
     return len(records) > 1 and len(shared) > 1 and not node_of(records[0], stated)
 
 
-def _read_records(records: list[Record], stated: Stated) -> Outline:
+def _read_records(records: list[JsonObject], stated: Stated) -> Outline:
     records = [one for record in records for one in _by_parent(_fields(record))]
     keys = list(dict.fromkeys(key for record in records for key in record))
 
@@ -119,7 +119,7 @@ def _read_records(records: list[Record], stated: Stated) -> Outline:
     )
 
 
-def _by_parent(record: Record) -> list[Record]:
+def _by_parent(record: JsonObject) -> list[JsonObject]:
     """Repeat a record that lists its parents, once for each."""
     for key, value in record.items():
         if isinstance(value, list) and PARENT.fullmatch(snake_case(key)):
@@ -162,7 +162,7 @@ def text_of(value: object) -> str:
     return clean_name(value) if isinstance(value, str) and value not in ("null", "~") else ""
 
 
-def node_of(record: Record, stated: Stated) -> Node | None:
+def node_of(record: JsonObject, stated: Stated) -> Node | None:
     """Return the node that a mapping describes, unless its keys are themselves nodes."""
     texts = {snake_case(key): text_of(one) for key, one in record.items() if isinstance(one, str)}
     own = {key: text for key, text in texts.items() if text and not PARENT.fullmatch(key)}
@@ -182,6 +182,7 @@ def node_of(record: Record, stated: Stated) -> Node | None:
 
 
 def read_nested(document: object, stated: Stated) -> Outline:
+    """Read nodes that hold their children, as lists, objects or the values of their names."""
     # YAML aliases can multiply a small file without end.
     visits = list(islice(_walk(document, (), stated), 4 * MAX_NODES + 1))
     if len(visits) > 4 * MAX_NODES:

@@ -1,4 +1,4 @@
-"""A panel of sixteen classifiers: its bounds, its loss, and its solver for rows at hand."""
+"""A bundle of sixteen classifiers: its bounds, its loss, and its solver for rows at hand."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -35,7 +35,7 @@ _PRUNING_TRIES = 3
 # The most that pruning may add to a classifier's J, as a share of its `separation`.
 _SEPARATION_SHARE = 0.005
 
-Measure = Callable[[np.ndarray], float]  # the loss at a panel's weights
+Measure = Callable[[np.ndarray], float]  # the loss at a bundle's weights
 
 
 class Labels(NamedTuple):
@@ -59,7 +59,7 @@ _SLOWEST_PLAIN_STEP = 0.9  # a feature that would be slowed by less is not worth
 _SWEEPS_PER_CHECK = 30  # before the first exact bounds, if the estimate says that they will not do
 
 
-class SparsePanel(NamedTuple):
+class SparseBundle(NamedTuple):
     """An array of sixteen columns, without its zeros."""
 
     rows: np.ndarray  # int32: those with an entry
@@ -74,16 +74,16 @@ class SparsePanel(NamedTuple):
         return cls(rows, masks[rows], values[:count].copy())
 
     def to_dense(self, height: int) -> np.ndarray:
-        dense = zero_panel(height)
+        dense = zero_bundle(height)
         places, lanes = np.nonzero(self.masks[:, None] >> np.arange(LANES, dtype=np.uint16) & 1)
         dense[self.rows[places], lanes] = self.values
         return dense
 
 
-EMPTY = SparsePanel(np.zeros(0, np.int32), np.zeros(0, np.uint16), np.zeros(0, np.float32))
+EMPTY = SparseBundle(np.zeros(0, np.int32), np.zeros(0, np.uint16), np.zeros(0, np.float32))
 
 
-def zero_panel(height: int, dtype: type = np.float32) -> np.ndarray:
+def zero_bundle(height: int, dtype: type = np.float32) -> np.ndarray:
     """Return height × 16 zeros, of which each row starts a cache line."""
     return aligned_zeros(height * LANES, dtype).reshape(-1, LANES)
 
@@ -108,22 +108,22 @@ class Sizes(NamedTuple):
 
 @dataclass(frozen=True)
 class Goal:
-    rule: StoppingRule  # for all panels together
-    whole_start: float  # at least their J(0)
+    rule: StoppingRule  # for all bundles together
+    whole_at_zero: float  # at least their J(0)
     prune: float | None  # 0 keeps every weight; a size drops those below it, whatever that costs
 
 
 class Certificate:
-    """A panel's best bounds so far, and the weights that have the upper one.
+    """A bundle's best bounds so far, and the weights that have the upper one.
 
-    Panels that each meet their rule also meet the goal's together. That still holds if one takes
+    Bundles that each meet their rule also meet the goal's together. That still holds if one takes
     as `credit` the gap that another was allowed and did not use.
     """
 
     def __init__(self, goal: Goal, at_zero: float, sizes: Sizes, credit: float = 0.0) -> None:
         self.rule = goal.rule
         if (whole_gap := goal.rule.absolute_gap) is not None:
-            self.rule = replace(goal.rule, absolute_gap=whole_gap * at_zero / goal.whole_start)
+            self.rule = replace(goal.rule, absolute_gap=whole_gap * at_zero / goal.whole_at_zero)
         self.prune = goal.prune
         self.sizes = sizes
         self.credit = credit
@@ -164,14 +164,14 @@ class Certificate:
         objectives = np.maximum(self.totals[0], 0)
         rooms = room * objectives / max(objectives.sum(), 1e-300)
         budgets = np.minimum(rooms, _SEPARATION_SHARE * separation(scores)) / overlap
-        pruned = zero_panel(len(weights))
+        pruned = zero_bundle(len(weights))
         for tries_left in reversed(range(_PRUNING_TRIES)):
             if not tries_left:
                 budgets.fill(0)
             value = prune(weights, squares, self.totals[1] / cost, budgets, pruned)
             value += measure(pruned)
             if self.bounds.offer_upper(value):
-                self.best = SparsePanel.of(pruned)
+                self.best = SparseBundle.of(pruned)
             if self.is_met or not budgets.any():
                 break
             budgets *= max(0.1, 0.8 * room / max(room, value - self.bounds.lower - gap))
@@ -181,7 +181,7 @@ class Certificate:
         if self.prune:
             weights = self.best.to_dense(len(self.sizes.squares))
             weights[np.abs(weights) < self.prune] = 0
-            self.best = SparsePanel.of(weights)
+            self.best = SparseBundle.of(weights)
             self.bounds.upper = half_square(weights) + measure(weights)
         return self
 
@@ -230,25 +230,25 @@ def make_steps(terms: Terms, by_feature: np.ndarray, slowed: np.ndarray) -> Step
     return steps
 
 
-def panels_of(spans: np.ndarray) -> list[np.ndarray]:
-    """Cut the classifiers' spans into panels of sixteen."""
+def bundles_of(spans: np.ndarray) -> list[np.ndarray]:
+    """Cut the classifiers' spans into bundles of sixteen."""
     return [spans[first : first + LANES] for first in range(0, len(spans), LANES)]
 
 
-class PanelSolver:
-    """Solves panels that have the same rows. The rule's `max_rounds` counts sweeps over them."""
+class BundleSolver:
+    """Solves bundles that have the same rows. The rule's `max_rounds` counts sweeps over them."""
 
     def __init__(self, terms: Terms, width: int, labels: Labels, goal: Goal, seed: int) -> None:
         self.terms, self.labels, self.goal, self.seed = terms, labels, goal, seed
         self.sizes = sizes_of(terms, width)
         self.first_steps = self._steps(_PROXIMAL)
-        self.weights, self.sums = zero_panel(width), zero_panel(width, np.float64)
-        self.multipliers = zero_panel(len(terms.costs))
+        self.weights, self.sums = zero_bundle(width), zero_bundle(width, np.float64)
+        self.multipliers = zero_bundle(len(terms.costs))
         self.order = np.empty(len(terms.costs), np.int32)
         self.credit = 0.0
 
     def solve(self, spans: np.ndarray) -> Certificate:
-        """Solve the panel of the classifiers with these spans, which are at most sixteen."""
+        """Solve the bundle of the classifiers with these spans, which are at most sixteen."""
         terms, weights, sums, multipliers = self.terms, self.weights, self.sums, self.multipliers
         signs, at_zero = self.labels.signs(spans, terms.costs)
         found = Certificate(self.goal, at_zero, self.sizes, self.credit)
