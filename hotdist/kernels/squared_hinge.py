@@ -364,3 +364,24 @@ def pack(weights: np.ndarray, masks: np.ndarray, values: np.ndarray) -> int:
                 values[count] = weights[feature, lane]
                 count += weights[feature, lane] != 0
     return count
+
+
+@kernel
+def unpack(
+    rows: np.ndarray,
+    masks: np.ndarray,
+    values: np.ndarray,
+    first_lane: int,
+    free: np.ndarray,
+    out: SparseRows,
+) -> None:
+    """Add what `pack` gave to the rows of `out`. `free` has the place of each row's next entry."""
+    count = 0
+    for entry in range(len(rows)):
+        place = free[rows[entry]]
+        for lane in range(LANES):
+            if masks[entry] >> lane & 1:
+                out.indices[place], out.values[place] = first_lane + lane, values[count]
+                place += 1
+                count += 1
+        free[rows[entry]] = place

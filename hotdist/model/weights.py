@@ -21,26 +21,6 @@ class Run(NamedTuple):
     support: np.ndarray  # the features that have weights, rising
     rows: SparseRows  # support × classifiers, which are counted from `first`
 
-    @classmethod
-    def from_masks(
-        cls, first: int, support: np.ndarray, masks: np.ndarray, values: np.ndarray
-    ) -> Run:
-        """Unpack 16 classifiers. Bit c of a feature's mask says that classifier c has a value."""
-        bits = np.unpackbits(masks.astype("<u2").view(np.uint8), bitorder="little")
-        places = np.flatnonzero(bits.view(bool))
-        sizes = np.bincount(places >> 4, minlength=len(masks))
-        rows = SparseRows.from_sizes(sizes, (places & 15).astype(np.uint16), values)
-        return cls(first, support, rows)
-
-    @classmethod
-    def joined(cls, runs: list[Run]) -> Run:
-        """Make one run of several, which are in the order of their classifiers."""
-        first, last = runs[0].first, runs[-1]
-        stop = last.first + int(last.rows.indices.max(initial=0)) + 1
-        width = 1 + max(int(run.support.max(initial=0)) for run in runs)
-        panel = PanelWeights.from_runs(np.array([first, stop]), width, 0, runs)
-        return cls(first, panel.supports.indices, panel.rows)
-
     def move_dense(self, dense: np.ndarray) -> Run:
         """Write the first features' weights into classifiers × those features. Return the rest."""
         starts, classifiers, values = self.rows
@@ -88,23 +68,26 @@ class PanelWeights:
         sizes: list[np.ndarray] = []
         filled = released = 0
         for first, stop in pairwise(panel_starts.tolist()):
-            own, counts = [], np.zeros(width, np.int64)
+            own = []
             while runs and runs[-1].first < stop:
                 own.append(runs.pop().move_dense(dense))
-                counts[own[-1].support] += own[-1].rows.sizes()
-            support = np.flatnonzero(counts)
+            support, counts = _merged_supports(own, width)
             features.append(support.astype(narrow_type(width)))
-            sizes.append(counts[support].astype(small))
-            free = np.zeros(width, np.int64)  # where each feature's next weight goes
-            free[support] = filled + counts[support].cumsum() - counts[support]
+            sizes.append(counts.astype(small))
+            is_interleaved = len(own) > 1
+            if is_interleaved:
+                free = np.zeros(width, np.int64)  # where each feature's next weight goes
+                free[support] = filled + counts.cumsum() - counts
             while own:
                 start, run_support, run_rows = own.pop(0)
-                places = (free[run_support] - run_rows.starts[:-1]).repeat(run_rows.sizes())
-                places += np.arange(len(places))
+                places: slice | np.ndarray = slice(filled, filled + len(run_rows.values))
+                if is_interleaved:
+                    places = (free[run_support] - run_rows.starts[:-1]).repeat(run_rows.sizes())
+                    places += np.arange(len(places))
+                    free[run_support] += run_rows.sizes()
                 classifiers[places] = run_rows.indices + small(start - first)
                 values[places] = run_rows.values
-                free[run_support] += run_rows.sizes()
-                filled += len(places)
+                filled += len(run_rows.values)
                 if filled > released + _WEIGHTS_PER_RELEASE:
                     release_freed_memory()
                     released = filled
@@ -157,3 +140,14 @@ class PanelWeights:
         if not is_dense.any():
             return sparse
         return sp.hstack([sp.csc_array(self.dense[:, features[is_dense]]), sparse], format="csc")
+
+
+def _merged_supports(runs: list[Run], width: int) -> tuple[np.ndarray, np.ndarray]:
+    """Return the features that any of the runs has weights for, and the number of those weights."""
+    if len(runs) == 1:
+        return runs[0].support, runs[0].rows.sizes()
+    counts = np.zeros(width, np.int64)
+    for run in runs:
+        counts[run.support] += run.rows.sizes()
+    support = np.flatnonzero(counts)
+    return support, counts[support]

@@ -32,6 +32,7 @@ from hotdist.solvers.one_vs_rest.bundles import (
     Goal,
     SquaredHinge,
     bundles_of,
+    side_by_side,
 )
 from hotdist.solvers.rounds import Bounds
 from hotdist.training.loaded_rows import LoadedRows
@@ -180,15 +181,12 @@ class _Solver:
 
 def _solution(found: list[Certificate], features: np.ndarray) -> Solution:
     """Join bundles into the form that the model holds, so that the workers share that job."""
-    runs = []
-    for place, certificate in enumerate(found):
-        rows, masks, values = certificate.best
-        runs.append(Run.from_masks(LANES * place, features[rows].astype(np.int32), masks, values))
-    run = Run.joined(runs)
+    support, rows = side_by_side([each.best for each in found], len(features))
     terms = [(each.bounds.at_zero, each.bounds.upper, each.bounds.lower) for each in found]
     bounds = Bounds(*np.sum(terms, axis=0).tolist())
     sweeps = math.ceil(max(each.sweeps for each in found))
-    return Solution(bounds, {"support": run.support, **run.rows._asdict()}, sweeps)
+    arrays = {"support": features[support].astype(np.int32), **rows._asdict()}
+    return Solution(bounds, arrays, sweeps)
 
 
 def _run(subproblem: Subproblem, solution: Solution) -> Run:

@@ -151,12 +151,11 @@ def test_runs_give_the_weights_that_a_matrix_gives(seed, kind):
     weights, starts, runs = scorer.weights.toarray(), scorer.layout.panel_starts, []
     for first, stop in pairwise(np.union1d(starts, rng.integers(starts[-1], size=4))):
         part = weights[first:stop].T
-        if rng.random() < 0.2 or stop - first > 16:
+        if rng.random() < 0.2:
             part[:] = 0
             continue
         support = np.flatnonzero(part.any(axis=1))
-        masks = (part[support] != 0) @ 2 ** np.arange(stop - first)
-        runs.insert(0, Run.from_masks(first, support, masks, part[part != 0]))
+        runs.insert(0, Run(first, support, SparseRows.for_storing(sp.csr_array(part[support]))))
     gathered = Scorer.from_runs(scorer.layout, scorer.input_map, runs)
     assert np.array_equal(gathered.weights.toarray(), weights)
     assert gathered.by_panel.count == np.count_nonzero(weights)

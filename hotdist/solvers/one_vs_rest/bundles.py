@@ -21,8 +21,10 @@ from hotdist.kernels.squared_hinge import (
     measure_loss,
     pack,
     prune,
+    unpack,
 )
 from hotdist.kernels.vectors import LANES
+from hotdist.lazy_sparse import SparseRows, narrow_type
 from hotdist.solvers.loss import HeldOut, LoadedShard
 from hotdist.solvers.rounds import Bounds, StoppingRule
 from hotdist.taxonomy import Taxonomy
@@ -78,6 +80,19 @@ class SparseBundle(NamedTuple):
         places, lanes = np.nonzero(self.masks[:, None] >> np.arange(LANES, dtype=np.uint16) & 1)
         dense[self.rows[places], lanes] = self.values
         return dense
+
+
+def side_by_side(bundles: list[SparseBundle], height: int) -> tuple[np.ndarray, SparseRows]:
+    """Return the rows that have an entry in any bundle, and those rows × all the bundles' lanes."""
+    sizes = np.zeros(height, np.int64)
+    for bundle in bundles:
+        sizes[bundle.rows] += np.bitwise_count(bundle.masks)
+    filled, free = np.flatnonzero(sizes), sizes.cumsum() - sizes
+    lanes: np.ndarray = np.empty(sizes.sum(), narrow_type(LANES * len(bundles)))
+    joined = SparseRows.from_sizes(sizes[filled], lanes, np.empty(len(lanes), np.float32))
+    for place, bundle in enumerate(bundles):
+        unpack(*bundle, LANES * place, free, joined)
+    return filled, joined
 
 
 EMPTY = SparseBundle(np.zeros(0, np.int32), np.zeros(0, np.uint16), np.zeros(0, np.float32))
