@@ -65,12 +65,15 @@ class Detector:
         if len(files) == 1 and files[0].url == source and not files[0].member:
             return [(self._format_of(files[0]), files)]
         data = self._files_of_rows(files)
+        keeps_apart = self.labelled and not may_pool(settings)
+        if keeps_apart and any(file.archive_name for file in files):
+            _refuse_mixed_source(shown, [file.archive_name or file.name for file in data or files])
         if data is None:
             named = _name_by_label(files, shown, settings, self.labelled)
             return [("documents", named)]
         if not data:
             raise InputError(f"{shown} holds no files of rows.")
-        if self.labelled and not may_pool(settings):
+        if keeps_apart:
             _refuse_mixed_source(shown, [file.name for file in data])
         if settings.checks and "*" not in settings.include:
             _refuse_copies(data)
@@ -162,7 +165,10 @@ def _refuse_copies(files: list[SourceFile]) -> None:
     first: dict[str, SourceFile] = {}
     for file in (file for file in files if file.suffix in BY_SUFFIX):
         stem = file.name[: file.name.lower().rindex(f".{file.suffix}")]
-        if (other := first.setdefault(stem, file)) is not file:
+        other = first.setdefault(stem, file)
+        # Each month's export may be an archive with a table of the same name.
+        in_two_archives = file.member and other.member and file.url != other.url
+        if other is not file and not (in_two_archives and file.size != other.size):
             raise InputError(
                 f"{other} and {file} seem to be one table in two forms. Pick one, as in --include "
                 f"'*{other.name.removeprefix(stem)}', or read both with --include '*'."

@@ -40,7 +40,9 @@ class SourceFile:
     size: int | None  # as stored; some web servers do not tell
     stamp: str  # changes with the content; empty if the store offers nothing that does
     member: str = ""  # its name inside the archive at `url`
+    archive_name: str = ""  # as `name`, if the user named a folder that holds the archive
     archive_size: int | None = None
+    offset: int = 0  # in a tar, which may also hold earlier versions of the member
     sheet: str = ""  # of a workbook of which several are read
     stored: bytes | None = field(default=None, compare=False, repr=False)  # see `load_each`
 
@@ -147,18 +149,18 @@ def list_members(archive: SourceFile) -> list[SourceFile]:
         if archive.suffix == "zip":
             with _unzipped(archive, stream) as opened:
                 entries = opened.infolist()
-            sizes = {x.filename: x.file_size for x in entries if x.filename and not x.is_dir()}
+            found = {x.filename: (x.file_size, 0) for x in entries if x.filename and not x.is_dir()}
         else:
             with tarfile.open(fileobj=stream, mode="r|") as tar:
-                sizes = {entry.name: entry.size for entry in tar if entry.isfile()}
+                found = {entry.name: (entry.size, entry.offset) for entry in tar if entry.isfile()}
                 while stream.read(1 << 20):  # the checksum is at the end
                     pass
                 if not archive.is_compressed and stream.tell() < tar.offset + tarfile.BLOCKSIZE:
                     raise EOFError("the archive has no end mark")
     whole = replace(archive, archive_size=archive.size)
     return [
-        replace(whole, name=member.removeprefix("./"), size=size, member=member)
-        for member, size in sizes.items()
+        replace(whole, name=member.removeprefix("./"), size=size, member=member, offset=offset)
+        for member, (size, offset) in found.items()
     ]
 
 
@@ -176,7 +178,7 @@ def _open_members(files: Sequence[SourceFile]) -> Generator[tuple[SourceFile, IO
             return
         with tarfile.open(fileobj=stream, mode="r:" if stream.seekable() else "r|") as tar:
             for entry in tar:
-                if entry.name in wanted:
+                if entry.name in wanted and entry.offset == wanted[entry.name].offset:
                     yield wanted.pop(entry.name), tar.extractfile(entry) or io.BytesIO()
                 if not wanted:
                     return

@@ -102,12 +102,19 @@ class SmallFile:
             if self.file.suffix in ("yaml", "yml"):
                 return yaml.load("\n".join(self.all_lines), _Loader)
             if self.file.suffix in ("jsonl", "ndjson"):
-                return [decoder.decode(line) for line in self.all_lines if line]
+                return [_decoded_line(decoder, *each) for each in self.lines]
             return decoder.decode("\n".join(self.all_lines))
         except json.JSONDecodeError as error:
             raise ValueError(f"it is not valid JSON. {error}.") from None
         except yaml.YAMLError as error:
             raise ValueError(" ".join(str(error).split())) from None
+
+
+def _decoded_line(decoder: json.JSONDecoder, number: int, line: str) -> object:
+    try:
+        return decoder.decode(line)
+    except json.JSONDecodeError as error:
+        raise ValueError(f"line {number} is not valid JSON. {error.msg}.") from None
 
 
 def _sheet_rows(file: SourceFile, what: str, sheet: str | None) -> list[Row]:

@@ -63,23 +63,19 @@ def _digest(file: SourceFile) -> str:
 def find_files(source: str, include: Sequence[str] = ()) -> list[SourceFile]:
     """Return the files of one source, with each archive replaced by its members."""
     stored, folder = _find(source)
-    files: list[SourceFile] = []
-    for file in stored:
-        if not file.is_archive:
-            files.append(file)
-            continue
-        members = list_members(file)
-        _refuse_logged_table(source, [member.name for member in members])
-        for member in members:
-            inside = member.name == folder or member.name.startswith(f"{folder}/")
-            if (inside or not folder) and not _is_hidden(member.name):
-                name = member.name.removeprefix(f"{folder}/")
-                files.append(replace(member, name=name))
+    groups = [_members(file, source, folder) if file.is_archive else [file] for file in stored]
+    files = [file for group in groups for file in group]
     if not files:
         raise InputError(f"{storage.redact(source)} holds no files.")
-    if not include or (len(files) == 1 and not files[0].member):
+    if not include or (files[0].url == source and not files[0].member):
         return files
-    chosen = [file for file in files if any(_matches(file.name, glob) for glob in include)]
+    chosen = []
+    is_one_archive = bool(folder) or files[0].url == source
+    for file, group in zip(stored, groups, strict=True):
+        matching = [each for each in group if _matches(each.name, include)]
+        if not (matching or is_one_archive) and _matches(file.name, include):
+            matching = group  # an archive that is chosen by its own name
+        chosen += matching
     if not chosen:
         raise InputError(
             f"No file in {storage.redact(source)} matches --include {' or '.join(include)}. "
@@ -88,9 +84,22 @@ def find_files(source: str, include: Sequence[str] = ()) -> list[SourceFile]:
     return chosen
 
 
-def _matches(name: str, glob: str) -> bool:
-    """Tell whether the glob matches the file, or a folder above it, at any depth."""
-    return fnmatchcase(f"/{name}/", f"*/{glob.strip('/')}/*")
+def _members(archive: SourceFile, source: str, folder: str) -> list[SourceFile]:
+    """Return an archive's visible files, or those in its `folder`, named from there."""
+    members = list_members(archive)
+    _refuse_logged_table(source, [member.name for member in members])
+    archive_name = "" if archive.url == source else archive.name
+    return [
+        replace(member, name=member.name.removeprefix(f"{folder}/"), archive_name=archive_name)
+        for member in members
+        if (not folder or f"{member.name}/".startswith(f"{folder}/"))
+        and not _is_hidden(member.name)
+    ]
+
+
+def _matches(name: str, globs: Sequence[str]) -> bool:
+    """Tell whether a glob matches the file, or a folder above it, at any depth."""
+    return any(fnmatchcase(f"/{name}/", f"*/{glob.strip('/')}/*") for glob in globs)
 
 
 def _is_hidden(name: str) -> bool:
@@ -145,6 +154,8 @@ def _files_under(
     files = {}
     for path, about in entries.items():
         if about.get("islink"):  # a listing describes the link, not what it leads to
+            if os.path.basename(path).startswith(".") and not os.path.exists(path):
+                continue  # an editor's lock
             about = filesystem.info(os.path.realpath(path))
         if about["type"] == "file" and not path.endswith("/"):
             files[path] = about

@@ -1,7 +1,9 @@
 import bz2
 import gzip
+import io
 import lzma
 import os
+import tarfile
 
 import fsspec
 import pyarrow as pa
@@ -215,3 +217,55 @@ def test_a_file_that_is_read_whole_has_a_limit(desk, monkeypatch):
     monkeypatch.setattr("hotdist.io.files.MAX_WHOLE_BYTES", 100)
     assert "Save it as JSON Lines" in desk.refusal("rows.json", "[" + "{},\n" * 50 + "{}]")
     assert "limit for a taxonomy" in desk.refusal("rows.csv", FILES["rows.csv"], "r a\n" * 50)
+
+
+def _rows(word, count=1):
+    return as_bytes("text,label\n" + f"{word},a\n" * count)
+
+
+@pytest.mark.parametrize("member", ["{}.csv", "a/{}.txt"])
+def test_archives_of_training_and_test_rows_are_not_pooled(desk, member):
+    for half, name in (("train", "one"), ("test", "two")):
+        content = _rows(half) if member.endswith("csv") else as_bytes(half)
+        desk.write(f"all/{half}.zip", archive("zip", {member.format(name): content}))
+    with pytest.raises(InputError, match=r"mixes files for training, such as 'train\.zip'"):
+        desk.ingest(desk.folder / "all")
+    assert desk.ingest(desk.folder / "all", include="*train*")["text"] == ["train"]
+    assert sorted(desk.ingest(desk.folder / "all", include="*")["text"]) == ["test", "train"]
+
+
+def test_a_pattern_that_fits_a_member_does_not_take_its_whole_archive(desk):
+    halves = {"train.csv": _rows("train"), "test.csv": _rows("test")}
+    desk.write("all/train_and_test.zip", archive("zip", halves))
+    assert desk.ingest(desk.folder / "all", include="train*")["text"] == ["train"]
+
+
+def test_archives_may_name_their_tables_alike(desk):
+    desk.write("all/1.zip", archive("zip", {"data.csv": _rows("january")}))
+    desk.write("all/2.zip", archive("zip", {"data.csv": _rows("february")}))
+    assert desk.ingest(desk.folder / "all")["text"] == ["january", "february"]
+    desk.write("all/data.csv", _rows("january"))
+    with pytest.raises(InputError, match="one table in two forms"):
+        desk.ingest(desk.folder / "all")
+
+
+def test_the_last_entry_of_an_updated_tar_holds(desk):
+    content = io.BytesIO()
+    with tarfile.open(fileobj=content, mode="w") as tar:
+        for rows in (_rows("old"), _rows("new")):
+            entry = tarfile.TarInfo("rows.csv")
+            entry.size = len(rows)
+            tar.addfile(entry, io.BytesIO(rows))
+    assert desk.read("rows.tar", content.getvalue())["text"] == ["new"]
+
+
+def test_a_pattern_applies_to_a_folder_of_one_file(desk):
+    desk.write("all/train.csv", _rows("train"))
+    with pytest.raises(InputError, match="matches --include"):
+        desk.ingest(desk.folder / "all", include="*test*")
+
+
+def test_an_editors_lock_beside_the_rows_changes_nothing(desk):
+    rows = desk.write("all/rows.csv", _rows("kettle"))
+    os.symlink("nobody@host.1234", os.path.join(os.path.dirname(rows), ".#rows.csv"))
+    assert desk.ingest(desk.folder / "all")["text"] == ["kettle"]
