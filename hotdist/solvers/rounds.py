@@ -6,6 +6,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
+import numpy as np
+
 _ROUNDING = 1e-14  # of the upper bound: a gap this small is float64 noise
 
 
@@ -89,6 +91,11 @@ class StoppingRule:
         return bounds.lower + self.absolute_gap
 
 
+def asks_to_stop(answer: object) -> bool:
+    """Tell whether a callback returned True, and not some other value, such as a count."""
+    return isinstance(answer, bool | np.bool_) and bool(answer)
+
+
 def run_rounds(
     play_round: Callable[[], None],
     bounds: Bounds,
@@ -105,6 +112,6 @@ def run_rounds(
         seconds = time.perf_counter() - started
         played = Round(len(bounds.history) + 1, bounds.upper, bounds.lower, bounds.gap, seconds)
         bounds.history.append(played)
-        if on_round and on_round(played) is True:
+        if on_round and asks_to_stop(on_round(played)):
             break
     return rule.is_met(bounds)

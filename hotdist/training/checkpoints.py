@@ -253,6 +253,8 @@ class Progress:
                     if self._takes_stored_averaging:
                         averaging = header["settings"]["averaging"]
                         self.plan = self.plan.with_settings(averaging=averaging)
+            except MemoryError:
+                raise
             except Exception:  # zipfile, json and NumPy each raise several types for damage
                 shown = f"{self._shown}/{name}"
                 logger.warning("The checkpoint %s is damaged, so it is skipped.", shown)

@@ -73,7 +73,7 @@ def train(
         data = with_node_names(given, runner) if settings.node_names else given
         plan = FitPlan.of(data, settings, k)
         _warn_of_unused(plan.settings)
-        if warm_start and checks and (dataset := _dataset_of(data)):
+        if warm_start and plan.method.warm_start and checks and (dataset := _dataset_of(data)):
             _require_earlier_rows(warm_start, dataset)
         progress = Progress(plan, out, data.fingerprint)
         if out is not None:
@@ -205,7 +205,7 @@ def _warn_of_unused(settings: TrainSettings) -> None:
         unused["averaging"] = f"--solver {settings.solver}"
     for name, reason in unused.items():
         if getattr(settings, name) != TrainSettings.model_fields[name].default:
-            logger.warning("--%s has no effect with %s.", name, reason)
+            logger.warning("%s has no effect with %s.", settings.flag(name), reason)
 
 
 def _dataset_of(data: TrainingData) -> Dataset | None:

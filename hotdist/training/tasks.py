@@ -14,7 +14,7 @@ from itertools import groupby
 import numpy as np
 
 from hotdist.execution import Cached, Runner, WorkerResources, describe_bytes
-from hotdist.solvers.rounds import Bounds, Round
+from hotdist.solvers.rounds import Bounds, Round, asks_to_stop
 from hotdist.training.result import Fit, Solution
 from hotdist.training.shards import MappedShards, RowsByLabel
 from hotdist.training.subproblems import FitRequest, Split, Subproblem, SubproblemSolver
@@ -104,7 +104,7 @@ def solve_as_tasks(request: FitRequest, split: Split) -> Fit:
             played.tasks = len(schedule.tasks) + len(schedule.in_rounds)
             played.seconds_left = seconds * max(0, whole_work - work_done) / max(work_done, 1)
             bounds.history.append(Round(*played))
-            if request.on_round and request.on_round(played) is True:
+            if request.on_round and asks_to_stop(request.on_round(played)):
                 break
     named = progress.finish(bounds)
     solutions = {each: named.pop(each.name) for each in split.subproblems if each.name in named}

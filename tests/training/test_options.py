@@ -74,8 +74,9 @@ def test_on_round_sees_each_round_and_can_end_the_run(sample):
 
 
 def test_an_option_with_no_effect_is_named(sample, caplog):
-    sample.train(method="flat", alpha=0.1, max_rounds=1)
+    sample.train(method="flat", alpha=0.1, group_size=5, max_rounds=1)
     assert "--alpha has no effect with --method flat" in caplog.text
+    assert "--group-size has no effect" in caplog.text
 
 
 @pytest.mark.parametrize(

@@ -135,7 +135,7 @@ def test_fewer_tasks_run_at_once_where_memory_is_short():
 
 def test_progress_counts_tasks_and_a_stop_leaves_true_bounds():
     seen = []
-    solutions, bounds = solve(Echo(), on_round=lambda x: seen.append(x) or x.round == 3)
+    solutions, bounds = solve(Echo(), on_round=lambda x: seen.append(x) or np.int64(x.round) == 3)
     assert [(each.round, each.tasks) for each in seen] == [(1, 11), (2, 11), (3, 11)]
     assert seen[0].seconds_left == pytest.approx(10 * seen[0].seconds, rel=1e-3)
     assert solutions[3:] == [None] * 8
