@@ -30,9 +30,10 @@ _PAIRED_TESTS = {
 }
 # Fewer would refuse good models by chance; more would pass worse ones on few test rows.
 NOISE_IN_STANDARD_ERRORS = 3
-# Noise must not excuse a large loss against the reference. From ENOUGH_ROWS on, it excuses half of
-# the 3 points that the gate is meant to hold, which is as far from them as from no loss.
-MOST_EXCUSED = 0.015
+# Noise must not excuse a large loss against the reference. From ENOUGH_ROWS on, it excuses just
+# under half of the 3 points that the gate is meant to hold, so as to err towards keeping a model.
+MOST_EXCUSED = 0.014
+MOST_EXCUSED_WITH_FEWER_ROWS = 0.01  # since lost rows are a likelier cause than chance
 ENOUGH_ROWS = 1_000
 SHARES_OF_ROWS = ("error", "micro_f1", "hierarchical_f1")
 ROW_GROWTH_THAT_RENEWS = 1.05
@@ -219,16 +220,17 @@ class Gate:
         assert self.current
         settings = self.settings
         other_model, which_rows = _PAIRED_TESTS[name]
+        other = self.current.reference if is_reference else self.current.promoted
+        row_growth = self.candidate.training["rows"] / other.training_rows
         # New classes take a few rows from the old ones, which is no chance, and no fault either.
-        other_classes = (self.current.reference if is_reference else self.current.promoted).classes
-        least = MOST_EXCUSED if count_classes(self.candidate) > other_classes else 0
+        least = MOST_EXCUSED if count_classes(self.candidate) > other.classes else 0
         # A few heavy rows make so much noise that they would hide any harm to the others.
         weightings = {which_rows: rows.weights}
         if np.ptp(rows.weights):
             weightings[f"{which_rows}, without their weights"] = np.ones(len(rows))
         for described, weights in weightings.items():
             found = compare(own, rows.answered, rows.keys, weights, settings.compare_by)
-            chance = max(by_chance(settings, found, is_reference), least)
+            chance = max(by_chance(settings, found, is_reference, row_growth), least)
             allowed = settings.tolerance + chance
             if is_worse(settings, found, chance):
                 ours, theirs = self._as_metric(found)
@@ -279,14 +281,18 @@ class Gate:
         return reference.model_copy(update={"kept_rows": path, "kept_sha256": checksum(url)})
 
 
-def by_chance(gate: GateSettings, found: Difference, against_reference: bool) -> float:
+def by_chance(
+    gate: GateSettings, found: Difference, against_reference: bool, row_growth: float = 1.0
+) -> float:
     """Return the largest difference between two models that is put down to chance."""
     chance = NOISE_IN_STANDARD_ERRORS * found.noise
     if not (against_reference and gate.compare_by in SHARES_OF_ROWS):
         return chance
-    limit = MOST_EXCUSED * max(1, ENOUGH_ROWS / found.independent_rows)
+    scarcity = max(1, ENOUGH_ROWS / found.independent_rows)
+    if row_growth * ROW_GROWTH_THAT_RENEWS <= 1:
+        return min(chance, MOST_EXCUSED_WITH_FEWER_ROWS * scarcity)
     # Models of other rows win and lose many rows, and must differ by more. Damage only loses.
-    return min(chance, max(limit, found.cancelled / 2))
+    return min(chance, max(MOST_EXCUSED * scarcity, found.cancelled / 2))
 
 
 def is_worse(gate: GateSettings, found: Difference, chance: float) -> bool:

@@ -46,6 +46,12 @@ def test_noise_excuses_a_loss_up_to_a_limit(gate, found, against_reference, refu
     assert is_worse(settings, found, chance) == refused
 
 
+@pytest.mark.parametrize(("row_growth", "refused"), [(1, False), (0.97, False), (0.9, True)])
+def test_less_is_excused_of_a_model_that_has_lost_rows(row_growth, refused):
+    settings, found = GateSettings(), difference(0.012, 0.008, cancelled=0.05)
+    assert is_worse(settings, found, by_chance(settings, found, True, row_growth)) == refused
+
+
 @pytest.mark.parametrize(
     ("excess", "growth", "renews"),
     [(0, 1.1, True), (0.001, 2, False), (-0.01, 1, False), (-0.02, 1, True)],

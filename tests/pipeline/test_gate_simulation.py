@@ -86,9 +86,10 @@ class Corpus:
                 self.compare(night.outcomes, x.outcomes, rows) for x in (current, reference)
             )
             passes = step.excess <= gate.by_chance(settings, step, False) + gate.ROUNDING
-            passes &= slide.excess <= gate.by_chance(settings, slide, True) + gate.ROUNDING
+            growth = night.training_rows / reference.training_rows
+            passes &= slide.excess <= gate.by_chance(settings, slide, True, growth) + gate.ROUNDING
             if passes:
-                current, growth = night, night.training_rows / reference.training_rows
+                current = night
                 reference = night if gate.renews_reference(settings, slide, growth) else reference
             yield passes, current
 
