@@ -305,7 +305,11 @@ class Search:
                 best_by_fit.setdefault(each.without_share, each)
         if not best_by_fit:
             raise InputError(next(iter(board.skipped.values())))
-        racers = board.ranked([*list(best_by_fit.values())[:_RACERS], board.baseline])
+        # One fold is too few to choose among shares, and they all come from the same fit.
+        best = list(best_by_fit.values())[:_RACERS]
+        racers = board.ranked(
+            [*(x for each in best for x in self._with_shares(each)), board.baseline]
+        )
         folds = board.run_other_folds(racers) if len(racers) > 1 else 1
         return board.ranked(racers, folds)[0]
 
