@@ -11,6 +11,7 @@ from hotdist.kernels.vectors import MAX_LANES, prefetch
 from hotdist.lazy_sparse import SparseRows
 
 LARGEST_SCORE = 1e30  # huge feature values overflow float32 scores
+WORD = 32
 DESCENT = 0  # in place of a beam's width, in `search`
 BEST_FIRST, EVERY_LEAF = 0, -1  # likewise in `rank_paths`
 
@@ -30,6 +31,10 @@ class Panels(NamedTuple):
     dense: np.ndarray  # float32, classifiers × the features that begin every row
     support_starts: np.ndarray  # int64: where each panel's features begin in `support`
     support: np.ndarray  # rising within a panel
+    # A large support also has a word for each WORD features. Its low half has a bit for each of
+    # them that is in the support, and its high half counts those before them.
+    word_starts: np.ndarray  # int64: where each panel's words begin. A small support has none
+    words: np.ndarray  # int64
     row_starts: np.ndarray  # int64: where the weights of each entry of `support` begin
     classifiers: np.ndarray  # of each weight, counted within its panel
     values: np.ndarray  # float32
@@ -67,11 +72,39 @@ def _add_all(weights: np.ndarray, value: float, scores: np.ndarray) -> None:
         scores[k] += value * weights[k]
 
 
+@kernel
+def fill_words(panels: Panels) -> None:
+    """Fill in `panels.words`, which are all 0."""
+    for panel in range(len(panels.word_starts) - 1):
+        words = panels.words[panels.word_starts[panel] : panels.word_starts[panel + 1]]
+        support = panels.support[panels.support_starts[panel] : panels.support_starts[panel + 1]]
+        for place in range(len(support) if len(words) else 0):
+            word, bit = divmod(np.int64(support[place]), WORD)
+            words[word] = (words[word] or place << WORD) | 1 << bit
+
+
+@inlined
+def _count_bits(bits: int) -> int:
+    """Count the ones among 32 bits, by adding up pairs, then nibbles, then bytes."""
+    bits -= bits >> 1 & 0x55555555
+    bits = (bits & 0x33333333) + (bits >> 2 & 0x33333333)
+    return ((bits + (bits >> 4)) & 0x0F0F0F0F) * 0x01010101 >> 24 & 0xFF
+
+
+@inner
+def _look_up(words: np.ndarray, first: int, wanted: np.ndarray, out: np.ndarray) -> None:
+    """Find each wanted feature in the support that begins at `first`, or else give −1."""
+    for k in range(len(wanted)):
+        word, bit = words[np.uint64(wanted[k] // WORD)], np.int64(wanted[k] % WORD)
+        place = first + (word >> WORD) + _count_bits(word & (1 << bit) - 1)
+        out[k] = place if word >> bit & 1 else -1
+
+
 @inner
 def _bisect(
     support: np.ndarray, first: int, stop: int, wanted: np.ndarray, out: np.ndarray
 ) -> None:
-    """Find where each wanted feature would be in `support[first:stop]`, which is not empty.
+    """Find each wanted feature in `support[first:stop]`, which is not empty, or else give −1.
 
     All are sought in step and with no branch, so that their cache misses overlap.
     """
@@ -83,6 +116,8 @@ def _bisect(
         for k in range(len(wanted)):
             out[k] += half * (support[np.uint64(out[k] + half)] <= wanted[k])
         count -= half
+    for k in range(len(wanted)):
+        out[k] = out[k] if support[np.uint64(out[k])] == wanted[k] else -1
 
 
 @inner
@@ -99,14 +134,18 @@ def _score_sparse(
         return
     features, values = rows.indices[start + n_dense : stop], rows.values[start + n_dense : stop]
     classifiers, weights = panels.classifiers, panels.values
-    _bisect(panels.support, first, last, features, places)
+    words = panels.words[panels.word_starts[panel] : panels.word_starts[panel + 1]]
+    if len(words):
+        _look_up(words, first, features, places)
+    else:
+        _bisect(panels.support, first, last, features, places)
     for k in range(len(features)):  # a large model's weights are best waited for all at once
-        at = panels.row_starts[np.uint64(places[k])]
+        at = panels.row_starts[np.uint64(max(places[k], first))]
         for ahead in (0, 16, 32):
             prefetch(classifiers, at + ahead)
             prefetch(weights, at + ahead)
     for k in range(len(features)):
-        if panels.support[np.uint64(places[k])] != features[k]:
+        if places[k] < 0:
             continue
         at, end, value = panels.row_starts[places[k]], panels.row_starts[places[k] + 1], values[k]
         if end - at == len(out):

@@ -18,6 +18,7 @@ from hotdist.model.weights import PanelWeights
 # this many entries, or no more than this many for each stored weight.
 _MOST_EXPANDED, _MOST_GROWTH = 1 << 24, 3
 _EXPANDED_AT_ONCE = 1 << 22
+_MOST_WORDS_PER_FEATURE = 2  # of a support. A sparser one is searched by bisection
 _NOTHING = np.zeros(0, np.float32)
 
 
@@ -47,7 +48,10 @@ class Search:
         own = layout.blend.diagonal()
         lent = sp.csr_array(layout.blend - sp.diags_array(own))
         is_blended = lent.nnz or (own != 1).any()
-        return Panels(
+        n_words = weights.width // kernels.WORD + 1
+        has_words = n_words <= _MOST_WORDS_PER_FEATURE * weights.supports.sizes()
+        word_starts = np.append(0, np.cumsum(np.where(has_words, n_words, 0)))
+        panels = Panels(
             starts=_plain(layout.panel_starts),
             children=_plain(layout.child_panels),
             columns=self.leaves,
@@ -56,6 +60,8 @@ class Search:
             dense=_plain(weights.dense),
             support_starts=_plain(weights.supports.starts),
             support=_plain(weights.supports.indices),
+            word_starts=word_starts,
+            words=np.zeros(word_starts[-1], np.int64),
             row_starts=_plain(weights.rows.starts),
             classifiers=_plain(weights.rows.indices),
             values=_plain(weights.rows.values),
@@ -65,6 +71,8 @@ class Search:
             blend_shares=_plain(lent.data, np.float64),
             alike_until=_next_changes(lent),
         )
+        kernels.fill_words(panels)
+        return panels
 
     @cached_property
     def panels(self) -> Panels:

@@ -185,3 +185,18 @@ def test_nothing_of_the_size_of_rows_or_features_times_nodes_is_built():
         assert tracemalloc.get_traced_memory()[1] < 40e6
     finally:
         tracemalloc.stop()
+
+
+@pytest.mark.kernels
+@pytest.mark.parametrize("most_words", [0, 0.2, 1000])
+def test_a_support_is_searched_alike_by_its_words_and_by_bisection(monkeypatch, most_words):
+    monkeypatch.setattr("hotdist.model.search._MOST_EXPANDED", 0)
+    monkeypatch.setattr("hotdist.model.search._MOST_WORDS_PER_FEATURE", most_words)
+    rng, width = np.random.default_rng(0), 1000
+    tree = ColumnTree(np.array([-1, -1, 0, 0, 1, 1], np.int32), np.arange(1, 7, dtype=np.int32))
+    densities = np.array([0.3, 0.3, 0.01, 0.01, 0.1, 0.1])[:, None]
+    weights = (rng.normal(size=(6, width)) * (rng.random((6, width)) < densities)).astype("f4")
+    input_map = InputMap(np.arange(width, dtype=np.int32), bias=False)
+    scorer = Scorer.from_matrix(Layout.of_tree(tree, "descent"), input_map, sp.csr_array(weights))
+    assert not scorer.search.expands
+    assert np.allclose(scorer.scores(sp.eye_array(width, format="csr", dtype="f4")), weights.T)
