@@ -187,7 +187,6 @@ def test_nothing_of_the_size_of_rows_or_features_times_nodes_is_built():
         tracemalloc.stop()
 
 
-@pytest.mark.kernels
 @pytest.mark.parametrize("most_words", [0, 0.2, 1000])
 def test_a_support_is_searched_alike_by_its_words_and_by_bisection(monkeypatch, most_words):
     monkeypatch.setattr("hotdist.model.search._MOST_EXPANDED", 0)
