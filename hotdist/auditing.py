@@ -135,9 +135,9 @@ def _cross_validate(
     with load_rows(data, plan, runner) as loaded:
         for number, fold in enumerate(folds):
             logger.info("Fitting model %d of %d.", number + 1, count)
-            stop = min(fold.stop, fold.start + _CALIBRATION_ROWS / loaded.n_rows)
+            stop = min(fold.stop, fold.start + _CALIBRATION_ROWS / loaded.data.n_rows)
             sample = loaded.held_out_rows(replace(fold, stop=stop))
-            if len(sample) == loaded.n_rows:
+            if len(sample) == loaded.data.n_rows:
                 raise InputError("No row can be held out, since all are copies of one row.")
             scorer = fit(loaded, plan, fold).scorer
             head = fit_head(scorer, sample, data, plan)

@@ -177,10 +177,8 @@ class PathHead:
     ) -> None:
         from hotdist.kernels.search import rank_paths
 
-        rows, by_level = (
-            scorer.input_map.map_rows(features, span),
-            np.array(self.inverse_temperatures),
-        )
+        rows = scorer.input_map.map_rows(features, span)
+        by_level = np.array(self.inverse_temperatures)
         exponents = float(self.damping), float(self.crowding)
         rank_paths(rows, scorer.search.panels, by_level, *exponents, beam, out)
 

@@ -43,11 +43,11 @@ _NONZEROS_WORTH_TELLING = 20_000_000
 
 def calibrate_by_held_out_fit(loaded: LoadedRows, plan: FitPlan, fitted: Fit | None = None) -> Head:
     """Return the head that turns a fit's scores into answers. `fitted`, that fit, may save work."""
-    if not plan.settings.calibrate or loaded.n_rows < _FEWEST_ROWS:
+    if not plan.settings.calibrate or loaded.data.n_rows < _FEWEST_ROWS:
         return _unfitted_set_head(loaded.data, plan) if loaded.data.multi_label else PathHead()
     if loaded.data.multi_label:
         return _calibrate_sets_by_folds(loaded, plan)
-    held_out = HeldOut(0, min(_MOST_SHARE, _MOST_ROWS / loaded.n_rows), plan.settings.seed)
+    held_out = HeldOut(0, min(_MOST_SHARE, _MOST_ROWS / loaded.data.n_rows), plan.settings.seed)
     rows = loaded.held_out_rows(held_out)
     if not _can_calibrate(rows, loaded.data, plan):
         return PathHead()
@@ -75,7 +75,7 @@ def fit_head(scorer: Scorer, rows: Rows, data: TrainingData, plan: FitPlan) -> H
 def _calibrate_sets_by_folds(loaded: LoadedRows, plan: FitPlan) -> SetHead:
     """Hold out one fold after another, until enough rows are scored for the rare labels too."""
     head = _unfitted_set_head(loaded.data, plan)
-    wanted = min(1, _MOST_ROWS_OF_SETS / loaded.n_rows)
+    wanted = min(1, _MOST_ROWS_OF_SETS / loaded.data.n_rows)
     share = min(_MOST_SHARE, wanted)
     scored = []
     for fold in range(round(wanted / share)):
@@ -112,7 +112,7 @@ def _loose_fit(
     loaded: LoadedRows, plan: FitPlan, held_out: HeldOut, on_round: OnRound | None = None
 ) -> Scorer:
     """Fit from zero without the held-out rows, and to a wider gap."""
-    if loaded.n_rows * loaded.row_size > _NONZEROS_WORTH_TELLING:
+    if loaded.data.n_rows * loaded.row_size > _NONZEROS_WORTH_TELLING:
         logger.info("Fitting a looser model without some rows, for the probabilities.")
     return fit(loaded, plan.with_settings(**_LOOSE), held_out, on_round=on_round).scorer
 

@@ -125,7 +125,7 @@ def _build_model(loaded: LoadedRows, fitted: Fit, head: Head) -> Model:
         rounds=bounds.rounds,
         converged=bool(plan.stopping.is_met(bounds)),
         solve_seconds=fitted.seconds,
-        rows=loaded.n_rows,
+        rows=loaded.data.n_rows,
         dataset_fingerprint=data.fingerprint,
         history=[
             {"round": each.round, "upper": each.upper, "lower": each.lower, "seconds": each.seconds}

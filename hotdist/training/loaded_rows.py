@@ -73,7 +73,6 @@ class LoadedRows:
         self.input_map = input_map
         self.runner = runner
         self.source = MappedShards(data, input_map)
-        self.n_rows = data.n_rows
         self.loading_seconds = 0.0  # so far; they are no part of a fit's time
         self._first_plan = first_plan  # by which the shards are placed
         self._placement = placement
@@ -87,7 +86,7 @@ class LoadedRows:
         """The mean number of entries in a loaded row."""
         if self.input_map.kernel:
             return self.input_map.width
-        return self.data.nonzeros / self.n_rows + self.input_map.bias
+        return self.data.nonzeros / self.data.n_rows + self.input_map.bias
 
     @property
     def blocks(self) -> Blocks:
@@ -108,7 +107,7 @@ class LoadedRows:
         count: BlockCount = settings.blocks
         # RDA takes the same rounds on any number of blocks, so it uses every worker.
         if count is None and settings.solver == "dual":
-            nonzeros = self.n_rows * self.row_size
+            nonzeros = self.data.n_rows * self.row_size
             round_bytes = working + source.loading_bytes
             count = WorkerCount(self.runner, nonzeros, n_weights, source.shard_bytes, round_bytes)
         self._blocks = self._placement.enter_context(self.runner.place(source, working, count))

@@ -32,7 +32,7 @@ from hotdist.solvers.one_vs_rest.bundles import (
     Goal,
     SquaredHinge,
     bundles_of,
-    side_by_side,
+    join_bundles,
 )
 from hotdist.solvers.rounds import Bounds
 from hotdist.training.loaded_rows import LoadedRows
@@ -114,7 +114,7 @@ def _subproblems(
 ) -> tuple[list[Subproblem], float]:
     """Return the subproblems, and about how many weights pruning will leave them."""
     loaded = request.loaded
-    all_rows, row_size, width = loaded.n_rows, loaded.row_size, loaded.input_map.width
+    all_rows, row_size, width = loaded.data.n_rows, loaded.row_size, loaded.input_map.width
     costs = request.plan.label_costs * loaded.data.label_weights
     subproblems = []
     n_weights = 0.0
@@ -181,7 +181,7 @@ class _Solver:
 
 def _solution(found: list[Certificate], features: np.ndarray) -> Solution:
     """Join bundles into the form that the model holds, so that the workers share that job."""
-    support, rows = side_by_side([each.best for each in found], len(features))
+    support, rows = join_bundles([each.best for each in found], len(features))
     terms = [(each.bounds.at_zero, each.bounds.upper, each.bounds.lower) for each in found]
     bounds = Bounds(*np.sum(terms, axis=0).tolist())
     sweeps = math.ceil(max(each.sweeps for each in found))
@@ -205,7 +205,7 @@ def _choose_scopes(loaded: LoadedRows, plan: FitPlan, held_out: HeldOut | None) 
     tree, size = plan.tree, plan.settings.group_size
     n_leaves = len(tree.leaves)
     if size is None:
-        size = n_leaves if has_one_tier(n_leaves, loaded.n_rows) else GROUP_SIZE
+        size = n_leaves if has_one_tier(n_leaves, loaded.data.n_rows) else GROUP_SIZE
     scopes = _scopes_of_size(loaded, plan, held_out, size)
     if len(scopes) == 1 and size < n_leaves:  # too few leaves were left over for a second group
         return _scopes_of_size(loaded, plan, held_out, n_leaves)

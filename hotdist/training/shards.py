@@ -151,10 +151,9 @@ def default_gamma(rows: sp.csr_array, kernel: str) -> float:
 
 def _draw_landmarks(data: TrainingData, settings: TrainSettings, runner: Runner) -> sp.csr_array:
     """Draw the rows that span a kernel's map, by their keys and the seed alone."""
-    sizes = [shard.rows for shard in data.shards]
     # Twice a shard's fair share all but surely holds its rows among the first drawn.
-    counts = [(i, 2 * settings.landmarks * rows // sum(sizes) + 16) for i, rows in enumerate(sizes)]
-    parts = list(runner.map(_first_drawn, counts, data, settings.seed))
+    counts = [2 * settings.landmarks * shard.rows // data.n_rows + 16 for shard in data.shards]
+    parts = list(runner.map(_first_drawn, list(enumerate(counts)), data, settings.seed))
     places = np.concatenate([places for places, _ in parts])
     drawn = np.argsort(places, kind="stable")[: settings.landmarks]
     return sp.vstack([rows for _, rows in parts], format="csr")[drawn]

@@ -82,7 +82,7 @@ class SparseBundle(NamedTuple):
         return dense
 
 
-def side_by_side(bundles: list[SparseBundle], height: int) -> tuple[np.ndarray, SparseRows]:
+def join_bundles(bundles: list[SparseBundle], height: int) -> tuple[np.ndarray, SparseRows]:
     """Return the rows that have an entry in any bundle, and those rows × all the bundles' lanes."""
     sizes = np.zeros(height, np.int64)
     for bundle in bundles:
