@@ -62,6 +62,7 @@ def corpora(folder: Path) -> dict[str, Corpus]:
         "clinc150": Corpus("clinc150/train.csv", "clinc150/test.csv", {}, {}, {"word_ngrams": 2}),
         "imageclef": Corpus(clef[0], clef[1], is_text=False),
         "naics": Corpus("naics/2007-train.csv.xz", "naics/2007-test.csv.xz", naics),
+        "occupations": Corpus("occupations/train.csv.xz", "occupations/test.csv.xz"),
         "wordnet": Corpus("wordnet/train.csv.xz", "wordnet/test.csv.xz"),
     }
 
@@ -138,7 +139,7 @@ def measure(name: str, corpus: Corpus, args: argparse.Namespace, scratch: Path) 
     error = evaluate(model, sides[1])["error"]
     print(f"{name}: {error:.2%} by {model.training['leaderboard'][0]['name']}", flush=True)
 
-    options = corpus.reading | corpus.peers_features
+    options = corpus.reading | corpus.peers_features | {"text_rules": "scikit-learn"}
     usual = ingest(args.folder / corpus.train, scratch / "usual", **options).featurizer
     featurizers = {"usual": usual, "same": model.featurizer, "hiclass": usual}
     if embedding := sides[0].featurizer.embedding:

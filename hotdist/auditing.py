@@ -13,15 +13,15 @@ import scipy.sparse as sp
 
 from hotdist import storage
 from hotdist.dataset.dataset import Dataset
-from hotdist.dataset.node_names import WithNodeNames, name_rows
+from hotdist.dataset.node_names import name_texts, with_node_names
 from hotdist.dataset.rows import TrainingData, stacked
-from hotdist.dataset.views import with_text_features
 from hotdist.errors import InputError
 from hotdist.execution import Runner
 from hotdist.execution.dask import ClusterLike, open_runner
-from hotdist.inference.sources import Sources, addresses
+from hotdist.inference.sources import Sources
 from hotdist.inference.writers import format_of, write_tables
 from hotdist.io.outputs import require_free
+from hotdist.io.sources import as_sources
 from hotdist.kernels.sparse_rows import hash_rows
 from hotdist.model.head import Answers, Head
 from hotdist.model.path_head import PathHead
@@ -31,7 +31,6 @@ from hotdist.objective.methods import FASTEST_METHOD
 from hotdist.settings.files import wants_checks
 from hotdist.settings.ingest import IngestSettings
 from hotdist.settings.prediction import AnswerSettings, AuditSettings
-from hotdist.settings.text import TextSettings
 from hotdist.settings.training import TrainSettings
 from hotdist.solvers.loss import HeldOut
 from hotdist.taxonomy import ROOT, Taxonomy
@@ -47,8 +46,6 @@ logger = logging.getLogger(__name__)
 # A ranking settles long before the gap closes. A high share for the ancestors tells a label in the
 # wrong branch from a near miss.
 _FIT = {"method": FASTEST_METHOD, "tol": 0.05, "ancestor_share": 0.5}
-# Characters and node names find more wrong labels among short texts, at four times the cost.
-_SHORT_TEXT_TERMS, _MOST_ROWS_FOR_CHARACTERS = 40, 200_000
 _FEWEST_ROWS, _CALIBRATION_ROWS = 20, 5_000
 # A coin would mix up half the rows of two nodes. Fewer rows than this would do so by chance.
 _MIXED_UP, _FEWEST_ROWS_OF_A_NODE = 0.4, 5
@@ -80,9 +77,9 @@ def audit(
     """
     settings, reading = AuditSettings.parse_apart(options, IngestSettings)
     format_of(out, settings)
-    urls = addresses(source)
-    require_free(out, overwrite, urls, reading)
-    with open_runner(cluster) as runner, open_data(urls, out, runner, reading) as dataset:
+    given = as_sources(source)
+    require_free(out, overwrite, given, reading)
+    with open_runner(cluster) as runner, open_data(given, out, runner, reading) as dataset:
         assert isinstance(dataset, Dataset)
         opinions = _cross_validate(dataset, settings, runner, wants_checks(reading))
         groups = _number_contradictions(opinions, dataset, runner)
@@ -121,7 +118,8 @@ def _cross_validate(
             f"An audit needs {_FEWEST_ROWS} rows or more to learn from, and there are "
             f"{dataset.n_rows}."
         )
-    data, shards = _with_richer_text(dataset, runner), range(len(dataset.shards))
+    data = with_node_names(dataset, bool(name_texts(dataset)), runner)
+    shards = range(len(dataset.shards))
     options = _FIT | settings.model_dump(include={"C", "seed", "threads"})
     plan, count = FitPlan.of(data, TrainSettings.parse(options)), settings.folds
     folds = [HeldOut(x / count, (x + 1) / count, settings.seed) for x in range(count)]
@@ -144,23 +142,6 @@ def _cross_validate(
             known = are_known(held[number], data.label_weights) @ data.taxonomy.lineage
             parts += runner.map(_opinions_on, shards, data, scorer, head, fold, known)
     return Opinions._make(map(stacked, zip(*parts, strict=True)))
-
-
-def _with_richer_text(dataset: Dataset, runner: Runner) -> TrainingData:
-    """Add characters and the nodes' names to short texts, unless the user chose the features."""
-    given, defaults = dataset.manifest.settings, TextSettings.parse({}).model_dump()
-    terms = dataset.nonzeros / dataset.n_rows - dataset.featurizer.n_dense
-    if (
-        "text" not in dataset.featurizer.kinds
-        or any(given.get(name, value) != value for name, value in defaults.items())
-        or terms > _SHORT_TEXT_TERMS
-        or dataset.n_rows > _MOST_ROWS_FOR_CHARACTERS
-    ):
-        return dataset
-    names = name_rows(dataset)[1]
-    richer = TextSettings.parse({"text_features": "both", "min_documents": 1})
-    view = with_text_features(dataset, richer, runner, names)
-    return WithNodeNames(view) if names else view
 
 
 def _fold_weights(shard: int, data: TrainingData, folds: list[HeldOut]) -> np.ndarray:

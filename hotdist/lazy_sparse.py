@@ -72,6 +72,12 @@ class SparseRows(NamedTuple):
     def entry_rows(self) -> np.ndarray:
         return np.arange(len(self.starts) - 1).repeat(self.sizes())
 
+    def span(self, first: int, stop: int) -> SparseRows:
+        """Return a view of consecutive rows."""
+        starts = self.starts[first : stop + 1]
+        entries = slice(starts[0], starts[-1])
+        return SparseRows(starts - starts[0], self.indices[entries], self.values[entries])
+
     def take(self, rows: np.ndarray) -> SparseRows:
         sizes = self.starts[rows + 1] - self.starts[rows]
         starts = np.append(0, np.cumsum(sizes))

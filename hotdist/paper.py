@@ -63,6 +63,8 @@ def task_files(task: str, settings: ReproduceSettings) -> tuple[list[str], dict[
     corpus = entry.corpus() if own else entry.fetch()
     options: dict[str, Any] = corpus.ingest
     sources = [*corpus.train, *corpus.test]
+    if task == "20news":
+        options["text_rules"] = "scikit-learn"  # plain TF-IDF of words, as in the paper
     if own and task == "20news":
         sources, options["include"] = [own], "*"
     elif own:

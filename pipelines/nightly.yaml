@@ -12,8 +12,6 @@ ingest:
   word_ngrams: 2
 split:
   test_fraction: 0.2
-train:
-  method: orthogonal
 gate:
   converged: true
   max_error: 0.25

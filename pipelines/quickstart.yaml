@@ -2,8 +2,6 @@
 # The data comes with Python, so nothing is downloaded.
 data:
   catalog: unicode-names
-train:
-  method: orthogonal
 gate:
   max_error: 0.1
 samples:  # no character has these names

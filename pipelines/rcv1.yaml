@@ -2,6 +2,5 @@
 data:
   catalog: rcv1
 train:
-  method: orthogonal
   solver: dual
 report: true

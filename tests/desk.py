@@ -17,8 +17,8 @@ from hotdist import Dataset, ingest
 from hotdist.dataset.batches import Batch, plan_batches, read_batches
 from hotdist.errors import InputError
 from hotdist.execution import InlineRunner
-from hotdist.inference.sources import addresses
 from hotdist.io.records import make_records
+from hotdist.io.sources import as_sources
 
 
 @dataclass
@@ -54,7 +54,7 @@ class Ingested:
         """Read other files as a model of this dataset would, with one batch for each piece."""
         known = self.dataset.featurizer, self.dataset.taxonomy
         pieces = plan_batches(
-            addresses(sources), *known, labelled=labelled, runner=InlineRunner(), **overrides
+            as_sources(sources), *known, labelled=labelled, runner=InlineRunner(), **overrides
         )
         return [joined(list(read_batches(piece, *known)), known[0]) for piece in pieces]
 

@@ -168,8 +168,8 @@ def _explained(row: dict[str, Any], separator: str) -> str:
             if choice[side]:
                 parts = ", ".join(f"{name} {part:.2g}" for name, part in choice[side])
                 lines.append(f"    {side + ':':<9}{parts}")
-    if not any(choice["for"] or choice["against"] for choice in row["choices"]):
-        lines.append("  The model has weights for nothing in this row, so its answer is a guess.")
+    if row["no_known_feature"]:
+        lines.append("  The model knows no word or feature of this row, so its answer is a guess.")
     return "\n".join(map(printable, lines))
 
 

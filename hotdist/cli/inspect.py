@@ -11,7 +11,7 @@ from hotdist.cli.tables import aligned
 from hotdist.dataset.dataset import Dataset
 from hotdist.dataset.description import describe_dataset
 from hotdist.model.model import for_answering
-from hotdist.model.training_record import describe_method, describe_outcome
+from hotdist.model.training_record import describe_method, describe_outcome, describe_quality
 from hotdist.taxonomy import Taxonomy
 
 MOST_LINES = 200
@@ -53,6 +53,10 @@ def _describe_model(facts: dict[str, Any]) -> str:
     lines = [
         ["method", method],
         ["trained on", f"{facts['rows']:,} rows of {facts['features']:,} features"],
+        *(
+            ["quality" if not place else "", line]
+            for place, line in enumerate(describe_quality(facts))
+        ),
         *solved,
         ["weights", f"{facts['weights']:,}, in {max(facts['weight_bytes'] / 1e6, 0.1):,.1f} MB"],
         ["answers", "a set of labels" if facts["label_sets"] else "one path"],
@@ -83,7 +87,7 @@ def draw_tree(taxonomy: Taxonomy, rows: Sequence[int], levels: int | None) -> st
             depth, last = taxonomy.depths[node], node == taxonomy.children[parent][-1]
             notes = [taxonomy.titles[node] or taxonomy.ids[node]]
             if not rows[node]:
-                notes.append("(no rows: never predicted)")
+                notes.append("(no rows)")
             if depth == levels and below[node]:
                 notes.append(f"(+{below[node]:,} below)")
             twig = "└─ " if last else "├─ "

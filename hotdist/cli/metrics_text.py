@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 from hotdist.cli.tables import aligned, percent
+from hotdist.wording import counted
 
 if TYPE_CHECKING:
     from hotdist.evaluation.metrics import Metrics
@@ -43,7 +44,11 @@ def _of_paths(metrics: "Metrics") -> list[str]:
         ]
         for each in metrics["mistakes"][:_MISTAKES]
     ]
-    tables = [aligned(lines), aligned(backoff, ">>>>>")]
+    tables = [aligned(lines + _guesses(metrics)), aligned(backoff, ">>>>>")]
+    if "by_depth" in metrics:
+        steps = [*metrics["by_depth"], {"depth": "all", **metrics}]
+        depths = [[str(x["depth"]), percent(x["coverage"]), percent(x["accuracy"])] for x in steps]
+        tables.insert(1, aligned([["answers of depth", "coverage", "accuracy"], *depths], ">>>"))
     if mistakes:
         tables.append(aligned([["rows", "of", "were sent to"], *mistakes], "><<"))
     return tables
@@ -66,7 +71,7 @@ def _of_sets(metrics: "Metrics") -> list[str]:
     ]
     more = len(commonest) - _NODES
     rest = f"\n{more:,} more with --json, or in `hotdist report`." if more > 0 else ""
-    return [aligned(lines), aligned(nodes, "<>>>>") + rest]
+    return [aligned(lines + _guesses(metrics)), aligned(nodes, "<>>>>") + rest]
 
 
 def _rows(metrics: "Metrics") -> str:
@@ -74,6 +79,11 @@ def _rows(metrics: "Metrics") -> str:
     if not share:
         return rows
     return f"{rows}, of which {percent(share)} were trained on; new rows will score worse"
+
+
+def _guesses(metrics: "Metrics") -> list[list[str]]:
+    rows = metrics["no_known_feature"]
+    return [["no known feature", counted(rows, "row")]] if rows else []
 
 
 def _figures(metrics: Mapping[str, object], prefix: str, *names: str) -> str:

@@ -13,11 +13,11 @@ import hotdist
 from hotdist.cli.output import logger, show
 from hotdist.cli.tables import aligned
 from hotdist.dataset.description import describe_dataset
-from hotdist.model.training_record import describe_method, describe_outcome
+from hotdist.model.training_record import describe_method, describe_outcome, describe_quality
 from hotdist.settings.catalog import ReproduceSettings
 from hotdist.solvers.rounds import Round, describe_gap
 from hotdist.storage import redact
-from hotdist.wording import listed
+from hotdist.wording import counted, listed
 
 _SECONDS_BETWEEN_LINES = 2.0
 _SHOWN, _WIDTH = 10, 40  # lines of a list, and characters of a cell
@@ -102,12 +102,17 @@ def _describe_leaders(board: list[dict[str, Any]]) -> str:
 def _describe_fit(summary: Mapping[str, Any]) -> str:
     solver, seconds = summary["settings"]["solver"], summary["solve_seconds"]
     bounds = "between {lower:,.7g} and this model's {upper:,.7g}".format(**summary)
+    names = f" and {counted(summary['name_rows'], 'node name')}" if summary["name_rows"] else ""
+    sizes = "{features:,} features, {nodes:,} nodes".format(**summary)
+    reason = "too few distinct rows" if summary["settings"]["calibrate"] else "--no-calibrate"
+    unmeasured = f"not measured, with {reason}; `hotdist evaluate` scores other rows"
     lines = {
         "Method": describe_method(summary),
-        "Data": "{rows:,} rows, {features:,} features, {nodes:,} nodes".format(**summary),
+        "Data": f"{summary['rows']:,} rows{names}, {sizes}",
         "Solver": f"{solver}, {describe_outcome(summary)}, {seconds:,.1f} s",
         "Optimum": f"{bounds}: a gap of {describe_gap(summary['gap'])}",
         "Model": summary["model"],
+        "Quality": f"\n{'':<10}".join(describe_quality(summary) or [unmeasured]),
     }
     return "\n".join(f"{title:<9} {text}" for title, text in lines.items())
 

@@ -35,7 +35,7 @@ from hotdist.io.records import (
     with_carried,
     with_column,
 )
-from hotdist.io.sources import Sources, as_list
+from hotdist.io.sources import Sources, addresses, as_list
 from hotdist.io.tables.cells import Cells
 from hotdist.io.tables.where import require_where_columns
 from hotdist.settings.ingest import BatchSettings, ReadSettings
@@ -181,13 +181,15 @@ def plan_batches(
     if labelled:  # refuse an unknown --subtree before any file is read
         LabelPolicy(settings, tree, featurizer.root_name)
     urls = as_list(sources)
-    if any(map(Dataset.is_at, urls)):
+    if any(map(Dataset.is_at, addresses(urls))):
+        if addresses(urls) != urls:
+            raise InputError("Give either datasets or tables, and not both at once.")
         if conditions:
             raise InputError("--where is for raw files: a dataset keeps no columns to look at.")
         if "multi_path" not in overrides:  # the dataset's own choice has been applied
             several = "keep" if settings.multi_path == "keep" else "split"
             settings = settings.model_copy(update={"multi_path": several, "keep_unlabelled": True})
-        shards = _plan_shards(urls, featurizer, settings.index_base, labelled, carried)
+        shards = _plan_shards(addresses(urls), featurizer, settings.index_base, labelled, carried)
         return [BatchPiece(rows, first, settings, labelled, label_map) for rows, first in shards]
 
     own = settings.model_dump(include=set(ReadSettings.model_fields))

@@ -7,6 +7,8 @@ import numpy as np
 from hotdist import storage
 from hotdist.dataset.dataset import Dataset
 from hotdist.dataset.manifest import Understood
+from hotdist.dataset.node_names import uses_names_by_default
+from hotdist.io.files import IN_MEMORY
 from hotdist.io.readers import FORMATS
 from hotdist.wording import counted, listed
 
@@ -34,7 +36,8 @@ def _source_lines(facts: Understood) -> Lines:
     formats = " and ".join(FORMATS[name].title for name in facts.formats)
     reused = f" ({facts.files_reused:,} reused)" if facts.files_reused else ""
     numbering = "" if facts.index_base is None else f"; feature ids start at {facts.index_base}"
-    yield "Format", f"{formats}; {counted(facts.files, 'file')}{reused}{numbering}"
+    read = f"{formats}; {counted(facts.files, 'file')}{reused}"
+    yield "Format", (IN_MEMORY if {*facts.first_files} == {IN_MEMORY} else read) + numbering
     if facts.sheets:
         yield "", f"sheets: {_some(facts.sheets)}"
     if facts.files_skipped:
@@ -79,16 +82,18 @@ def _tree_lines(dataset: Dataset, facts: Understood) -> Lines:
     if len(sizes) == 1 and sizes[0] > 2:
         yield "", "the labels form no tree; try --taxonomy, --label-separator or --code-prefixes"
     if empty := dataset.nodes_without_rows():
-        yield "", f"no rows, so never predicted: {_some(empty)}"
+        fate = "learned from their names" if uses_names_by_default(dataset) else "never predicted"
+        yield "", f"no rows, so {fate}: {_some(empty)}"
     yield "Rarest", _some([f"{name} ({n:,})" for name, n in dataset.rarest_classes().items()])
 
 
 def _feature_lines(dataset: Dataset, facts: Understood) -> Lines:
     kinds, weights = [], facts.block_weights
     if text := facts.text_features:
-        words = "words" if text.word_ngrams == 1 else f"word 1- to {text.word_ngrams}-grams"
+        short = {1: "words", 2: "words and word pairs"}
+        words = short.get(text.word_ngrams, f"word 1- to {text.word_ngrams}-grams")
         terms = {"words": words, "chars": f"character 2- to {text.char_ngrams}-grams"}
-        kinds.append(f"TF-IDF of {' and '.join(terms[name] for name in text.analyzers)}")
+        kinds.append(f"TF-IDF of {', and of '.join(terms[name] for name in text.analyzers)}")
     if facts.number_columns:
         kinds.append("standardised numbers" if facts.scaled_numbers else "values as given")
     others = {"categories": "categories", "vector": "a vector", "embedding": "an embedding"}
@@ -96,6 +101,8 @@ def _feature_lines(dataset: Dataset, facts: Understood) -> Lines:
     made_of = " and ".join(kinds) or "values as given"
     density = f"{dataset.nonzeros / dataset.n_rows:,.1f} non-zeros a row"
     yield "Features", f"{dataset.n_features:,}: {made_of}; {density}"
+    if text and text.folds:
+        yield "", "letter case, width and accents are folded"
     if facts.encoder:
         reused = f", {facts.embeddings_reused:,} reused" if facts.embeddings_reused else ""
         yield "", f"{counted(facts.texts_embedded, 'text')} embedded by {facts.encoder}{reused}"

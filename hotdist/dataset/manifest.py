@@ -9,7 +9,7 @@ from pydantic import BaseModel, ConfigDict, Field, NonNegativeFloat, NonNegative
 
 from hotdist import storage
 from hotdist.errors import InputError, StorageError
-from hotdist.features.tfidf import TermOptions
+from hotdist.features.tokens import TermOptions
 from hotdist.io.conventions import MAX_FEATURES
 from hotdist.settings.files import FormatName
 from hotdist.settings.ingest import InnerLabels

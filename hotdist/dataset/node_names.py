@@ -2,6 +2,7 @@
 
 import re
 import zlib
+from functools import cached_property
 
 import numpy as np
 
@@ -12,21 +13,27 @@ from hotdist.dataset.rows import Rows, ShardSize, TrainingData, node_sets
 from hotdist.dataset.views import with_text_features
 from hotdist.errors import InputError
 from hotdist.execution import Runner
-from hotdist.settings.text import TextSettings
 from hotdist.solvers.loss import FIRST_TRAINING_ONLY_KEY
-from hotdist.taxonomy import ROOT
+from hotdist.taxonomy import ROOT, Taxonomy
 
 NAMES_PER_SHARD = 20_000
 _TERMS_PER_CHARACTER = 12  # at most: words, and character n-grams of every length
 
 
-def name_rows(dataset: Dataset) -> tuple[list[int], list[str]]:
+def has_names(tree: Taxonomy) -> bool:
+    """Tell whether nodes have names or descriptions, beyond the labels that rows give."""
+    return any(tree.titles) or any(tree.notes)
+
+
+def name_rows(
+    tree: Taxonomy, label_counts: np.ndarray, inner_labels: str
+) -> tuple[list[int], list[str]]:
     """Return a node and a text for the name and the description of each possible answer.
 
     A code with no title says nothing about its rows, so it gives none.
     """
-    tree, nodes, texts = dataset.taxonomy, [], []
-    answers = tree.is_leaf | (dataset.label_counts > 0) & (dataset.inner_labels == "leaf")
+    nodes, texts = [], []
+    answers = tree.is_leaf | (label_counts > 0) & (inner_labels == "leaf")
     for node in np.flatnonzero(answers).tolist():
         for text in (tree.titles[node] or tree.parts[node].replace("_", " "), tree.notes[node]):
             if re.search(r"[^\W\d]{2}", text):
@@ -35,18 +42,29 @@ def name_rows(dataset: Dataset) -> tuple[list[int], list[str]]:
     return nodes, texts
 
 
+def name_texts(data: TrainingData) -> list[str]:
+    """Return the texts of `name_rows`, or none if the rows are not of text."""
+    if not (isinstance(data, Dataset) and data.is_text):
+        return []
+    return name_rows(data.taxonomy, data.label_counts, data.inner_labels)[1]
+
+
+def uses_names_by_default(data: TrainingData) -> bool:
+    return has_names(data.taxonomy) and bool(name_texts(data))
+
+
 class WithNodeNames(TrainingData):
     """A dataset's rows, and then shards of its `name_rows`, which are never held out.
 
-    Only terms of the dataset's vocabulary count: `with_text_features` can add those of the names.
+    Only terms of the dataset's vocabulary count. Ingest adds the names' terms if `has_names`.
     """
 
     def __init__(self, dataset: Dataset) -> None:
         self.dataset = dataset
         self.taxonomy, self.inner_labels = dataset.taxonomy, dataset.inner_labels
-        self.featurizer, self.feature_counts = dataset.featurizer, dataset.feature_counts
+        self.featurizer = dataset.featurizer
         self.multi_label = dataset.multi_label
-        nodes, self._texts = name_rows(dataset)
+        nodes, self._texts = name_rows(dataset.taxonomy, dataset.label_counts, self.inner_labels)
         self._nodes = np.array(nodes, np.int32)
         self.fingerprint = json_checksum([dataset.fingerprint, nodes, self._texts])[:32]
         # A name weighs as much as an average row.
@@ -67,6 +85,14 @@ class WithNodeNames(TrainingData):
     def __reduce__(self) -> tuple[object, ...]:
         return WithNodeNames, (self.dataset,)
 
+    @cached_property
+    def feature_counts(self) -> np.ndarray:  # type: ignore[override]
+        """The dataset's counts, with 1 for each term that only the names have."""
+        counts = self.dataset.feature_counts.copy()
+        if text := self.featurizer.kinds.get("text"):
+            counts[: text.width] = np.maximum(counts[: text.width], 1)
+        return counts
+
     def read_shard(self, shard: int) -> Rows:
         start = (shard - len(self.dataset.shards)) * NAMES_PER_SHARD
         if start < 0:
@@ -82,24 +108,29 @@ class WithNodeNames(TrainingData):
         return rows
 
 
-def names_to_train_on(data: object) -> list[str]:
-    """Return the texts of `name_rows`, or say why there are none."""
+def without_names(data: TrainingData) -> TrainingData:
+    """Return the user's own rows. A view of a dataset has that as its `dataset`."""
+    return getattr(data, "dataset", data)
+
+
+def require_names(data: TrainingData) -> None:
+    """Refuse --node-names for rows that have none."""
     if not isinstance(data, Dataset) or not data.is_text:
         raise InputError("--node-names needs rows of text. Leave it out.")
-    if not (texts := name_rows(data)[1]):
+    if not name_texts(data):
         raise InputError(
             f"--node-names needs names, and the nodes of {storage.redact(data.url)} have only "
             "codes. Give a --taxonomy with a column of names."
         )
-    return texts
 
 
-def with_node_names(data: object, runner: Runner) -> WithNodeNames:
-    """Add the names as rows, and their terms to the vocabulary that ingest was asked for."""
-    texts = names_to_train_on(data)
+def with_node_names(data: TrainingData, wanted: bool | None, runner: Runner) -> TrainingData:
+    """Add the names as rows, if they are wanted. By default the features stay as they are."""
+    if not (uses_names_by_default(data) if wanted is None else wanted):
+        return data
+    require_names(data)
     assert isinstance(data, Dataset)
-    if "text" not in data.featurizer.kinds:  # an embedding alone needs no vocabulary
-        return WithNodeNames(data)
-    given = data.manifest.settings
-    settings = TextSettings.parse({k: given[k] for k in TextSettings.model_fields if k in given})
-    return WithNodeNames(with_text_features(data, settings, runner, texts))
+    options = data.featurizer.term_options
+    if wanted and options and not (options.folds and has_names(data.taxonomy)):
+        return WithNodeNames(with_text_features(data, options, runner, name_texts(data)))
+    return WithNodeNames(data)

@@ -17,9 +17,9 @@ from hotdist.dataset.shards import as_records
 from hotdist.errors import InputError
 from hotdist.execution import Runner
 from hotdist.features.terms import TermFrequencies
-from hotdist.features.tfidf import TermOptions, Tfidf
+from hotdist.features.tfidf import Tfidf
+from hotdist.features.tokens import TermOptions
 from hotdist.features.union import FeatureUnion
-from hotdist.settings.text import TextSettings
 
 _LENGTH_MARGIN = 1.1
 
@@ -52,7 +52,7 @@ class FeatureView(Dataset):
 
 def with_text_features(
     dataset: Dataset,
-    settings: TextSettings,
+    options: TermOptions,
     runner: Runner,
     names: Sequence[str] = (),
     sample: int | None = None,
@@ -64,7 +64,7 @@ def with_text_features(
     own = dataset.featurizer
     if "text" not in own.kinds:
         raise InputError(f"{storage.redact(dataset.url)} holds no text to make features of.")
-    shards, options = range(len(dataset.shards))[:sample], TermOptions(**settings.term_options())
+    shards = range(len(dataset.shards))[:sample]
     total = reduce(add, runner.map(_terms_of, shards, dataset, options))
     other_counts = dataset.feature_counts[own.kinds["text"].width :]
     # A shard is a random sample, so its rows are hardly longer than the mean.

@@ -50,8 +50,8 @@ class HierarchicalSVC(ClassifierMixin, BaseEstimator):
     Parameters
     ----------
     method : str
-        "orthogonal", "hierarchical", "multitask", "per-node", "flat", "path-01", "path-loss" or
-        "one-vs-rest". Sets of labels get the last.
+        "orthogonal-by-level", "orthogonal", "hierarchical", "multitask", "per-node", "flat",
+        "path-01", "path-loss" or "one-vs-rest". Sets of labels get the last.
     multi_path : {"keep", "error"}, optional
         Whether a row of `y` is a set of labels, or the levels of one path. By default a matrix
         of 0 and 1 holds sets. Lists that look like sets need this, or the method "one-vs-rest".

@@ -36,6 +36,7 @@ class Metrics(TypedDict, total=False):
     hierarchical_f1: float
     macro_f1: float
     calibration_error: float
+    no_known_feature: int
     unknown_label_rows: int
     unknown_labels: list[str]
     dropped: dict[str, int]
@@ -43,6 +44,10 @@ class Metrics(TypedDict, total=False):
     error_by_level: list[float]
     backoff: Table
     mistakes: Table
+    classes: Table
+    coverage: float  # these three only under --precision or --confidence
+    accuracy: float | None
+    by_depth: Table
     # Of label sets:
     micro_precision: float
     micro_recall: float
@@ -254,15 +259,22 @@ def score_sets(sums: SetSums, is_trained: np.ndarray) -> Metrics:
     return scores
 
 
-def score_held_out_paths(scorer: Scorer, taxonomy: Taxonomy, rows: Rows, partial: bool) -> Metrics:
-    """Score one path a row. The copies of a row that was split among its paths count as one."""
+def commonest_nodes(counts: np.ndarray) -> np.ndarray:
+    """Return as many of the commonest nodes as give the best micro F1. The root counts all rows."""
+    nodes = 1 + np.argsort(-counts[1:], kind="stable")
+    hits, sizes = np.cumsum(counts[nodes]), np.arange(1, len(nodes) + 1)
+    return nodes[: sizes[np.argmax(hits / (sizes * counts[ROOT] + hits[-1]))]]
+
+
+def score_paths(answers: np.ndarray, taxonomy: Taxonomy, rows: Rows, partial: bool) -> Metrics:
+    """Score one node a row. The copies of a row that was split among its paths count as one."""
     source_rows = np.arange(len(rows)) if rows.source_rows is None else rows.source_rows
     _, firsts, owners = np.unique(source_rows, return_index=True, return_inverse=True)
     label_paths: list[list[NodePath]] = [[] for _ in firsts]
     for owner, node in zip(owners.tolist(), rows.labels.tolist(), strict=True):
         label_paths[owner].append(taxonomy.paths[node])
     truths, true = number_truths(label_paths)
-    predicted = scorer.tree.nodes[scorer.predict_columns(rows.features)][firsts]
+    predicted = answers[firsts]
     weights = np.bincount(owners, rows.weights)
     return score_confusion(confusion_of(truths, true, taxonomy.paths, predicted, weights, partial))
 

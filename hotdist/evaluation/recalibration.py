@@ -1,5 +1,6 @@
 """Fit a model's probabilities again, on a user's own validation rows."""
 
+import logging
 from collections import Counter
 from dataclasses import replace
 from typing import NamedTuple
@@ -18,11 +19,15 @@ from hotdist.execution import Runner
 from hotdist.execution.dask import open_runner
 from hotdist.inference import sources as inputs
 from hotdist.io.outputs import require_free
+from hotdist.io.sources import Source, addresses, as_sources, describe_sources
 from hotdist.model.model import Model, for_answering
 from hotdist.model.set_head import SetHead
 from hotdist.settings.ingest import BatchSettings
 from hotdist.settings.prediction import CalibrateSettings
 from hotdist.taxonomy import ROOT
+from hotdist.wording import counted
+
+logger = logging.getLogger(__name__)
 
 # Few numbers are fitted, so a sample is as good as all rows.
 _MOST_ROWS = 50_000
@@ -48,10 +53,10 @@ def calibrate(
 ) -> Model:
     """Return a copy of the model, calibrated on labelled rows that it was not trained on."""
     settings, reading = CalibrateSettings.parse_apart(options, BatchSettings)
-    urls = inputs.addresses(sources)
+    given = as_sources(sources)
     model = model if isinstance(model, Model) else Model.load(model)
     if out is not None:
-        require_free(out, overwrite, urls, inputs.with_own_files(model, reading))
+        require_free(out, overwrite, given, inputs.with_own_files(model, reading))
     head = model.head
     if settings.set_metric:
         if not isinstance(head, SetHead):
@@ -64,7 +69,7 @@ def calibrate(
     dropped: Counter[str] = Counter()
     with open_runner(cluster) as runner:
         pieces = plan_batches(
-            urls, model.featurizer, model.taxonomy, labelled=True, runner=runner, **reading
+            given, model.featurizer, model.taxonomy, labelled=True, runner=runner, **reading
         )
         for more, left_out in runner.map(_sample_piece, pieces, for_answering(model)):
             samples = _thinned(samples + more)
@@ -72,12 +77,17 @@ def calibrate(
     inputs.log_dropped(dropped)
     if samples:
         [sample] = samples
+        if strangers := np.count_nonzero(sample.labels.indices == ROOT):
+            logger.warning(
+                "The model cannot predict the label of %s. For --precision, those count as wrong.",
+                counted(int(strangers), "row"),
+            )
         if reading.get("checks", True):
-            _refuse_training_rows(model, sample.keys, urls)
+            _refuse_training_rows(model, sample.keys, given)
         head = head.calibrated(model.scorer, sample.features, sample.labels, sample.weights)
     if not (samples and head.rows):
         raise InputError(
-            f"{storage.redact(', '.join(urls))} has no rows with a label that the model predicts."
+            f"{describe_sources(given)} has no rows with a label that the model predicts."
         )
     model = replace(model, head=head)
     if out is not None:
@@ -85,15 +95,15 @@ def calibrate(
     return model
 
 
-def _refuse_training_rows(model: Model, keys: np.ndarray, urls: list[str]) -> None:
+def _refuse_training_rows(model: Model, keys: np.ndarray, sources: list[Source]) -> None:
     if model.trained_rows:
         share = ratio(*model.trained_rows.count(keys))
     else:  # an older model knows only its dataset
-        given = [Dataset.open(url).fingerprint for url in urls if Dataset.is_at(url)]
+        given = [Dataset.open(url).fingerprint for url in addresses(sources) if Dataset.is_at(url)]
         share = 1.0 if model.training.get("dataset_fingerprint") in given else 0.0
     if share > _MOST_TRAINED_SHARE:
         raise InputError(
-            f"The model was trained on {share:.0%} of the rows of {storage.redact(', '.join(urls))}"
+            f"The model was trained on {share:.0%} of the rows of {describe_sources(sources)}"
             ", so calibrating on them would make it too sure. Give rows that it has not seen, such "
             "as --side test of its split, or pass --no-checks if new rows repeat old ones as often."
         )
@@ -110,20 +120,20 @@ def _sample_piece(piece: BatchPiece, model: Model) -> tuple[list[_Sample], Count
             sample = _Sample(batch.keys, batch.weights, batch.features, sets)
         else:
             sample = _one_row_per_path(model, batch)
-            n_paths = sum(map(len, batch.label_paths))
-            dropped["a label that the model cannot predict"] += n_paths - len(sample.keys)
         samples = _thinned([*samples, sample])
     return samples, +dropped
 
 
 def _one_row_per_path(model: Model, batch: Batch) -> _Sample:
-    """Give a row on several branches a copy for each, which share its weight as in training."""
+    """Give a row on several branches a copy for each, which share its weight as in training.
+
+    A label outside the taxonomy becomes the root, for which every answer is wrong.
+    """
     taxonomy, label_paths = model.taxonomy, batch.label_paths or []
     branches = np.array([len(paths) for paths in label_paths], int)
     nodes = np.array([taxonomy.index.get(path, ROOT) for each in label_paths for path in each], int)
-    known = model.scorer.tree.label_columns(len(taxonomy))[nodes] >= 0
-    rows = np.repeat(np.arange(len(branches)), branches)[known]
-    labels = node_sets(nodes[known, None].tolist(), len(taxonomy))
+    rows = np.repeat(np.arange(len(branches)), branches)
+    labels = node_sets(nodes[:, None].tolist(), len(taxonomy))
     weights = batch.weights[rows] / branches[rows]
     return _Sample(batch.keys[rows], weights, batch.features[rows], labels)
 

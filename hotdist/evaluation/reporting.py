@@ -18,9 +18,10 @@ from hotdist.evaluation.tally import LISTED, Tally
 from hotdist.execution import Runner
 from hotdist.inference import sources as inputs
 from hotdist.io.outputs import require_free
+from hotdist.io.sources import as_sources
 from hotdist.model.model import Model, for_answering
 from hotdist.model.scorer import Scorer
-from hotdist.model.training_record import describe_method, describe_outcome
+from hotdist.model.training_record import describe_method, describe_outcome, describe_quality
 from hotdist.objective.tree import TOP
 from hotdist.settings.ingest import BatchSettings
 from hotdist.settings.prediction import ReportSettings
@@ -43,17 +44,17 @@ def report(
     **options: object,
 ) -> dict[str, object]:
     """Write the page, and return what `evaluate` would. With no sources it shows no errors."""
-    urls = inputs.addresses(sources or [])
+    given = as_sources([] if sources is None else sources)
     settings, reading = ReportSettings.parse_apart(options, BatchSettings)
     title = "" if isinstance(model, Model) else _last_name(model)
-    read, model = inputs.addresses([model, *urls]), for_answering(model)
+    read, model = [model, *given], for_answering(model)
     require_free(out, overwrite, read, inputs.with_own_files(model, reading))
-    tally = tally_sources(model, urls, cluster, settings, reading, "examples") if urls else None
+    tally = tally_sources(model, given, cluster, settings, reading, "examples") if given else None
     metrics = tally.metrics() if tally else {}
     facts = _model_facts(model) | (_error_facts(tally) if tally else {})
     page = _render(
         title=title,
-        source_names=list(map(_last_name, urls)),
+        source_names=[_last_name(str(source)) for source in given],
         texts=settings.texts,
         metrics=metrics,
         **facts,
@@ -76,6 +77,7 @@ def _model_facts(model: Model) -> dict[str, object]:
         "taxonomy": taxonomy,
         "training": training,
         "method": describe_method(training),
+        "quality": describe_quality(training),
         "outcome": describe_outcome(training),
         "bounds_chart": bounds_chart(training["history"]) if is_single else None,
         "tree": tree | {"trained": _compact(model.node_counts), "sets": model.label_sets},

@@ -13,6 +13,7 @@ from hotdist.evaluation.tally import UNKNOWN_LABELS_NAMED, Keeps, Tally, new_tal
 from hotdist.execution import Runner
 from hotdist.execution.dask import open_runner
 from hotdist.inference import sources as inputs
+from hotdist.io.sources import as_sources, describe_sources
 from hotdist.model.model import Model, for_answering
 from hotdist.settings.ingest import BatchSettings
 from hotdist.settings.prediction import SearchSettings
@@ -41,19 +42,19 @@ def tally_sources(
     reading: Mapping[str, Any],
     keeps: Keeps = None,
 ) -> Tally:
-    urls = inputs.addresses(sources)
+    given = as_sources(sources)
     model = replace(model, inner_labels=reading.get("inner_labels", model.inner_labels))
     reading = inputs.with_own_split(model, reading)
     total = new_tally(model, settings, keeps)
     with open_runner(cluster) as runner:
         pieces = plan_batches(
-            urls, model.featurizer, model.taxonomy, labelled=True, runner=runner, **reading
+            given, model.featurizer, model.taxonomy, labelled=True, runner=runner, **reading
         )
         for tally in runner.map(_tally_piece, pieces, model, settings, keeps):
             total.absorb(tally)  # type: ignore[arg-type]  # they are of one kind
     inputs.log_dropped(total.dropped)
     if not total.rows:
-        raise InputError(f"{storage.redact(', '.join(urls))} has no labelled rows to evaluate on.")
+        raise InputError(f"{describe_sources(given)} has no labelled rows to evaluate on.")
     if total.unknown:
         labels = (f"{'/'.join(path)!r} ({rows:,})" for path, rows in total.unknown.most_common())
         logger.warning(

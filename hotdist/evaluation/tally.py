@@ -17,6 +17,7 @@ from hotdist.evaluation.metrics import (
     SetSums,
     Table,
     Truths,
+    commonest_nodes,
     confusion_of,
     judged_pair,
     number_truths,
@@ -29,10 +30,11 @@ from hotdist.evaluation.metrics import (
 from hotdist.model.candidates import Pairs
 from hotdist.model.model import Model
 from hotdist.model.path_head import PathHead
+from hotdist.model.precision import Offers
 from hotdist.model.set_head import SetHead
 from hotdist.objective.tree import TOP
 from hotdist.settings.prediction import SearchSettings
-from hotdist.taxonomy import NodePath, Taxonomy, nearest_node
+from hotdist.taxonomy import ROOT, NodePath, Taxonomy, nearest_node
 
 # The true node and the one chosen instead. In a label set, one of the two is the root: the other
 # was missed, or was wrongly added.
@@ -102,6 +104,7 @@ class _Tally(ABC):
         self.dropped: Counter[str] = Counter()
         self.unknown: Counter[NodePath] = Counter()  # rows, for each label outside the taxonomy
         self.unknown_rows = 0
+        self.guesses = 0  # rows with no known feature
         self.trained = np.zeros(2, int)  # as `TrainedRows.count` gives them
         # Summed weights. For each bin of probability: all, times the probability, right.
         self.bins = np.zeros((3, BINS))
@@ -117,6 +120,7 @@ class _Tally(ABC):
         self.dropped.update(other.dropped)
         self.unknown.update(other.unknown)
         self.unknown_rows += other.unknown_rows
+        self.guesses += other.guesses
         self.trained += other.trained
         self.bins += other.bins
         self.examples.absorb(other.examples)
@@ -125,6 +129,7 @@ class _Tally(ABC):
         self.dropped.update(batch.dropped)
         if len(batch.weights):
             self.rows += len(batch.weights)
+            self.guesses += int(self.model.scorer.input_map.knows_none_of(batch.features).sum())
             self._count_answers(batch)
         if self.model.trained_rows:
             self.trained += self.model.trained_rows.count(batch.keys)
@@ -137,6 +142,7 @@ class _Tally(ABC):
             "trained_share": ratio(*self.trained) if self.trained[1] else None,
             **self._scores(),
             "calibration_error": ratio(np.abs(claimed - right).sum(), weight.sum()),
+            "no_known_feature": self.guesses,
             "unknown_label_rows": self.unknown_rows,
             "unknown_labels": ["/".join(path) for path, _ in commonest],
             "dropped": dict(self.dropped),
@@ -167,11 +173,17 @@ class PathTally(_Tally):
         self.confusion: Counter[tuple[NodePath, NodePath]] = Counter()
         # For each confidence: answered, right, times the depth, answered in full.
         self.answered = np.zeros((len(self.confidences), 4))
+        # For each depth of the answers that the settings ask for: answered, right.
+        self.at_depths = np.zeros((2, model.taxonomy.depths.max() + 1))
+        self.thresholds = None
+        if settings.may_abstain and keeps != "outcomes":  # those are always of full answers
+            self.thresholds = self.head.thresholds(settings, model.scorer.tree)
 
     def absorb(self, other: Self) -> None:
         super().absorb(other)
         self.confusion.update(other.confusion)
         self.answered += other.answered
+        self.at_depths += other.at_depths
 
     def _count_answers(self, batch: Batch) -> None:
         assert batch.label_paths is not None
@@ -192,11 +204,17 @@ class PathTally(_Tally):
         self._count_bins(np.exp(ranking.logs[:, 0]), shares, weights)
 
         depths = np.append(taxonomy.depths[tree.nodes], 0)  # TOP's is last
+        offers = Offers.of(ranking, model.scorer, batch.features)
         for sums, confidence in zip(self.answered, self.confidences, strict=True):
-            columns = ranking.back_off(confidence)[0]
+            columns = offers.choose(confidence)[0]
             given = columns != TOP
             right = given & (self._shares_right(truths, true, columns) > 0)
             sums += np.stack([given, right, depths[columns], columns == leaves]) @ weights
+        if self.thresholds is not None:
+            columns = offers.choose(self.thresholds)[0]
+            right = self._shares_right(truths, true, columns) > 0
+            for sums, counted in zip(self.at_depths, (weights, weights * right), strict=True):
+                sums += np.bincount(depths[columns], counted, len(sums))
 
         if self.keeps == "outcomes":
             for truth, node in zip(true.tolist(), nodes.tolist(), strict=True):
@@ -283,7 +301,50 @@ class PathTally(_Tally):
             for (true, chosen), weight in self.mistakes()
         ]
         scores = score_confusion(self.confusion)
-        return scores | {"backoff": self.by_confidence(), "mistakes": mistakes}
+        if self.thresholds is not None:
+            scores |= self._coverage()
+        return scores | {
+            "backoff": self.by_confidence(),
+            "mistakes": mistakes,
+            "classes": self._classes(),
+        }
+
+    def _coverage(self) -> Metrics:
+        total, (given, right) = self.at_depths[0].sum(), self.at_depths[:, 1:]
+        return {
+            "coverage": min(ratio(given.sum(), total), 1.0),
+            "accuracy": ratio(right.sum(), given.sum()) if given.any() else None,
+            "by_depth": [
+                {"depth": depth, "coverage": ratio(rows, total), "accuracy": ratio(hits, rows)}
+                for depth, (rows, hits) in enumerate(zip(given, right, strict=True), 1)
+                if rows
+            ],
+        }
+
+    def _classes(self) -> Table:
+        index = self.model.taxonomy.index
+        sums = np.zeros((3, len(index)))
+        for (true, predicted), weight in self.confusion.items():
+            sums[0, index.get(true, ROOT)] += weight
+            sums[1:, index[predicted]] += weight, weight * (true == predicted)
+        return _node_table(self.model.taxonomy, sums)
+
+
+def _node_table(taxonomy: Taxonomy, sums: np.ndarray) -> Table:
+    """Score each node, given the rows that have it, those that got it, and those with both."""
+    met = 1 + np.flatnonzero(sums[:, 1:].any(axis=0))
+    return [
+        {
+            "node": taxonomy.names[node],
+            "name": taxonomy.titles[node] or None,
+            "rows": true,
+            "predicted": chosen,
+            "precision": right / chosen if chosen else None,
+            "recall": right / true if true else None,
+            "f1": 2 * right / (true + chosen),
+        }
+        for node, true, chosen, right in zip(met.tolist(), *sums[:, met].tolist(), strict=True)
+    ]
 
 
 def _fork(true: NodePath, predicted: NodePath) -> Mistake:
@@ -319,8 +380,8 @@ class SetTally(_Tally):
         self.unknown_rows += len(unknown)
 
         probabilities = head.probabilities(self.model.scorer, batch.features)
-        asked = self.settings.model_dump(include={"precision", "confidence", "at_least_one"})
-        chosen = head.choose(probabilities, **asked)
+        is_guess = self.model.scorer.input_map.knows_none_of(batch.features)
+        chosen = head.choose_as_asked(probabilities, is_guess, self.settings)
         ranked = head.ranked(probabilities, max(RANKS))[0]
         self.sums.absorb(SetSums.of(ranked, chosen, true, weights, is_outside))
 
@@ -351,11 +412,10 @@ class SetTally(_Tally):
     def constant_outcomes(self, label_paths: Iterable[list[NodePath]]) -> list[Outcome]:
         """Answer with as many of the commonest nodes as give the best micro F1."""
         counts, paths = self.head.counts, self.model.taxonomy.paths
-        nodes = 1 + np.argsort(-counts[1:], kind="stable")
-        hits, sizes = np.cumsum(counts[nodes]), np.arange(1, len(nodes) + 1)
-        size = sizes[np.argmax(hits / (sizes * self.model.training["rows"] + hits[-1]))]
-        answer = with_ancestors(paths[node] for node in nodes[:size])
-        ranked = [paths[node] for node in nodes[: max(RANKS)]]
+        answer = with_ancestors(paths[node] for node in commonest_nodes(counts))
+        ranked = [
+            paths[1 + place] for place in np.argsort(-counts[1:], kind="stable")[: max(RANKS)]
+        ]
         return [Outcome(with_ancestors(true), answer, ranked) for true in label_paths]
 
     def by_confidence(self) -> Table:
@@ -388,22 +448,7 @@ class SetTally(_Tally):
         return self.sums.nodes, true + chosen - 2 * right
 
     def _scores(self) -> Metrics:
-        taxonomy = self.model.taxonomy
-        met = np.flatnonzero(self.sums.nodes.any(axis=0)).tolist()
-        nodes = [
-            {
-                "node": taxonomy.names[node],
-                "name": taxonomy.titles[node] or None,
-                "rows": true,
-                "predicted": chosen,
-                "precision": right / chosen if chosen else None,
-                "recall": right / true if true else None,
-                "f1": 2 * right / (true + chosen),
-            }
-            for node, true, chosen, right in zip(
-                met, *self.sums.nodes[:, met].tolist(), strict=True
-            )
-        ]
+        nodes = _node_table(self.model.taxonomy, self.sums.nodes)
         scores = score_sets(self.sums, self.head.counts > 0)
         return scores | {"by_confidence": self.by_confidence(), "nodes": nodes}
 

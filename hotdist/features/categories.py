@@ -23,6 +23,8 @@ if TYPE_CHECKING:
 
 Value = tuple[int, str]  # a column's place, and a folded cell
 
+_MOST_VALUES = 1_000_000
+
 
 @dataclass(eq=False)
 class Categories(FeatureKind):
@@ -49,7 +51,9 @@ class Categories(FeatureKind):
         if not counts:
             raise InputError("The category columns are empty. Check --category-column.")
         commonest = sorted(counts, key=lambda value: (-counts[value], value))
-        return cls(settings.category_columns, sorted(commonest[: settings.max_features]))
+        return cls(
+            settings.category_columns, sorted(commonest[: settings.max_features or _MOST_VALUES])
+        )
 
     @cached_property
     def _ids(self) -> dict[Value, int]:

@@ -38,6 +38,20 @@ def joined_texts(columns: Sequence[Cells]) -> list[str]:
     return ["\n".join(map(as_text, cells)) for cells in zip(*columns, strict=True)]
 
 
+def from_arrow_stream(rows: object) -> object:
+    """Read a table or a column that NumPy cannot, such as DuckDB's. Return others as they are."""
+    if not hasattr(rows, "__arrow_c_stream__") or (
+        hasattr(rows, "dtypes") and hasattr(rows, "__array__")
+    ):
+        return rows
+    import pyarrow as pa
+
+    stream = pa.chunked_array(rows)
+    if pa.types.is_struct(stream.type):
+        return pa.table(stream.flatten(), [field.name for field in stream.type])
+    return stream.to_pylist()
+
+
 def columns_of_frame(frame: Any, names: Iterable[str]) -> dict[str, Cells]:
     """Read a table of pandas, Polars or Arrow, or a mapping from names to columns."""
     present = list(getattr(frame, "column_names", getattr(frame, "columns", frame)))

@@ -138,7 +138,9 @@ def is_hub_name(name: str) -> bool:
 
 def _require_packages() -> None:
     if not all(map(find_spec, ("onnxruntime", "tokenizers", "huggingface_hub"))):
-        raise InputError("An encoder needs more packages: pip install 'hotdist[embeddings]'.")
+        raise InputError(
+            "An encoder needs more packages: pip install huggingface_hub onnxruntime tokenizers."
+        )
 
 
 def locate(name: str, revision: str | None = None) -> Path:

@@ -1,12 +1,11 @@
-"""Count the word and character n-grams of texts, as scikit-learn's analysers would.
+"""Count the word and character n-grams of many texts, as `tokens` defines them.
 
-Words are runs of two or more letters, digits or marks, in lower case. Character n-grams stay within
-a whitespace-separated token, padded with a space on each side. The work is done once for each
-distinct token, in Arrow and SciPy, without the GIL.
+The work is done once for each distinct token, in Arrow and SciPy, without the GIL.
 """
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import pairwise
 
 import numpy as np
@@ -15,13 +14,13 @@ import pyarrow.compute as pc
 import scipy.sparse as sp
 
 from hotdist.errors import InputError
-from hotdist.features.tfidf import TermOptions
+from hotdist.features.tokens import TermOptions, folded
 from hotdist.io.records import unpack
 from hotdist.lazy_sparse import SparseRows
 
 FEW_ROWS = 1000  # below this, a word seen once is too precious to drop
 MAX_DISTINCT_TERMS = 100_000_000
-_BETWEEN_WORDS = r"[^\pL\pN\pM_]+"
+_IN_WORD = r"\pL\pN\pM_"
 _SPACE, _NOTHING = pa.scalar(" ", pa.large_string()), pa.scalar("", pa.large_string())
 _SLICE_BYTES = 6 << 20
 
@@ -68,6 +67,32 @@ class TermFrequencies:
             more.tables[name] = [pa.table({"term": table["term"], "rows": rows})]
         return self + more
 
+    @cached_property
+    def _spectrum(self) -> tuple[np.ndarray, np.ndarray]:
+        """Numbers of rows, and how many terms are in just so many."""
+        rows = [_merged(tables)["rows"].to_numpy() for tables in self.tables.values()]
+        return np.unique(np.concatenate(rows), return_counts=True)
+
+    @property
+    def _single_share(self) -> float:
+        rows, terms = self._spectrum
+        return float(terms[rows == 1].sum() / max(terms.sum(), 1))
+
+    def expected_terms(self, n_rows: np.ndarray) -> np.ndarray:
+        """Estimate the distinct terms in each number of rows like these.
+
+        Past the rows that were counted, a vocabulary grows by Heaps' law. The exponent is the share
+        of terms that were seen once, as those are what one more row adds.
+        """
+        rows, terms = self._spectrum
+        sizes, places = np.unique(n_rows / self.rows, return_inverse=True)
+        seen = (1 - (1 - np.minimum(sizes, 1)[:, None]) ** rows) @ terms
+        return (seen * np.maximum(sizes, 1) ** self._single_share)[places]
+
+    def expected_repeated_terms(self, n_rows: int) -> float:
+        """Estimate the terms that are in two or more of so many rows."""
+        return float(self.expected_terms(np.array([n_rows]))[0] * (1 - self._single_share))
+
     @property
     def _least_rows(self) -> int:
         return self.options.min_documents or (2 if self.rows >= FEW_ROWS else 1)
@@ -75,10 +100,12 @@ class TermFrequencies:
     def commonest(self) -> tuple[dict[str, pa.Array], np.ndarray]:
         """Return the terms to keep, sorted, and in how many rows each occurs."""
         least = self._least_rows
-        tables = {
-            name: _merged(parts).filter(pc.field("rows") >= least).sort_by("term")
-            for name, parts in self.tables.items()
-        }
+        tables = {}
+        for name, parts in self.tables.items():
+            is_kept = pc.field("rows") >= least
+            if name == "words" and self.options.keeps_rare_words:
+                is_kept |= ~pc.match_substring(pc.field("term"), " ")
+            tables[name] = _merged(parts).filter(is_kept).sort_by("term")
         rows = np.concatenate([table["rows"].to_numpy() for table in tables.values()])
         if not len(rows):
             raise InputError(
@@ -105,9 +132,10 @@ def _merged(tables: list[pa.Table]) -> pa.Table:
 
 def count_known(
     texts: pa.Array, options: TermOptions, vocabulary: Mapping[str, pa.Array]
-) -> dict[str, SparseRows]:
-    """Count the vocabulary's terms of each analyzer, by their places in it."""
+) -> dict[str, tuple[SparseRows, np.ndarray]]:
+    """For each analyzer, count its vocabulary's terms by their places, and each row's others."""
     parts: dict[str, list[sp.csr_array]] = {name: [] for name in vocabulary}
+    unknown: dict[str, list[np.ndarray]] = {name: [] for name in vocabulary}
     for part in _in_slices(texts):
         for name, (counts, seen) in _count_terms(part, options).items():
             # The texts' terms are hashed, not the vocabulary, so that a small batch is quick.
@@ -117,7 +145,11 @@ def count_known(
             chosen = counts.tocsc()[:, places[known]].tocsr()
             rows = SparseRows(chosen.indptr, known[chosen.indices], chosen.data).to_csr(len(places))
             parts[name].append(rows)
-    return {name: SparseRows.of_csr(sp.vstack(rows, format="csr")) for name, rows in parts.items()}
+            unknown[name].append(counts.sum(axis=1) - chosen.sum(axis=1))
+    return {
+        name: (SparseRows.of_csr(sp.vstack(rows, format="csr")), np.concatenate(unknown[name]))
+        for name, rows in parts.items()
+    }
 
 
 def _in_slices(texts: pa.Array) -> Iterator[pa.Array]:
@@ -129,16 +161,41 @@ def _in_slices(texts: pa.Array) -> Iterator[pa.Array]:
 
 
 def _count_terms(texts: pa.Array, options: TermOptions) -> dict[str, Counts]:
-    lists = pc.utf8_split_whitespace(pc.utf8_lower(pc.utf8_normalize(texts, "NFC")))
-    rows, tokens = _flatten(lists, shortest=1)
+    plain = _folded(texts) if options.folds else pc.utf8_lower(pc.utf8_normalize(texts, "NFC"))
+    rows, tokens = _flatten(pc.utf8_split_whitespace(plain), shortest=1)
     codes, distinct = _encode(tokens)
     counts = {}
     if "words" in options.analyzers:
-        counts["words"] = _word_ngrams(rows, codes, distinct, len(texts), options.word_ngrams)
+        counts["words"] = _word_ngrams(rows, codes, distinct, len(texts), options)
     if "chars" in options.analyzers:
         by_token, terms = _char_ngrams(distinct, options.char_ngrams)
         counts["chars"] = _count(rows, codes, len(texts), len(distinct)) @ by_token, terms
     return counts
+
+
+def _folded(texts: pa.Array) -> pa.Array:
+    """Arrow cannot fold case, so Python does that, for each distinct token that is not ASCII."""
+    texts = pc.ascii_lower(texts)
+    is_other = pc.invert(pc.string_is_ascii(texts))
+    if not is_other.true_count:
+        return texts
+    lists = pc.utf8_split_whitespace(texts.filter(is_other))
+    codes, tokens = _encode(lists.values)
+    marks = pc.invert(pc.string_is_ascii(tokens))
+    others = pa.array(map(folded, tokens.filter(marks).to_pylist()), tokens.type)
+    tokens = pc.replace_with_mask(tokens, marks, others).take(codes)
+    joined = pc.binary_join(type(lists).from_arrays(lists.offsets, tokens), _SPACE)
+    return pc.replace_with_mask(texts, is_other, joined)
+
+
+def _words(tokens: pa.Array, folds: bool) -> tuple[np.ndarray, pa.Array]:
+    """Return the words of the tokens, and the token that each came from."""
+    if not folds:
+        return _flatten(pc.split_pattern_regex(tokens, f"[^{_IN_WORD}]+"), shortest=2)
+    # Signs stay only at the end of a word, as in c++.
+    tokens = pc.replace_substring_regex(tokens, f"[+#]+([{_IN_WORD}])", r" \1")
+    words = pc.split_pattern_regex(pc.utf8_ltrim(tokens, "+#"), f"[^{_IN_WORD}+#][^{_IN_WORD}]*")
+    return _flatten(words, shortest=1)
 
 
 def _flatten(lists: pa.Array, shortest: int) -> tuple[np.ndarray, pa.Array]:
@@ -160,17 +217,17 @@ def _count(rows: np.ndarray, codes: np.ndarray, n_rows: int, width: int) -> sp.c
 
 
 def _word_ngrams(
-    rows: np.ndarray, tokens: np.ndarray, distinct: pa.Array, n_rows: int, longest: int
+    rows: np.ndarray, tokens: np.ndarray, distinct: pa.Array, n_rows: int, options: TermOptions
 ) -> Counts:
     """Count word n-grams, given each token's row and its place among the `distinct` tokens."""
-    owners, strings = _flatten(pc.split_pattern_regex(distinct, _BETWEEN_WORDS), shortest=2)
+    owners, strings = _words(distinct, options.folds)
     codes, words = _encode(strings)
     starts = np.searchsorted(owners, np.arange(len(distinct) + 1))
     in_order = pa.LargeListArray.from_arrays(starts, codes).take(tokens)
     rows, sequence = rows[pc.list_parent_indices(in_order)], in_order.flatten().to_numpy()
     by_length, terms = [_count(rows, sequence, n_rows, len(words))], [words]
     first, grams = np.arange(len(sequence)), sequence
-    for extra in range(1, longest):  # an n-gram is a shorter one and the word after it
+    for extra in range(1, options.word_ngrams):  # an n-gram is a shorter one and the next word
         goes_on = np.append(rows, -1)[first + extra] == rows[first]
         first = first[goes_on]
         pairs = grams[goes_on].astype(np.int64) * len(words) + sequence[first + extra]

@@ -1,23 +1,19 @@
-"""Sublinear TF-IDF over a vocabulary that is fitted across workers and stored.
-
-A few texts are tokenised here, in plain Python, into the very terms that `terms` finds with Arrow.
-"""
+"""Sublinear TF-IDF over a vocabulary that is fitted across workers and stored."""
 
 from __future__ import annotations
 
-import re
 import sys
-import unicodedata
 from collections import Counter
-from collections.abc import Callable, Sequence
-from dataclasses import asdict, dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Self, get_args
 
 import numpy as np
 
 from hotdist.features.cells import joined_texts
 from hotdist.features.featurizer import Cells, Entry, FeatureKind, Files, side_by_side
+from hotdist.features.tokens import TermOptions, TextRules
 from hotdist.lazy_sparse import SparseRows
 
 if TYPE_CHECKING:
@@ -27,73 +23,20 @@ if TYPE_CHECKING:
     from hotdist.io.records import Records
     from hotdist.settings.text import TextSettings
 
-_ASCII_WORD = re.compile(r"\w\w+", re.ASCII)
-# Arrow lowers one character at a time. Python differs from that on these two alone.
-_LOWERED_ALONE = {0x130: "i", 0x3A3: "σ"}
+# Runs of words are rare, so by idf alone they drown the words, unless characters speak for those.
+_RUN_WEIGHT = 0.7
+_TELLING_BYTES = 4  # of UTF-8: four Latin letters, or two of a larger script
 _FIRST = np.zeros(1, np.intp)
 _MANY_CHARACTERS = 20_000  # from here on, Arrow's speed repays its fixed cost
 
 
-@dataclass(frozen=True)
-class TermOptions:
-    """The `TextSettings` that a vocabulary was made with, as they are stored.
-
-    A new option needs a default here: the value under which stored models answer as before.
-    """
-
-    text_features: str
-    word_ngrams: int
-    char_ngrams: int
-    min_documents: int | None
-    max_features: int
-
-    @property
-    def analyzers(self) -> dict[str, int]:
-        """Those in use of "words" and "chars", each with the length of its longest n-gram."""
-        both = {"words": self.word_ngrams, "chars": self.char_ngrams}
-        if self.text_features == "both":
-            return both
-        return {self.text_features: both[self.text_features]}
-
-
-class _Separators(dict[int, int]):
-    """For `str.translate`. Python's \\w leaves out marks, which would cut most Indic words."""
-
-    def __missing__(self, code: int) -> int:
-        inside = unicodedata.category(chr(code))[0] in "LNM" or code == ord("_")
-        return self.setdefault(code, code if inside else ord(" "))
-
-
-_SEPARATORS = _Separators()
-
-
-def lowered(text: str) -> str:
-    if not text.isascii():
-        text = unicodedata.normalize("NFC", text).translate(_LOWERED_ALONE)
-    return text.lower()
-
-
-def word_ngrams(text: str, longest: int) -> list[str]:
-    if text.isascii():
-        words = _ASCII_WORD.findall(text)
-    else:
-        words = [word for word in text.translate(_SEPARATORS).split() if len(word) > 1]
-    if longest == 1:
-        return words
-    lengths = range(1, longest + 1)
-    return [" ".join(words[i : i + n]) for n in lengths for i in range(len(words) - n + 1)]
-
-
-def char_ngrams(text: str, longest: int) -> list[str]:
-    padded, lengths = [f" {token} " for token in text.split()], range(2, longest + 1)
-    return [
-        token[i : i + n] for token in padded for n in lengths for i in range(len(token) - n + 1)
-    ]
-
-
 @dataclass(eq=False)
 class Tfidf(FeatureKind):
-    """Rows have unit length, and words and characters weigh the same in them."""
+    """Rows have unit length, and words and characters weigh the same in them.
+
+    Under the folded rules, each unknown term counts in that length as the rarest known one would.
+    So one known word among many unknown ones says less than it does alone.
+    """
 
     source = "text"
     columns_option = "text_columns"
@@ -114,7 +57,7 @@ class Tfidf(FeatureKind):
 
         if records["text"].null_count == len(records):
             return None
-        options = TermOptions(**settings.term_options())
+        options = TermOptions(**settings.model_dump(include=set(TermOptions.__annotations__)))
         counts = TermFrequencies.of(records["text"].fill_null(""), options)
         return counts, counts.nonzeros
 
@@ -127,7 +70,12 @@ class Tfidf(FeatureKind):
         cls, counts: TermFrequencies, terms: dict[str, pa.Array], rows: np.ndarray
     ) -> Self:
         """Make a vocabulary of some of the counted terms, given in how many rows each occurs."""
+        import pyarrow.compute as pc
+
         idf = np.log((1 + counts.rows) / (1 + rows)) + 1
+        if counts.options.folds and list(terms) == ["words"]:
+            is_run = np.array(pc.match_substring(terms["words"], " "))
+            idf[: len(is_run)][is_run] *= _RUN_WEIGHT
         lines = {name: "\n".join([*kept.to_pylist(), ""]).encode() for name, kept in terms.items()}
         return cls(counts.options, lines, idf.astype(np.float32))
 
@@ -136,15 +84,18 @@ class Tfidf(FeatureKind):
         return {name: lines.decode().split("\n")[:-1] for name, lines in self.terms.items()}
 
     @cached_property
-    def _lookups(self) -> Sequence[tuple[Callable[[str, int], list[str]], int, dict[str, int]]]:
-        """For each analyzer: what finds a text's n-grams, their greatest length, and their ids."""
-        lookups, first = [], 0
-        for name, terms in self._lists.items():
-            ids = dict(zip(terms, range(first, first + len(terms)), strict=True))
-            ngrams = word_ngrams if name == "words" else char_ngrams
-            lookups.append((ngrams, self.options.analyzers[name], ids))
+    def _ids(self) -> list[dict[str, int]]:
+        """For each analyzer, the features of its terms."""
+        ids, first = [], 0
+        for terms in self._lists.values():
+            ids.append(dict(zip(terms, range(first, first + len(terms)), strict=True)))
             first += len(terms)
-        return lookups
+        return ids
+
+    @cached_property
+    def _unknown_square(self) -> np.float32:
+        """What an unknown term adds to a row's squared length."""
+        return np.float32(self.idf.max(initial=0) ** 2 if self.options.folds else 0)
 
     @cached_property
     def _arrays(self) -> dict[str, pa.Array]:
@@ -161,6 +112,15 @@ class Tfidf(FeatureKind):
             return words[index]
         return f"[{self._lists['chars'][index - len(words)]}]"
 
+    def faint_features(self) -> np.ndarray:
+        """List the runs of characters that are so short that nearly any text has some."""
+        if not (self.options.folds and "chars" in self.terms):
+            return np.zeros(0, np.int32)
+        ends = np.flatnonzero(np.frombuffer(self.terms["chars"], np.uint8) == ord("\n"))
+        sizes = np.diff(ends, prepend=-1) - 1
+        is_faint = sizes < min(_TELLING_BYTES, self.options.char_ngrams)
+        return (self.width - len(ends) + np.flatnonzero(is_faint)).astype(np.int32)
+
     def transform(self, records: Records) -> SparseRows:
         return self._transform(records["text"].fill_null(""))
 
@@ -168,11 +128,12 @@ class Tfidf(FeatureKind):
         from hotdist.features.terms import count_known
 
         parts, first = [], 0
-        for name, counts in count_known(texts, self.options, self._arrays).items():
+        for name, (counts, unknown) in count_known(texts, self.options, self._arrays).items():
             values = (np.log(counts.values) + 1) * self.idf[first:][counts.indices]
             lengths = np.diff(counts.starts)
             filled = lengths > 0
             squares = np.add.reduceat(values * values, counts.starts[:-1][filled])
+            squares += unknown[filled].astype(np.float32) * self._unknown_square
             values /= np.repeat(np.sqrt(squares * len(self.terms)), lengths[filled])
             parts.append(counts._replace(values=values))
             first += len(self._arrays[name])
@@ -195,9 +156,9 @@ class Tfidf(FeatureKind):
 
     def _encode_text(self, text: str) -> tuple[np.ndarray, np.ndarray]:
         """Return one text's features, by `_transform`'s float32 operations and so its bits."""
-        text, parts = lowered(text), []
-        for ngrams, longest, ids in self._lookups:
-            found = [i for i in map(ids.get, ngrams(text, longest)) if i is not None]
+        parts = []
+        for terms, ids in zip(self.options.terms_of(text), self._ids, strict=True):
+            found = [i for i in map(ids.get, terms) if i is not None]
             distinct = sorted(set(found))
             indices = np.array(distinct, np.int32)
             values = self.idf.take(indices)
@@ -205,7 +166,9 @@ class Tfidf(FeatureKind):
                 counts = Counter(found)
                 values *= np.log(np.array([counts[index] for index in distinct], np.float32)) + 1
             if distinct:
-                values /= np.sqrt(np.add.reduceat(values * values, _FIRST)[0] * len(self.terms))
+                square = np.add.reduceat(values * values, _FIRST)[0]
+                square += (len(terms) - len(found)) * self._unknown_square
+                values /= np.sqrt(square * len(self.terms))
             parts.append((indices, values))
         if len(parts) == 1:
             return parts[0]
@@ -214,7 +177,7 @@ class Tfidf(FeatureKind):
 
     def stored(self) -> tuple[Entry, Files]:
         lines = {f"{name}.txt": terms for name, terms in self.terms.items()}
-        return asdict(self.options), {"idf.f32": self.idf.astype("<f4").tobytes(), **lines}
+        return self.options.stored(), {"idf.f32": self.idf.astype("<f4").tobytes(), **lines}
 
     @classmethod
     def load(cls, entry: Entry, files: Files) -> Self:
@@ -222,8 +185,10 @@ class Tfidf(FeatureKind):
         terms = {name: files[f"{name}.txt"] for name in options.analyzers}
         idf = np.frombuffer(files["idf.f32"], "<f4")
         count = sum(lines.decode().count("\n") for lines in terms.values())
-        if len(idf) != count or not np.all((idf >= 1) & (idf < 100)):
+        if len(idf) != count or not np.all((idf > 0) & (idf < 100)):
             raise ValueError("the weights do not match the terms")
         if not all(type(n) is int and 1 <= n <= 8 for n in options.analyzers.values()):
             raise ValueError("the length of its n-grams is out of range")
+        if options.text_rules not in get_args(TextRules):
+            raise ValueError("its rules for texts are unknown")
         return cls(options, terms, idf)

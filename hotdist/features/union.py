@@ -20,6 +20,7 @@ from hotdist.features.featurizer import Cells, FeatureKind, Files, side_by_side
 from hotdist.features.matrices import as_csr, is_sparse
 from hotdist.features.numbers import Numbers
 from hotdist.features.tfidf import Tfidf
+from hotdist.features.tokens import TermOptions
 from hotdist.features.vectors import SparseVectors, Vectors
 from hotdist.io.conventions import MAX_FEATURES
 from hotdist.lazy_sparse import SparseRows
@@ -110,6 +111,22 @@ class FeatureUnion:
         return "text" in self.inputs
 
     @property
+    def term_options(self) -> TermOptions | None:
+        return cast(Tfidf, self.kinds["text"]).options if "text" in self.kinds else None
+
+    def are_word_parts(self, indices: np.ndarray) -> np.ndarray:
+        """Mark the runs of characters, where they stand beside words and would crowd those out."""
+        text = cast(Tfidf | None, self.kinds.get("text"))
+        if not (text and text.options.folds and len(text.terms) > 1):
+            return np.zeros(len(indices), bool)
+        return (indices >= text.terms["words"].count(b"\n")) & (indices < text.width)
+
+    def faint_features(self) -> np.ndarray:
+        """List the features that alone do not make a row known. Those of a text come first."""
+        text = cast(Tfidf | None, self.kinds.get("text"))
+        return text.faint_features() if text else np.zeros(0, np.int32)
+
+    @property
     def embedding(self) -> Embedding | None:
         return cast(Embedding | None, self.kinds.get("embedding"))
 
@@ -177,6 +194,7 @@ class FeatureUnion:
         if isinstance(rows, str | bytes | Mapping) or rows is None:
             one = "record" if isinstance(rows, Mapping) else "text"
             raise InputError(f"Give a list of {one}s, not one {one}: [{one}].")
+        rows = cells.from_arrow_stream(rows)
         needed = list(dict.fromkeys(chain.from_iterable(self.columns.values())))
         if hasattr(rows, "columns") and "sparse" not in self.kinds:
             return self._encode_columns(cells.columns_of_frame(rows, needed))

@@ -12,7 +12,8 @@ from hotdist.errors import InputError
 from hotdist.execution import Runner
 from hotdist.execution.dask import open_runner
 from hotdist.features.union import FeatureUnion
-from hotdist.inference.sources import Sources, addresses, with_own_split
+from hotdist.inference.sources import Sources, with_own_split
+from hotdist.io.sources import as_sources
 from hotdist.model.model import Model
 from hotdist.taxonomy import Taxonomy
 
@@ -25,8 +26,8 @@ def first_rows(
     """Return the ids and the features of up to `count` rows."""
     known, overrides = (model.featurizer, model.taxonomy), with_own_split(model, overrides)
     with open_runner(cluster) as runner:
-        urls = addresses(sources)
-        pieces = plan_batches(urls, *known, labelled=False, runner=runner, **overrides)
+        given = as_sources(sources)
+        pieces = plan_batches(given, *known, labelled=False, runner=runner, **overrides)
         with closing(runner.map(_first_of_piece, pieces, *known, count)) as results:
             rows = _earliest(results, count, pieces[0].in_order)
     if not rows:

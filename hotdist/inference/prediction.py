@@ -3,8 +3,9 @@
 import logging
 import tempfile
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
+from functools import cache
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -20,7 +21,14 @@ from hotdist.execution.dask import open_runner
 from hotdist.inference import sources as inputs
 from hotdist.inference.writers import ROWS_AT_ONCE, format_of, write_tables
 from hotdist.io.outputs import require_free
-from hotdist.model.head import NAMED, NO_KNOWN_FEATURE, Column, answer_columns, needs_probabilities
+from hotdist.io.sources import as_sources
+from hotdist.model.head import (
+    NO_KNOWN_FEATURE,
+    Column,
+    answer_columns,
+    needs_probabilities,
+    node_texts,
+)
 from hotdist.model.model import Model, for_answering
 from hotdist.settings.ingest import BatchSettings
 from hotdist.settings.prediction import PredictSettings
@@ -43,17 +51,19 @@ def predict(
 ) -> dict[str, Any]:
     """Write the predictions to `out`, whole or not at all, and return counts of the rows."""
     settings, overrides = PredictSettings.parse_apart(options, BatchSettings)
-    urls, carried = inputs.addresses(sources), list(dict.fromkeys(settings.carry_columns))
+    given, carried = as_sources(sources), list(dict.fromkeys(settings.carry_columns))
     format_of(out, settings)
-    read, model = inputs.addresses([model, *urls]), for_answering(model)
+    read, model = [model, *given], for_answering(model)
     require_free(out, overwrite, read, inputs.with_own_files(model, overrides))
     overrides = inputs.with_own_split(model, overrides)
     no_rows = _no_rows(model, settings)
     if needs_probabilities(settings):
         inputs.warn_if_uncalibrated(model)
-    texts = [
-        pa.array([None, *x[1:]], pa.string()) for x in (model.taxonomy.names, model.display_names)
-    ]
+
+    @cache
+    def texts(key: str) -> pa.Array:
+        return pa.array([None, *node_texts(model, key)[1:]], pa.string())
+
     counts = Counter(rows=0)
     dropped: Counter[str] = Counter()
 
@@ -71,7 +81,7 @@ def predict(
     with open_runner(cluster) as runner:
         known = model.featurizer, model.taxonomy
         pieces = plan_batches(
-            urls, *known, labelled=False, runner=runner, carried=carried, **overrides
+            given, *known, labelled=False, runner=runner, carried=carried, **overrides
         )
         results = runner.map(_predict_piece, pieces, model, settings)
         with closing(results):
@@ -79,11 +89,11 @@ def predict(
             if not all(piece.in_order for piece in pieces):
                 tables = in_source_order(tables)
             spelled = (
-                _spelled(table.slice(start, ROWS_AT_ONCE), *texts)
+                _spelled(table.slice(start, ROWS_AT_ONCE), texts)
                 for table in tables
                 for start in range(0, len(table), ROWS_AT_ONCE)
             )
-            schema = _spelled(no_rows, *texts).schema
+            schema = _spelled(no_rows, texts).schema
             counts["escaped_cells"] = write_tables(out, schema, spelled, settings)
     inputs.log_dropped(dropped)
     if guesses := counts[NO_KNOWN_FEATURE]:
@@ -127,11 +137,11 @@ def _table(
     return pa.table(arrays)
 
 
-def _spelled(table: pa.Table, paths: pa.Array, names: pa.Array) -> pa.Table:
+def _spelled(table: pa.Table, texts: Callable[[str], pa.Array]) -> pa.Table:
     """Turn a worker's table into the output's."""
     arrays: dict[str, pa.Array] = {}
     for key in table.column_names[1:]:
-        column, texts = table[key].combine_chunks(), names if key.endswith(NAMED) else paths
+        column = table[key].combine_chunks()
         if key == _CARRIED:
             for field, values in zip(column.type, column.flatten(), strict=True):
                 name = field.name
@@ -140,9 +150,11 @@ def _spelled(table: pa.Table, paths: pa.Array, names: pa.Array) -> pa.Table:
                 arrays[name] = values
         elif column.type == pa.list_(pa.int32()):
             starts = column.offsets.to_numpy()
-            arrays[key] = pa.ListArray.from_arrays(starts - starts[0], texts.take(column.flatten()))
+            arrays[key] = pa.ListArray.from_arrays(
+                starts - starts[0], texts(key).take(column.flatten())
+            )
         else:
-            arrays[key] = texts.take(column) if column.type == pa.int32() else column
+            arrays[key] = texts(key).take(column) if column.type == pa.int32() else column
     return pa.table(arrays)
 
 

@@ -1,7 +1,6 @@
 """What predict, evaluate, calibrate and report share: their options and their inputs."""
 
 import logging
-import os
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -9,20 +8,19 @@ from typing import Any
 from hotdist import storage
 from hotdist.dataset.dataset import Dataset
 from hotdist.errors import InputError
+from hotdist.io.memory import ArrowStream, MemoryTable
 from hotdist.model.model import Model
 from hotdist.upgrade.dataset import outdated_split
 from hotdist.wording import counted
 
 logger = logging.getLogger(__name__)
 
-Sources = storage.Location | Dataset | Sequence[storage.Location | Dataset]
-
-
-def addresses(sources: Sources | Sequence[Any]) -> list[str]:
-    """Return the location of each source. A model in memory has none."""
-    listed: Sequence[Any] = sources if isinstance(sources, list | tuple) else [sources]
-    stored = (source for source in listed if not isinstance(source, Model))
-    return [os.fspath(getattr(source, "url", source)) for source in stored]
+Sources = (
+    storage.Location
+    | Dataset
+    | ArrowStream
+    | Sequence[storage.Location | Dataset | ArrowStream | MemoryTable]
+)
 
 
 def with_own_files(model: Model, given: Mapping[str, Any]) -> dict[str, Any]:

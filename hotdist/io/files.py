@@ -24,6 +24,7 @@ from hotdist import storage
 from hotdist.errors import InputError
 
 ARCHIVE_SUFFIX = r"\.(?:zip|tgz|tar(?:\.gz|\.bz2|\.xz|\.zst)?)"
+IN_MEMORY = "the table"  # in place of the address of a file that is only bytes
 MAX_LINE_BYTES = 64 << 20
 MAX_WHOLE_BYTES = 256 << 20
 REQUEST_BYTES = 4 << 20  # larger ones would be fewer, and lose more to a dropped connection
@@ -44,7 +45,15 @@ class SourceFile:
     archive_size: int | None = None
     offset: int = 0  # in a tar, which may also hold earlier versions of the member
     sheet: str = ""  # of a workbook of which several are read
+    first_row: int = 0  # of a part of a table in memory
     stored: bytes | None = field(default=None, compare=False, repr=False)  # see `load_each`
+
+    @classmethod
+    def in_memory(cls, parquet: bytes, first_row: int) -> "SourceFile":
+        """Stand for a part of a table in memory, which has so many rows before it."""
+        return cls(
+            IN_MEMORY, "table.parquet", len(parquet), "", first_row=first_row, stored=parquet
+        )
 
     def __str__(self) -> str:
         address = storage.redact(self.url) + (f"/{self.member}" if self.member else "")
@@ -65,7 +74,9 @@ class SourceFile:
 
     @property
     def has_random_access(self) -> bool:
-        return not (self.member or self.is_compressed or storage.is_web(self.url))
+        return not (
+            self.member or self.is_compressed or self.url == IN_MEMORY or storage.is_web(self.url)
+        )
 
     @property
     def archive(self) -> "SourceFile":

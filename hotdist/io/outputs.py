@@ -7,7 +7,7 @@ from typing import Any
 from hotdist import storage
 from hotdist.errors import InputError
 from hotdist.io.files import SourceFile, open_bytes
-from hotdist.io.sources import find_files
+from hotdist.io.sources import addresses, find_files
 from hotdist.settings.files import FileSettings
 
 _SIDE_FILES = ("taxonomy", "label_file", "label_map", "encoder")
@@ -17,7 +17,7 @@ _MODEL_OR_REPORT = rb"PK.{28}model\.json|\s*<!doctype html>.*<title>hotdist repo
 def require_free(
     out: storage.Location,
     overwrite: bool,
-    sources: Iterable[storage.Location],
+    sources: Iterable[object],
     options: Mapping[str, Any],
 ) -> None:
     """Refuse an output that exists, and even under `overwrite` one that is also an input."""
@@ -25,7 +25,7 @@ def require_free(
         raise InputError("--out must name a file. Standard output is kept for the summary.")
     if storage.list_names(out):
         raise InputError(f"{storage.redact(out)} is a folder. Give --out the name of a file.")
-    if is_read(out, sources, options):
+    if is_read(out, addresses(sources), options):
         raise InputError(f"{storage.redact(out)} is also an input. Choose another name for --out.")
     storage.require_new(out, overwrite)
 

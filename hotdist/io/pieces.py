@@ -43,7 +43,7 @@ class Piece(Origin):
         place, line = divmod(line, LINES_PER_FILE)
         file = self.files[place]
         if self.format in ("parquet", "workbook") or (file.suffix == "json" and not self.start):
-            return f"{file}, row {line}"
+            return f"{file}, row {file.first_row + line}"
         if self.start:  # the piece's first line is the first that starts at or after that byte
             line += count_lines(file, self.start - 1) + 1
         return f"{file}, line {line}"

@@ -17,11 +17,19 @@ from hotdist.io.detection import (
     naming_the_true_format,
     refuse_mixed_list,
 )
-from hotdist.io.files import SourceFile
+from hotdist.io.files import IN_MEMORY, SourceFile
+from hotdist.io.memory import MemoryTable
 from hotdist.io.pieces import CHUNK_BYTES, Piece
 from hotdist.io.readers import FORMATS, read_cells
 from hotdist.io.readers.workbook import sheet_names
-from hotdist.io.sources import Sources, as_list, find_files, refuse_files_of_logged_tables
+from hotdist.io.sources import (
+    Source,
+    Sources,
+    addresses,
+    as_list,
+    find_files,
+    refuse_files_of_logged_tables,
+)
 from hotdist.io.tables.cells import Cells
 from hotdist.io.tables.roles import assign_roles
 from hotdist.settings.files import FormatName
@@ -95,23 +103,26 @@ def plan_pieces(
 
 
 def _find(
-    sources: list[str], detector: Detector, side_files: list[str | None]
+    sources: list[Source], detector: Detector, side_files: list[str | None]
 ) -> tuple[list[Found], list[SourceFile]]:
     """Return the files of rows with their formats, and the files that are left out."""
     settings = detector.settings
-    refuse_files_of_logged_tables(sources)
+    refuse_files_of_logged_tables(addresses(sources))
     if detector.labelled and not may_pool(settings):
-        refuse_mixed_list(sources)
+        refuse_mixed_list(addresses(sources))
     no_rows = {storage.absolute(url) for url in (settings.label_file, *side_files) if url}
     found: list[Found] = []
     listed: list[SourceFile] = []
     for source in sources:
+        if isinstance(source, MemoryTable):
+            found += [("parquet", [file]) for file in source.files]
+            continue
         files = find_files(source, settings.include)
         files = [file for file in files if file.url not in no_rows] or files
         found += detector.choose(source, files)
         listed += files
     read = set()
-    for file in (file for _, files in found for file in files):
+    for file in (file for _, files in found for file in files if file.url != IN_MEMORY):
         if (file.url, file.member) in read:
             raise InputError(f"{file} is among the sources twice. Name it once.")
         read.add((file.url, file.member))
@@ -152,8 +163,9 @@ def _divide(whole: list[Piece]) -> Iterator[Piece]:
     def kind(piece: Piece) -> tuple[str, bool]:
         """Return the format, and whether the file is small."""
         size = CHUNK_BYTES if piece.file.size is None else piece.file.size
-        # The sheets of one member of an archive cannot be loaded as a group.
-        return piece.format, not piece.file.sheet and size * SMALL_FILES_PER_PIECE < CHUNK_BYTES
+        # Neither the sheets of an archive's member nor what is in memory are loaded as a group.
+        stands_alone = piece.file.sheet or piece.file.url == IN_MEMORY
+        return piece.format, not stands_alone and size * SMALL_FILES_PER_PIECE < CHUNK_BYTES
 
     for (format, small), alike in groupby(whole, kind):
         pieces = list(alike)

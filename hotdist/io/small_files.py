@@ -9,6 +9,7 @@ from typing import Self
 
 import yaml
 
+from hotdist import storage
 from hotdist.errors import InputError
 from hotdist.io.files import SourceFile, join_whole
 from hotdist.io.label_text import clean_name
@@ -16,7 +17,7 @@ from hotdist.io.pieces import Piece
 from hotdist.io.readers import FORMATS, read_cells
 from hotdist.io.readers.csv import CsvText, find_delimiter, gather
 from hotdist.io.readers.workbook import sheet_names
-from hotdist.io.sources import as_list, find_files
+from hotdist.io.sources import find_files
 from hotdist.io.tables.cells import Cells, Origin, Row, numbered
 from hotdist.io.tables.layout import SAMPLE_ROWS, refuse_swallowed_rows
 from hotdist.io.tables.names import listing
@@ -42,7 +43,7 @@ class SmallFile:
     @classmethod
     def read(cls, url: Location, encoding: str, what: str, sheet: str | None = None) -> Self:
         """Read the file of a "taxonomy" or a "label map", as `what` says."""
-        file, *others = find_files(as_list(url)[0])
+        file, *others = find_files(storage.absolute(url))
         if others:
             names = listing([one.name for one in (file, *others)], 3)
             raise InputError(f"The {what} is one file, not {names}.")

@@ -7,7 +7,7 @@ import hashlib
 import os
 import re
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from fnmatch import fnmatchcase
@@ -18,9 +18,11 @@ import fsspec
 from hotdist import storage
 from hotdist.errors import InputError, StorageError
 from hotdist.io.files import ARCHIVE_SUFFIX, SourceFile, list_members, open_remote
+from hotdist.io.memory import ArrowStream, MemoryTable
 from hotdist.storage import Location
 
-Sources = Location | Sequence[Location]
+Source = str | MemoryTable
+Sources = Location | ArrowStream | MemoryTable | Sequence[Location | ArrowStream | MemoryTable]
 
 _CHANGE_KEYS = ("mtime", "created", "ETag", "etag", "LastModified", "Last-Modified", "generation")
 _INSIDE_ARCHIVE = re.compile(rf"(.*?{ARCHIVE_SUFFIX})/(.+)", re.IGNORECASE)
@@ -36,12 +38,41 @@ _DATA_FILE = re.compile(r"\.parquet$|(^|/)part-\d{5}-[^/]*$")  # Spark also writ
 _PARTITIONS = re.compile(r"(/[^/=]+=[^/]*)*$")
 
 
-def as_list(sources: Sources) -> list[str]:
-    """Return one source or several as a list of absolute addresses."""
-    given = [sources] if isinstance(sources, str | os.PathLike) else list(sources)
-    if not given or not all(map(os.fspath, given)):
+def as_source(source: object) -> Source:
+    """Return a path or a dataset as its address, and a table as what the workers can read."""
+    source = getattr(source, "url", source) if not isinstance(source, ArrowStream) else source
+    if isinstance(source, MemoryTable):
+        return source
+    if isinstance(source, str | os.PathLike):
+        return os.fspath(source)
+    if isinstance(source, ArrowStream):
+        return MemoryTable.of(source)
+    raise InputError(
+        f"Cannot read rows from an object of type {type(source).__name__}. Give a path, a URL, or "
+        "a table of pandas, Polars, Arrow or DuckDB, or a list of those."
+    )
+
+
+def as_sources(sources: object) -> list[Source]:
+    """Return one source or several as a list. Call this once, since a stream may be used up."""
+    return [*map(as_source, sources if isinstance(sources, list | tuple) else [sources])]
+
+
+def as_list(sources: Sources) -> list[Source]:
+    """Like `as_sources`, with absolute addresses."""
+    given = as_sources(sources)
+    if not given or "" in given:
         raise InputError("Name a file, folder, archive or glob to read.")
-    return [storage.absolute(source) for source in given]
+    return [storage.absolute(each) if isinstance(each, str) else each for each in given]
+
+
+def addresses(sources: Iterable[object]) -> list[str]:
+    """Return the addresses among some sources, without what is in memory."""
+    return [os.fspath(each) for each in sources if isinstance(each, str | os.PathLike)]
+
+
+def describe_sources(sources: Iterable[Source]) -> str:
+    return ", ".join(storage.redact(str(each)) for each in sources)
 
 
 def source_stamps(sources: Sources) -> list[tuple[str, str]]:
@@ -49,7 +80,7 @@ def source_stamps(sources: Sources) -> list[tuple[str, str]]:
 
     A file is read only if its store gives neither a tag nor a time of change.
     """
-    found = (file for source in as_list(sources) for file in _find(source)[0])
+    found = (file for source in addresses(as_list(sources)) for file in _find(source)[0])
     return [
         (storage.redact(file.url), f"{file.size} {file.stamp or _digest(file)}") for file in found
     ]

@@ -306,19 +306,6 @@ class Ranking(NamedTuple):
     def part(self, rows: slice) -> "Ranking":
         return Ranking(*(array[rows] for array in self))
 
-    def back_off(self, confidence: float) -> tuple[np.ndarray, np.ndarray]:
-        """Keep each best leaf that reaches `confidence`, or else go as far down `path` as does.
-
-        Return the columns and their log probabilities. −1 and NaN stand for abstaining. Above one
-        half, every column that reaches the confidence is on the path.
-        """
-        rows = np.arange(len(self.path))
-        reached = (np.exp(self.path_logs) >= confidence).sum(axis=1)
-        columns = np.where(reached > 0, self.path[rows, reached - 1], -1)
-        logs = np.where(reached > 0, self.path_logs[rows, reached - 1], np.nan)
-        sure = np.exp(self.logs[:, 0]) >= confidence
-        return np.where(sure, self.leaves[:, 0], columns), np.where(sure, self.logs[:, 0], logs)
-
 
 @inner
 def _share_out(

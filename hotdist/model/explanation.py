@@ -12,6 +12,7 @@ import numpy as np
 import hotdist.lazy_sparse as sp
 from hotdist.errors import InputError
 from hotdist.model.choices import along_paths, paths_to
+from hotdist.model.head import NO_KNOWN_FEATURE
 from hotdist.model.path_head import PathHead
 from hotdist.model.scorer import Scorer
 
@@ -33,7 +34,11 @@ def explain_rows(model: Model, features: sp.csr_array, count: int) -> list[dict[
     features.sum_duplicates()
     features.eliminate_zeros()
     explain: Callable[..., dict[str, Any]] = _explain_set if model.label_sets else _explain_path
-    return [explain(model, model.head, features[[row]], count) for row in range(features.shape[0])]
+    guesses = model.scorer.input_map.knows_none_of(features).tolist()
+    return [
+        explain(model, model.head, features[[row]], count) | {NO_KNOWN_FEATURE: is_guess}
+        for row, is_guess in enumerate(guesses)
+    ]
 
 
 def _explain_set(model: Model, head: SetHead, row: sp.csr_array, count: int) -> dict[str, Any]:
@@ -125,19 +130,21 @@ def _weigher(
         real = len(mapped.indices) - input_map.bias
         features = input_map.features[mapped.indices[:real]]
         changes = sp.diags_array(mapped.data).tocsr()[:real]
-    is_dense = features >= model.featurizer.n_features - model.featurizer.n_dense
-    dense_names = model.featurizer.feature_names(features[is_dense])
+    # The entries of an embedding mean nothing apart, and share one name. So do the parts of words.
+    is_part = model.featurizer.are_word_parts(features)
+    is_pooled = is_part | (features >= model.featurizer.n_features - model.featurizer.n_dense)
+    names = model.featurizer.feature_names(features[is_pooled])
+    pooled_names = np.where(is_part[is_pooled], "(parts of words)", np.array(names, str)).tolist()
 
     def weigh(classifiers: sp.csr_array) -> dict[str, Any]:
         direction = (classifiers @ weights).toarray()[0]
         gains = changes @ direction
-        # The entries of an embedding mean nothing apart, and share one name.
         by_name: dict[str, float] = defaultdict(float)
-        for name, gain in zip(dense_names, gains[is_dense].tolist(), strict=True):
+        for name, gain in zip(pooled_names, gains[is_pooled].tolist(), strict=True):
             by_name[name] += gain
         sides = {}
         for side, sign in (("for", 1), ("against", -1)):
-            effects = _strongest(model, features[~is_dense], sign * gains[~is_dense], count)
+            effects = _strongest(model, features[~is_pooled], sign * gains[~is_pooled], count)
             effects += [(name, sign * gain) for name, gain in by_name.items() if sign * gain > 0]
             sides[side] = sorted(effects, key=lambda effect: -effect[1])
         return {"margin": float(mapped.data @ direction), **sides}
@@ -157,9 +164,10 @@ def strongest_features(model: Model, count: int, node: str | None = None) -> dic
             "a SOURCE."
         )
     wanted = np.ones(len(tree), bool) if node is None else _columns_below(model, node)
-    features = input_map.features[input_map.n_dense :]
-    weights = scorer.by_panel.to_matrix(np.arange(input_map.n_dense, len(input_map.features)))
-    weights = weights.tocsr()
+    shown = np.flatnonzero(~model.featurizer.are_word_parts(input_map.features))[
+        input_map.n_dense :
+    ]
+    features, weights = input_map.features[shown], scorer.by_panel.to_matrix(shown).tocsr()
     merits: Iterator[tuple[int, np.ndarray, np.ndarray]]
     if model.label_sets:
         stored_to_actual = scorer.layout.stored_to_actual

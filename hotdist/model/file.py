@@ -14,6 +14,7 @@ from hotdist.model.head import Head
 from hotdist.model.input_map import InputMap
 from hotdist.model.layout import Layout
 from hotdist.model.path_head import PathHead
+from hotdist.model.precision import HeldOutOffers
 from hotdist.model.scorer import Scorer
 from hotdist.model.training_record import TrainedRows, check_record
 from hotdist.model.weights import PanelWeights
@@ -29,11 +30,12 @@ AnyModel = TypeVar("AnyModel", bound="Model")
 Arrays = dict[str, np.ndarray]
 
 _TIERS = ("panel_starts", "child_panels", "columns")
+_MOST_NARROWED = 1 << 25
 
 
 def write_model(model: Model, url: Location) -> None:
     layout, weights = model.scorer.layout, model.scorer.by_panel
-    calibration, set_rule = model.head.stored()
+    calibration, of_head = model.head.stored()
     header = {
         "hotdist": __version__,
         "rule": layout.rule,
@@ -49,9 +51,9 @@ def write_model(model: Model, url: Location) -> None:
         **into("supports", weights.supports._asdict()),
         "weights/dense": weights.dense,
         "weights/classifiers": weights.rows.indices,
-        "weights/values": weights.rows.values,
+        "weights/values": _narrowest(weights.rows.values),
         **into("input_map", model.scorer.input_map.to_arrays()),
-        **into("set_rule", set_rule),
+        **of_head,
         **into("extras", model.extras),
     }
     if layout.mixing:
@@ -64,18 +66,26 @@ def write_model(model: Model, url: Location) -> None:
     write_archive(url, header, arrays, into("reading", model.featurizer.to_members()))
 
 
+def _narrowest(values: np.ndarray) -> np.ndarray:
+    """Return weights as float16 if that loses nothing. A huge model is not worth the copy."""
+    if len(values) > _MOST_NARROWED or np.abs(values).max(initial=0) > np.finfo(np.float16).max:
+        return values
+    halves = values.astype(np.float16)
+    return halves if np.array_equal(halves, values) else values
+
+
 def read_model(kind: type[AnyModel], url: Location, with_extras: bool) -> AnyModel:
     with open_archive(url) as archive:
         header = archive.header
         arrays = archive.arrays(("reading/",) if with_extras else ("reading/", "extras/"))
         upgrade_model(header, arrays)
         taxonomy = Taxonomy.from_json(header["taxonomy"])
-        keys = arrays.get("trained_rows/keys")
+        scorer, keys = _read_scorer(header, arrays), arrays.get("trained_rows/keys")
         model = kind(
             taxonomy=taxonomy,
             featurizer=read_featurizer(archive.members("reading/")),
-            scorer=_read_scorer(header, arrays),
-            head=_read_head(header, arrays, taxonomy),
+            scorer=scorer,
+            head=_read_head(header, arrays, taxonomy, scorer.tree),
             inner_labels=header["inner_labels"],
             training=header["training"],
             trained_rows=None if keys is None else TrainedRows(keys),
@@ -96,18 +106,25 @@ def _read_scorer(header: dict[str, Any], arrays: Arrays) -> Scorer:
         layout = replace(layout, **tiers, beam=int(header["beam"]), shares=shares)
     input_map = InputMap.from_arrays(out_of("input_map", arrays))
     supports, stored = SparseRows(**out_of("supports", arrays)), out_of("weights", arrays)
-    rows = SparseRows.from_sizes(supports.values, stored["classifiers"], stored["values"])
+    values = stored["values"]
+    if values.dtype == np.float16:
+        values = values.astype(np.float32)
+    rows = SparseRows.from_sizes(supports.values, stored["classifiers"], values)
     dense = np.ascontiguousarray(stored["dense"])
     weights = PanelWeights(layout.panel_starts, input_map.width, dense, supports, rows)
     return Scorer(layout, input_map, weights)
 
 
-def _read_head(header: dict[str, Any], arrays: Arrays, taxonomy: Taxonomy) -> Head:
+def _read_head(
+    header: dict[str, Any], arrays: Arrays, taxonomy: Taxonomy, tree: ColumnTree
+) -> Head:
     if set_rule := out_of("set_rule", arrays):
         from hotdist.model.set_head import SetHead  # only these models need scipy.special
 
         return SetHead.from_arrays(taxonomy, set_rule)
-    return PathHead.from_json(header["calibration"])
+    held_out = out_of("held_out", arrays)
+    offers = HeldOutOffers.from_arrays(held_out, tree) if held_out else None
+    return PathHead.from_json(header["calibration"], offers)
 
 
 def _check_model(model: Model) -> None:

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from hotdist.settings.prediction import AnswerSettings, SearchSettings
 
 NO_KNOWN_FEATURE = "no_known_feature"
-NAMED = "_name"  # ends the columns that give nodes by their names instead of their paths
+NAMED, CODED = "_name", "_code"  # these end the columns that give nodes other than by their paths
 
 
 @dataclass
@@ -73,7 +73,7 @@ class Head(Protocol):
         """Return what was fitted, in values fit for JSON."""
 
     def stored(self) -> tuple[dict[str, Any] | None, dict[str, np.ndarray]]:
-        """Return what a model's file has as `calibration`, and under `set_rule/`."""
+        """Return what a model's file has as `calibration`, and the head's arrays."""
 
 
 def needs_probabilities(settings: AnswerSettings) -> bool:
@@ -102,16 +102,26 @@ def answer_columns(
             columns[f"top_{place + 1}"] = Column(nodes.astype(np.int32))
             columns[f"top_{place + 1}_probability"] = Column(probabilities[:, place])
     if settings.annotate:
+        of_nodes = {key: x for key, x in columns.items() if x.values.dtype == np.int32}
         if model.has_names:
-            columns |= {key + NAMED: x for key, x in columns.items() if x.values.dtype == np.int32}
+            columns |= {key + NAMED: x for key, x in of_nodes.items()}
         columns[NO_KNOWN_FEATURE] = Column(model.scorer.input_map.knows_none_of(features))
+        if model.codes:
+            columns |= {key + CODED: x for key, x in of_nodes.items()}
     return columns
+
+
+def node_texts(model: Model, key: str) -> list[str]:
+    """Return how the column `key` spells each node."""
+    if key.endswith(CODED):
+        return model.codes
+    return model.display_names if key.endswith(NAMED) else model.taxonomy.names
 
 
 def as_records(model: Model, columns: dict[str, Column]) -> list[dict[str, Any]]:
     def cells(key: str, values: np.ndarray, starts: np.ndarray | None) -> list[Any]:
         if values.dtype == np.int32:
-            texts = model.display_names if key.endswith(NAMED) else model.taxonomy.names
+            texts = node_texts(model, key)
             flat = [texts[node] or None for node in values.tolist()]
         else:
             flat = [None if math.isnan(value) else value for value in values.tolist()]

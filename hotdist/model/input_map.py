@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
 
@@ -25,6 +25,7 @@ class InputMap:
     bias: bool  # the last mapped feature is the constant 1
     kernel: NystroemMap | None = None
     n_dense: int = 0  # every mapped row begins with the features 0 to n_dense − 1, in order
+    faint: np.ndarray | None = None  # those of `features` that alone do not make a row known
 
     def __post_init__(self) -> None:
         if self.kernel:
@@ -42,6 +43,9 @@ class InputMap:
         features = np.append(np.arange(n_sparse, len(feature_counts)), used[order])
         return cls(features.astype(np.int32), bias, n_dense=n_dense)
 
+    def with_faint(self, features: np.ndarray) -> Self:
+        return replace(self, faint=np.isin(self.features, features)) if len(features) else self
+
     @property
     def width(self) -> int:
         return (self.kernel.width if self.kernel else len(self.features)) + int(self.bias)
@@ -52,6 +56,14 @@ class InputMap:
         lookup = np.full(self.features.max(initial=0) + 2, -1, np.int32)
         lookup[self.features] = np.arange(len(self.features))
         return lookup
+
+    @cached_property
+    def _is_telling(self) -> np.ndarray:
+        """By feature, as `lookup` is."""
+        telling = self.lookup >= 0
+        if self.faint is not None:
+            telling[self.features[self.faint]] = False
+        return telling
 
     def map_rows(self, matrix: sp.csr_array, span: slice = slice(None)) -> SparseRows:
         """Map a span of the rows. Features that the model has not seen are ignored."""
@@ -84,10 +96,10 @@ class InputMap:
         return self.map_rows(matrix).to_csr(self.width)
 
     def knows_none_of(self, matrix: sp.csr_array) -> np.ndarray:
-        """Return which rows have no value at any feature that the model was trained on."""
+        """Return which rows have no feature that the model was trained on, or only faint ones."""
         known = matrix.data != 0
         if not self.kernel:
-            known &= self.lookup.take(matrix.indices, mode="clip") >= 0
+            known &= self._is_telling.take(matrix.indices, mode="clip")
         before = np.append(0, known.cumsum())[matrix.indptr]
         return before[1:] == before[:-1]
 
@@ -95,6 +107,8 @@ class InputMap:
         arrays = {"features": self.features, "bias": np.array(self.bias)}
         if self.kernel:
             return arrays | self.kernel.to_arrays()
+        if self.faint is not None:
+            arrays["faint"] = self.faint
         if self.n_dense:
             arrays["n_dense"] = np.array(self.n_dense)
         return arrays
@@ -107,8 +121,11 @@ class InputMap:
                 raise ValueError("a feature number is out of range")
             if not 0 <= (n_dense := int(arrays.get("n_dense", 0))) <= len(features):
                 raise ValueError("the number of dense features is out of range")
+            faint = arrays.get("faint")
+            if faint is not None and (faint.dtype, faint.shape) != (bool, features.shape):
+                raise ValueError("its marks do not fit its features")
             kernel = NystroemMap.from_arrays(arrays) if "kernel" in arrays else None
-            return cls(features, bool(arrays["bias"]), kernel, n_dense)
+            return cls(features, bool(arrays["bias"]), kernel, n_dense, faint)
         except (LookupError, TypeError, ValueError, OverflowError) as error:
             raise InputError(f"The model's feature map is damaged: {error}.") from None
 

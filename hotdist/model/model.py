@@ -4,6 +4,7 @@ Settings, storage, SciPy and the compiled kernels are imported only where they a
 a service has its first answer soon after it starts.
 """
 
+import re
 import threading
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -35,7 +36,7 @@ _PARSING = threading.Lock()  # Pydantic builds a class on first use, which is no
 class Model:
     """A classifier whose labels form a tree.
 
-    `rows` below is a list of texts or of records, a data frame, or a sparse or dense matrix.
+    `rows` below is a list of texts or of records, a table, or a sparse or dense matrix.
     Every method may be called from several threads at once.
     """
 
@@ -58,24 +59,29 @@ class Model:
         beam: int | None = None,
         confidence: float | None = None,
         precision: float | None = None,
+        min_depth: int | None = None,
         at_least_one: bool = False,
     ) -> list[str] | list[list[str]]:
-        """Return each row's path. One that reaches no node with `confidence` gets "".
+        """Return each row's path. One that abstains under `confidence` or `precision` gets "".
 
         A model of label sets returns a list of paths for each row, with their ancestors.
         """
         encoded, names = self.featurizer.encode(rows), self.taxonomy.names
         n_rows = len(encoded.starts) - 1
-        has_options = at_least_one or (beam, confidence, precision) != (None, None, None)
+        options = {
+            "beam": beam,
+            "confidence": confidence,
+            "precision": precision,
+            "min_depth": min_depth,
+        }
+        has_options = at_least_one or any(value is not None for value in options.values())
         is_quick = n_rows < _ROWS_WORTH_KERNELS and not has_options and not self.label_sets
         if is_quick and self.scorer.row_scorer:
             leaf, nodes = self.scorer.row_scorer.leaf, self.scorer.tree.nodes
             spans = pairwise(encoded.starts.tolist())
             return [names[nodes[leaf(encoded.indices[a:b], encoded.values[a:b])]] for a, b in spans]
         features = encoded.to_csr(self.featurizer.n_features)
-        settings = _settings(
-            beam=beam, confidence=confidence, precision=precision, at_least_one=at_least_one
-        )
+        settings = _settings(**options, at_least_one=at_least_one)
         answers = self.head.answer(self.scorer, features, settings, _threads(n_rows))
         paths = [names[node] for node in answers.nodes.tolist()]
         if answers.starts is None:
@@ -184,6 +190,16 @@ class Model:
         """Each node's name, or else the last part of its path."""
         pairs = zip(self.taxonomy.titles, self.taxonomy.parts, strict=True)
         return [title or part for title, part in pairs]
+
+    @cached_property
+    def codes(self) -> list[str]:
+        """Each node's id, or else the last part of its path. Empty if labels are only words."""
+        tree = self.taxonomy
+        leaves = [tree.parts[node] for node in np.flatnonzero(tree.is_leaf & (tree.depths > 1))]
+        with_digits = sum(bool(re.fullmatch(r"\S*\d\S*", part)) for part in leaves)
+        if not (self.has_names or any(tree.ids) or 2 * with_digits > len(leaves)):
+            return []
+        return [code or part for code, part in zip(tree.ids, tree.parts, strict=True)]
 
 
 def for_answering(model: Model | Location) -> Model:

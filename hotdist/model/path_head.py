@@ -13,17 +13,19 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 
 import hotdist.lazy_sparse as sp
 from hotdist.errors import InputError
+from hotdist.model.archive import into
 from hotdist.model.choices import Choices, along_paths, among_leaves, shortfalls_of
 from hotdist.model.head import Answers, needs_probabilities
+from hotdist.model.precision import NEVER, HeldOutOffers, Offers
 from hotdist.model.scorer import Scorer
-from hotdist.objective.tree import TOP
+from hotdist.objective.tree import TOP, ColumnTree
 from hotdist.taxonomy import ROOT, Taxonomy
 
 if TYPE_CHECKING:
@@ -45,6 +47,7 @@ class PathHead:
     rows: int = 0
     damping: float = 0.0  # without it, rows with large scores are too sure and the rest too shy
     crowding: float = 0.0
+    offers: HeldOutOffers | None = field(default=None, compare=False)  # for `--precision`
 
     def __post_init__(self) -> None:
         if not (
@@ -58,28 +61,46 @@ class PathHead:
             raise ValueError("its calibration is out of range")
 
     def check(self, settings: SearchSettings) -> None:
-        if settings.precision is not None or settings.at_least_one:
+        if settings.at_least_one:
             raise InputError(
-                "--precision and --at-least-one are for a model of label sets, which is trained "
-                "with --multi-path keep. This one answers with one path: try --confidence."
+                "--at-least-one is for a model of label sets, which is trained with --multi-path "
+                "keep. This one answers with one path."
             )
+        if settings.min_depth and not settings.may_abstain:
+            raise InputError("--min-depth needs --precision or --confidence.")
+
+    def thresholds(self, settings: SearchSettings, tree: ColumnTree) -> np.ndarray:
+        """Return the probability that each of a row's `Offers` needs."""
+        n_levels = int(tree.depths[-1])
+        thresholds = np.full(n_levels + 1, settings.confidence or 0.0)
+        thresholds[: min((settings.min_depth or 1) - 1, n_levels)] = NEVER
+        if settings.precision is None:
+            return thresholds
+        if self.offers is None:
+            raise InputError(
+                "--precision needs the answers to held-out rows, and this model has none. Run "
+                "`hotdist calibrate` on labelled rows that it was not trained on, or train again."
+            )
+        min_depth = settings.min_depth or n_levels + 1
+        return np.maximum(thresholds, self.offers.thresholds(settings.precision, min_depth))
 
     def answer(
         self, scorer: Scorer, features: sp.csr_array, settings: AnswerSettings, threads: int = 1
     ) -> Answers:
         self.check(settings)
         nodes = scorer.tree.nodes
-        if settings.beam is None and not needs_probabilities(settings):
+        with_probabilities = needs_probabilities(settings) or settings.may_abstain
+        if settings.beam is None and not with_probabilities:
             return Answers(nodes[scorer.predict_columns(features, threads)])
-        may_back_off = settings.confidence is not None
-        ranking = self.rank(scorer, features, settings.top_k, settings.beam, may_back_off)
-        columns, logs, backed_off = ranking.leaves[:, 0], ranking.logs[:, 0], None
-        if settings.confidence is not None:
-            columns, logs = ranking.back_off(settings.confidence)
+        ranking = self.rank(scorer, features, settings.top_k, settings.beam, settings.may_abstain)
+        columns, probabilities, backed_off = ranking.leaves[:, 0], np.exp(ranking.logs[:, 0]), None
+        if settings.may_abstain:
+            offers = Offers.of(ranking, scorer, features)
+            columns, probabilities = offers.choose(self.thresholds(settings, scorer.tree))
             backed_off = columns != ranking.leaves[:, 0]
         answers = Answers(np.where(columns == TOP, ROOT, nodes[columns]), backed_off=backed_off)
-        if needs_probabilities(settings):
-            answers.probabilities = np.exp(logs)
+        if with_probabilities:
+            answers.probabilities = probabilities
         if settings.top_k is not None:
             answers.top_nodes = np.where(ranking.leaves < 0, ROOT, nodes[ranking.leaves])
             answers.top_probabilities = np.exp(ranking.logs)
@@ -212,23 +233,25 @@ class PathHead:
         }
 
     def stored(self) -> tuple[dict[str, Any] | None, dict[str, np.ndarray]]:
-        return (None if self == PathHead() else self.summary()), {}
+        arrays = into("held_out", self.offers.to_arrays()) if self.offers else {}
+        return (None if self == PathHead() else self.summary()), arrays
 
     @classmethod
-    def from_json(cls, stored: dict[str, Any] | None) -> Self:
+    def from_json(cls, stored: dict[str, Any] | None, offers: HeldOutOffers | None) -> Self:
         if stored is None:
             return cls()
         others = dict(stored)
-        return cls(tuple(map(float, others.pop("sharpness"))), **others)
+        return cls(tuple(map(float, others.pop("sharpness"))), offers=offers, **others)
 
 
 def fit_path_head(
     scorer: Scorer, features: sp.csr_array, labels: np.ndarray, weights: np.ndarray
 ) -> PathHead:
-    """Fit on rows whose `labels` are nodes. Those with no weight, or no column, are left out."""
+    """Fit on rows whose `labels` are nodes. One with no column only counts as a wrong answer."""
     tree = scorer.tree
     columns = tree.label_columns(max(tree.nodes.max(), labels.max(initial=0)) + 1)[labels]
-    usable = (labels >= 0) & (columns >= 0) & (weights > 0)
+    columns[labels < 0] = TOP
+    usable = (columns >= 0) & (weights > 0)
     if scorer.layout.rule == "leaf":
         usable &= tree.is_leaf[columns]
     rows = np.flatnonzero(usable)
@@ -241,7 +264,21 @@ def fit_path_head(
         n_options = tree.path_sums(siblings.astype(int))[columns[rows]].sum()
         rows = rows[:: 1 + n_options // _MOST_OPTIONS]
         found = _path_choices(scorer, features[rows], columns[rows])
-    return _minimise(*found, weights[rows] / weights[rows].sum(dtype=np.float64))
+    head = _minimise(*found, weights[rows] / weights[rows].sum(dtype=np.float64))
+    rows = np.flatnonzero(weights > 0)
+    return replace(head, offers=_judge(head, scorer, features[rows], columns[rows], weights[rows]))
+
+
+def _judge(
+    head: PathHead, scorer: Scorer, features: sp.csr_array, columns: np.ndarray, weights: np.ndarray
+) -> HeldOutOffers:
+    """An offer is right if the label lies at or below it, or if it lies below a partial label."""
+    offers = Offers.of(head.rank(scorer, features), scorer, features)
+    true, given = (x.ravel() for x in np.broadcast_arrays(columns[:, None], offers.columns))
+    paths = scorer.layout.paths
+    right = (true != TOP) & (paths[true, given] + paths[given, true] > 0)
+    shape = offers.columns.shape
+    return HeldOutOffers(offers.probabilities, right.reshape(shape), weights.astype(np.float64))
 
 
 def _path_choices(

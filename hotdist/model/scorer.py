@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, fields
 from functools import cached_property
-from itertools import pairwise
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, NamedTuple, Self
 
 import numpy as np
 
@@ -22,7 +21,7 @@ if TYPE_CHECKING:
 NEVER = float(np.finfo(np.float32).min)  # the score of a leaf that the beam did not reach
 _ROWS_AT_ONCE = 2048  # mapped rows are scored while they are still in the cache
 _SCORES_AT_ONCE = 1 << 19
-_FEW_CLASSIFIERS = 4096  # up to here, NumPy scores them all as fast as a kernel is called
+_MOST_DENSE_WEIGHTS = 1 << 24  # of a small model, with the zeros in its panels
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,7 +69,8 @@ class Scorer:
     def row_scorer(self) -> RowScorer | None:
         """For a small model, the quickest way to the leaf of one row."""
         layout = self.layout
-        if layout.n_tiers > 1 or len(layout.columns) > _FEW_CLASSIFIERS or self.input_map.n_dense:
+        size = self.by_panel.supports.sizes() @ np.diff(layout.panel_starts)
+        if layout.n_tiers > 1 or size > _MOST_DENSE_WEIGHTS or self.input_map.n_dense:
             return None
         return RowScorer(layout, self.input_map, self.by_panel)
 
@@ -140,58 +140,60 @@ class Scorer:
         return sp.csr_array((scores, columns, np.append(0, sizes.cumsum())), shape), routes
 
 
+class _DensePanel(NamedTuple):
+    support: np.ndarray  # int32, with one more feature past all others
+    weights: np.ndarray  # support × classifiers
+    shares: np.ndarray | None  # under descent: of the ancestors' scores, as classifiers × levels
+
+
 class RowScorer:
     """Predicts one row with NumPy, so that a service of a small model need not load Numba.
 
-    It scores every classifier at once, since a call of NumPy costs as much as 1,000 weights.
+    A call of NumPy costs as much as 1,000 weights, so a panel is made dense when a row first
+    reaches it.
     """
 
     def __init__(self, layout: Layout, input_map: InputMap, weights: PanelWeights) -> None:
-        self.tree, self.lookup = layout.tree, input_map.lookup
-        starts, self.classifiers, self.values = weights.by_feature(np.arange(input_map.width))
-        # Where each mapped feature's weights begin and end, and then nowhere for an unknown one.
-        self.spans = np.vstack([np.column_stack([starts[:-1], starts[1:]]), [0, 0]])
-        self.bias = np.zeros(len(layout.columns))
-        if input_map.bias:
-            self.bias[self.classifiers[starts[-2] :]] = self.values[starts[-2] :]
-        self.leaf_blend = layout.column_blend[self.tree.leaves] if layout.rule == "leaf" else None
-        # For descent: each classifier's shares of its ancestors' scores, by level.
-        self.depth, self.child_panels = int(self.tree.depths[-1]), layout.child_panels.tolist()
-        shares = np.zeros((len(layout.columns), self.depth))
-        if mixing := layout.mixing:
-            shares[mixing.entry_rows(), self.tree.depths[mixing.indices] - 1] = mixing.values
-        is_mixed = np.logical_or.reduceat(shares.any(axis=1), layout.panel_starts[:-1]).tolist()
-        self.panels = [
-            (first, stop, shares[first:stop] if mixed else None)
-            for (first, stop), mixed in zip(
-                pairwise(layout.panel_starts.tolist()), is_mixed, strict=True
-            )
-        ]
+        self.layout, self.input_map, self.weights = layout, input_map, weights
+        self.starts, self.child_panels = layout.panel_starts.tolist(), layout.child_panels.tolist()
+        self.leaf_blend = layout.column_blend[layout.tree.leaves] if layout.rule == "leaf" else None
+        self.depth = int(layout.tree.depths[-1])
+        self._panels: dict[int, _DensePanel] = {}
+        bias = [input_map.width - 1] if input_map.bias else []
+        self._bias = np.array(bias, np.int32), np.ones(len(bias), np.float32)
 
     def leaf(self, indices: np.ndarray, values: np.ndarray) -> int:
         """Return the column of the best leaf for a row with these features."""
-        raw = self._raw_scores(indices, values)
-        if self.leaf_blend is not None:
-            return int(self.tree.leaves[(self.leaf_blend @ raw).argmax()])
+        features = np.concatenate([self.input_map.lookup.take(indices, mode="clip"), self._bias[0]])
+        values = np.concatenate([values, self._bias[1]])
         panel, level, path_scores = 0, 0, np.zeros(self.depth)
         while True:
-            first, stop, shares = self.panels[panel]
+            first, stop = self.starts[panel : panel + 2]
             if first + 1 == stop and self.child_panels[first] < 0:
                 return first
-            scores = (
-                raw[first:stop] if shares is None else raw[first:stop] + shares.dot(path_scores)
-            )
+            support, weights, shares = self._panels.get(panel) or self._expand(panel)
+            places = support.searchsorted(features)
+            scores = (values * (support.take(places) == features)).dot(weights.take(places, 0))
+            if self.leaf_blend is not None:
+                return int(self.layout.tree.leaves[(self.leaf_blend @ scores).argmax()])
+            if shares is not None:
+                scores = scores + shares.dot(path_scores)
             best = int(scores.argmax())
             if (panel := self.child_panels[first + best]) < 0:
                 return first + best
             path_scores[level] = scores.item(best)
             level += 1
 
-    def _raw_scores(self, indices: np.ndarray, values: np.ndarray) -> np.ndarray:
-        if not len(indices):
-            return self.bias
-        spans = self.spans.take(self.lookup.take(indices, mode="clip"), axis=0).tolist()
-        owners = np.concatenate([self.classifiers[a:b] for a, b in spans], dtype=np.intp)
-        terms = np.concatenate([self.values[a:b] for a, b in spans])
-        terms *= values.repeat([b - a for a, b in spans])
-        return self.bias + np.bincount(owners, terms, len(self.bias))
+    def _expand(self, panel: int) -> _DensePanel:
+        first, stop = self.starts[panel : panel + 2]
+        entries = self.weights.supports.starts[panel : panel + 2]
+        support = np.append(self.weights.supports.indices[slice(*entries)], self.input_map.width)
+        rows = self.weights.rows.span(*entries)
+        weights = np.zeros((len(support), stop - first), np.float32)
+        weights[rows.entry_rows(), rows.indices] = rows.values
+        shares = None
+        if self.layout.mixing and len((own := self.layout.mixing.span(first, stop)).values):
+            shares = np.zeros((stop - first, self.depth))
+            shares[own.entry_rows(), self.layout.tree.depths[own.indices] - 1] = own.values
+        self._panels[panel] = _DensePanel(support.astype(np.int32), weights, shares)
+        return self._panels[panel]

@@ -19,6 +19,7 @@ import scipy.sparse as sp
 from scipy.special import expit
 
 from hotdist.errors import InputError
+from hotdist.model.archive import into
 from hotdist.model.candidates import Candidates, Pairs, find_candidates
 from hotdist.model.head import Answers, needs_probabilities
 from hotdist.model.scorer import Scorer
@@ -87,19 +88,16 @@ class SetHead:
                 "This model answers with sets of labels, whose probabilities were fitted for its "
                 "own beam. Leave out --beam."
             )
+        if settings.min_depth:
+            raise InputError("This model answers with sets of labels. Leave out --min-depth.")
 
     def answer(
         self, scorer: Scorer, features: sp.csr_array, settings: AnswerSettings, threads: int = 1
     ) -> Answers:
         self.check(settings)
         probabilities = self.probabilities(scorer, features)
-        chosen = self.choose(
-            probabilities,
-            top_k=settings.top_k,
-            precision=settings.precision,
-            confidence=settings.confidence,
-            at_least_one=settings.at_least_one,
-        )
+        is_guess = scorer.input_map.knows_none_of(features)
+        chosen = self.choose_as_asked(probabilities, is_guess, settings, settings.top_k)
         answers = Answers(chosen.indices, chosen.indptr)
         if needs_probabilities(settings):
             answers.probabilities = chosen.data
@@ -154,6 +152,20 @@ class SetHead:
         closed = pairs.holding(kept) @ self.taxonomy.lineage
         return pairs.only(pairs.are_in(closed))
 
+    def choose_as_asked(
+        self,
+        probabilities: sp.csr_array,
+        is_guess: np.ndarray,
+        settings: SearchSettings,
+        top_k: int | None = None,
+    ) -> sp.csr_array:
+        """Like `choose`, and a row with no known feature reaches no confidence or precision."""
+        if (settings.confidence or settings.precision) and not settings.at_least_one:
+            pairs = Pairs(probabilities)
+            probabilities = pairs.only(~is_guess[pairs.rows])
+        asked = settings.model_dump(include={"precision", "confidence", "at_least_one"})
+        return self.choose(probabilities, top_k=top_k, **asked)
+
     def threshold_for(self, precision: float) -> float:
         """Return the lowest probability above which held-out rows had this precision."""
         if not self.rows:
@@ -207,16 +219,19 @@ class SetHead:
         return {"rows": self.rows, "set_metric": self.metric}
 
     def stored(self) -> tuple[None, dict[str, np.ndarray]]:
+        return None, into("set_rule", self._arrays())
+
+    def _arrays(self) -> dict[str, np.ndarray]:
         arrays = {name: np.asarray(x) for name, x in vars(self).items() if name != "taxonomy"}
         arrays["metric"] = np.array(get_args(SetMetric).index(self.metric))
         arrays["cuts"] = arrays.pop("thresholds")
-        return None, arrays
+        return arrays
 
     @classmethod
     def from_arrays(cls, taxonomy: Taxonomy, arrays: Mapping[str, np.ndarray]) -> Self:
         metric = get_args(SetMetric)[int(arrays["metric"])]
         nothing = np.zeros(len(taxonomy), bool)
-        for name, like in cls.unfitted(taxonomy, metric, nothing, nothing).stored()[1].items():
+        for name, like in cls.unfitted(taxonomy, metric, nothing, nothing)._arrays().items():
             found = arrays[name]
             if (
                 found.shape != like.shape

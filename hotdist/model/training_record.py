@@ -41,6 +41,16 @@ class MemberRecord(TypedDict):
     lower: float
 
 
+class HeldOutRecord(TypedDict):
+    """How the fit that calibrates did on the rows that it was spared."""
+
+    rows: int
+    error: NotRequired[float]
+    micro_f1: NotRequired[float]  # for label sets, in place of the error
+    margin: float  # of error, at 95% confidence
+    baseline: float  # the same metric, of always giving the commonest answer
+
+
 class TrainingRecord(TypedDict):
     settings: dict[str, Any]  # every field of `TrainSettings`
     alpha: float | None
@@ -53,6 +63,10 @@ class TrainingRecord(TypedDict):
     converged: bool
     solve_seconds: NotRequired[float]
     rows: int
+    name_rows: NotRequired[
+        int
+    ]  # made of the nodes' names. `rows` and `label_counts` leave them out
+    held_out: NotRequired[HeldOutRecord | None]
     dataset_fingerprint: NotRequired[str | None]
     history: list[RoundRecord]
     label_counts: list[int]
@@ -103,6 +117,31 @@ def describe_method(training: Mapping[str, Any]) -> str:
     if settings["kernel"] != "linear":
         parts.append(f"{settings['kernel']} kernel")
     return ", ".join(parts)
+
+
+def describe_quality(training: Mapping[str, Any]) -> list[str]:
+    """Return lines on the held-out score and its baseline, and a verdict if it is no better."""
+    if not (held_out := training.get("held_out")):
+        return []
+    rows, margin, baseline = (held_out[key] for key in ("rows", "margin", "baseline"))
+    on_rows = f"on {counted(rows, 'held-out row')}, by a fit without them"
+    if "error" in held_out:
+        gain = baseline - held_out["error"]
+        lines = [
+            f"{held_out['error']:.1%} ± {100 * margin:.1f} errors {on_rows}",
+            f"always answering with the commonest label has {baseline:.1%} errors",
+        ]
+    else:
+        gain = held_out["micro_f1"] - baseline
+        lines = [
+            f"a micro F1 of {held_out['micro_f1']:.3f} ± {margin:.3f} {on_rows}",
+            f"always answering with the commonest labels has {baseline:.3f}",
+        ]
+    if gain <= 0:
+        lines.append("this model is no better than that baseline")
+    elif gain <= margin:
+        lines.append("within the margin of error, this model is no better than that baseline")
+    return lines
 
 
 def describe_outcome(training: Mapping[str, Any]) -> str:

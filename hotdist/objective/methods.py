@@ -63,8 +63,10 @@ _PATH_01 = Method(
     trials={"sharing": (0.3, 0.1, 1.0)},
     partial_labels=False,
 )
+_ORTHOGONAL = Method("siblings", _orthogonal, "descent", options=("alpha", "diagonal"))
 METHODS = {
-    "orthogonal": Method("siblings", _orthogonal, "descent", options=("alpha", "diagonal")),
+    "orthogonal-by-level": replace(_ORTHOGONAL, margin="siblings-by-level"),
+    "orthogonal": _ORTHOGONAL,
     "hierarchical": Method("siblings", _ridge, "descent"),
     "multitask": Method("siblings", _multitask, "descent", options=("beta",)),
     "per-node": Method("siblings-by-level", _ridge, "descent", subproblems="branches"),

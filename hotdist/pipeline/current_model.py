@@ -8,6 +8,7 @@ import numpy as np
 
 from hotdist import storage
 from hotdist.catalog.cache import state_of
+from hotdist.dataset.node_names import name_rows
 from hotdist.evaluation.tally import Tally
 from hotdist.io.conventions import fold
 from hotdist.io.label_map import LabelMap
@@ -18,6 +19,7 @@ from hotdist.pipeline.promotion import Grounds, Promotion, Reference
 from hotdist.pipeline.stages import Stages
 from hotdist.settings.ingest import IngestSettings
 from hotdist.taxonomy import NodePath
+from hotdist.upgrade.runs import counts_names_as_rows
 from hotdist.wording import listed
 
 logger = logging.getLogger(__name__)
@@ -27,7 +29,7 @@ _NAMES_LISTED = 8
 
 class CurrentModel:
     def __init__(self, stages: Stages, head: Promotion, candidate: Model) -> None:
-        self.model = for_answering(stages.url(head.model))
+        self.model = _without_name_rows(for_answering(stages.url(head.model)))
         self.candidate = candidate
         self.search = stages.settings.evaluate
         self.promoted = Reference(
@@ -114,6 +116,18 @@ class CurrentModel:
         if path in self._successors:  # keep it apart from the old label, which now means another
             return [(*path[:-1], f"{path[-1]} (new)")]
         return [path]
+
+
+def _without_name_rows(model: Model) -> Model:
+    """Mend the record of a model that counts the nodes' names among its rows."""
+    training = model.training
+    if not counts_names_as_rows(training):
+        return model
+    counts = np.array(training["label_counts"])
+    nodes, _ = name_rows(model.taxonomy, counts, model.inner_labels)
+    counts = np.maximum(counts - np.bincount(nodes, minlength=len(counts)), 0).tolist()
+    rows = max(training["rows"] - len(nodes), 1)
+    return replace(model, training=training | {"rows": rows, "label_counts": counts})
 
 
 def count_classes(model: Model) -> int:

@@ -12,7 +12,7 @@ from hotdist.catalog.entries import Catalog, Corpus
 from hotdist.errors import InputError
 from hotdist.io.files import SourceFile
 from hotdist.io.outputs import is_read
-from hotdist.io.sources import as_list, find_files, source_stamps
+from hotdist.io.sources import find_files, source_stamps
 from hotdist.settings.ingest import BatchSettings, IngestSettings, SplitSettings
 from hotdist.settings.pipeline import PipelineSettings, PredictSection, Published
 
@@ -98,7 +98,11 @@ def gather_inputs(settings: PipelineSettings, catalog: Catalog, dry_run: bool) -
 def _refuse_shared_files(train: Input, test: Input) -> None:
     def files(rows: Input) -> dict[tuple[str, object], SourceFile]:
         include = rows.options.get("include", [])
-        found = (file for source in as_list(rows.sources) for file in find_files(source, include))
+        found = (
+            file
+            for source in rows.sources
+            for file in find_files(storage.absolute(source), include)
+        )
         return {(storage.real(file.url), file.member): file for file in found}
 
     trained = files(train)

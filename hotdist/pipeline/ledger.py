@@ -21,6 +21,7 @@ from hotdist.pipeline.records import (
     Stage,
 )
 from hotdist.settings.pipeline import key_of
+from hotdist.upgrade.runs import is_former_result
 
 logger = logging.getLogger(__name__)
 
@@ -68,11 +69,16 @@ class Ledger:
         stages = self.record.stages.items()
         self.record.stages = {name: stage for name, stage in stages if stage.output != output}
 
-    def finished(self, key: str, with_output: bool = False) -> Stage | None:
-        """Return the stage that an earlier run finished with this key, if it can be reused."""
+    def finished(self, key: str, with_output: bool = False, former: bool = False) -> Stage | None:
+        """Return the stage that an earlier run finished with this key, if it can be reused.
+
+        With `former`, only the work of an earlier release counts.
+        """
         for record in self.earlier():
             for stage in record.stages.values():
                 if stage.key != key or stage.result is None:
+                    continue
+                if former and not is_former_result(stage.result):
                     continue
                 if not with_output:
                     return Stage(key=key, run=stage.run, result=stage.result)
@@ -95,6 +101,10 @@ class Ledger:
             self.reject(stage.output)
         return intact
 
+    @staticmethod
+    def key(inputs: list[Any], rows: Input | None = None) -> str:
+        return digest(*inputs, rows.stamp if rows else None)
+
     def stage(
         self,
         name: str,
@@ -102,13 +112,20 @@ class Ledger:
         work: Callable[[str], Result],
         output: str | None = None,
         rows: Input | None = None,
+        former_inputs: list[Any] | None = None,
     ) -> Stage:
-        """Return the stage for these inputs. If it is new, `work(url)` makes its output there."""
-        key = digest(*inputs, rows.stamp if rows else None)
+        """Return the stage for these inputs. If it is new, `work(url)` makes its output there.
+
+        `former_inputs` are the same as an earlier release listed them, whose work still serves.
+        """
+        key = self.key(inputs, rows)
         begun = self.record.stages.get(name)
         if begun and begun.key == key and (begun.result is not None or self.dry_run):
             return begun
-        if stage := self.finished(key, output is not None):
+        stage = self.finished(key, output is not None)
+        if not stage and former_inputs and former_inputs != inputs:
+            stage = self.finished(self.key(former_inputs, rows), output is not None, former=True)
+        if stage:
             self.record.stages[name] = stage
             self.announce(name, "reused", f"reused from run {stage.run}")
             return stage

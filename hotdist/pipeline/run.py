@@ -23,7 +23,7 @@ from hotdist.pipeline.records import Delivery, Result, RunRecord, Stage, Status,
 from hotdist.pipeline.stages import Stages, for_record
 from hotdist.settings.ingest import SplitSettings
 from hotdist.settings.pipeline import PipelineSettings, SetMetricName
-from hotdist.upgrade.runs import OutdatedSplit
+from hotdist.upgrade.runs import OutdatedDataset
 
 if TYPE_CHECKING:
     from hotdist.pipeline.gate import Gate
@@ -71,8 +71,8 @@ def run_pipeline(
             stages = Stages(settings, inputs, ledger, runner)
             try:
                 _run_stages(stages)
-            except OutdatedSplit:
-                ledger.reject(str(record.stages["ingest"].output), "has an earlier release's split")
+            except OutdatedDataset as outdated:
+                ledger.reject(str(record.stages["ingest"].output), str(outdated))
                 _run_stages(stages)
     except BaseException as error:
         cause = f"Interrupted. {error}" if isinstance(error, KeyboardInterrupt) else str(error)

@@ -33,7 +33,12 @@ from hotdist.settings.ingest import BatchSettings, IngestSettings
 from hotdist.settings.pipeline import PipelineSettings, ReportSection
 from hotdist.settings.prediction import SearchSettings
 from hotdist.settings.training import TrainSettings
-from hotdist.upgrade.runs import require_todays_split
+from hotdist.upgrade.runs import (
+    FORMER_DEFAULTS,
+    is_former_run,
+    require_todays_features,
+    require_todays_split,
+)
 
 if TYPE_CHECKING:
     from hotdist.solvers.rounds import Round
@@ -80,9 +85,9 @@ class Stages:
                 self.ledger.record.uses.remove(reuse)
             return dataset.summary()
 
-        return self.ledger.stage(
-            name, [name, _for_key(IngestSettings.parse(options))], work, output, rows
-        )
+        settings = IngestSettings.parse(options)
+        inputs, former = ([name, _for_key(settings, former)] for former in (False, True))
+        return self.ledger.stage(name, inputs, work, output, rows, former)
 
     def _last_dataset(self, stage: str) -> str | None:
         for record in self.ledger.earlier():
@@ -122,26 +127,31 @@ class Stages:
         """Train or tune. The key holds the rows' content, so a file saved again is not news."""
         fit = self.settings.tune or self.settings.train or TrainSettings.parse({})
 
+        reading = IngestSettings.parse(self.inputs.train.options)
+        job, content = (
+            "tune" if self.settings.tune else "train",
+            (dataset.result or {}).get("fingerprint"),
+        )
+        inputs, former = (
+            [job, content, _for_key(reading, former), _for_key(fit, former and job == "train")]
+            for former in (False, True)
+        )
+
         def work(out: str) -> Result:
             from hotdist import training, tuning
 
             self._require_todays_split()
-            source, options = self.url(dataset.output), fit.model_dump(exclude_unset=True)
-            options |= {"resume": self._inherit_checkpoints(out), "on_round": self._log_round}
+            resume = self._inherit_checkpoints(out, self.ledger.key(former))
+            if not resume and reading.text_rules == "folded":
+                require_todays_features(dataset.result or {})
+            options = fit.model_dump(exclude_unset=True)
+            options |= {"resume": resume, "on_round": self._log_round}
             options["checks"] = False  # the gate judges the model
-            job = tuning.tune if self.settings.tune else training.train
-            model = job(source, out, cluster=self.cluster, **options)
+            train = tuning.tune if self.settings.tune else training.train
+            model = train(self.url(dataset.output), out, cluster=self.cluster, **options)
             return for_record(model.training)
 
-        content = (dataset.result or {}).get("fingerprint")
-        reading = IngestSettings.parse(self.inputs.train.options)
-        inputs = [
-            "tune" if self.settings.tune else "train",
-            content,
-            _for_key(reading),
-            _for_key(fit),
-        ]
-        return self.ledger.stage("train", inputs, work, MODEL)
+        return self.ledger.stage("train", inputs, work, MODEL, former_inputs=former)
 
     def _log_round(self, played: "Round") -> None:
         if time.monotonic() - self._last_logged >= SECONDS_BETWEEN_ROUND_LOGS:
@@ -151,12 +161,13 @@ class Stages:
             text = str(played) if hasattr(played, "tasks") else f"round {played.round:,}: {bounds}"
             self.ledger.announce("train", "round", text, **figures)
 
-    def _inherit_checkpoints(self, out: str) -> bool:
+    def _inherit_checkpoints(self, out: str, former_key: str) -> bool:
         """Copy the checkpoints of a run that began the same training. It may still be alive."""
         key = self.ledger.record.stages["train"].key
         for record in self.ledger.earlier():
             stage = record.stages.get("train")
-            if stage and stage.key == key and stage.result is None:
+            wanted = former_key if is_former_run(record.versions) else key
+            if stage and stage.key == wanted and stage.result is None:
                 folder = self.url(stage.output) + CHECKPOINTS
                 for name in storage.list_names(folder):
                     with suppress(StorageError):  # that run may have removed it meanwhile
@@ -241,13 +252,25 @@ class Stages:
 
 def for_record(result: Mapping[str, object]) -> Result:
     """Leave out the figures for each round and each node, which would make up most of a record."""
-    bulky = ("history", "label_counts", "nodes")
+    bulky = ("history", "label_counts", "nodes", "classes")
     return {name: value for name, value in result.items() if name not in bulky}
 
 
-def _for_key(settings: Settings) -> dict[str, Any]:
-    """Return the settings that are not at their defaults, so that a new option retrains nothing."""
-    return settings.model_dump(exclude=NOT_IN_KEYS | set(SIDE_FILES), exclude_defaults=True)
+def _for_key(settings: Settings, former: bool) -> dict[str, Any]:
+    """Return the settings that are not at their defaults, so that a new option retrains nothing.
+
+    Where a default has changed, a value that is written down counts, whatever it is. With `former`,
+    the result is that of the releases before the change.
+    """
+    values = settings.model_dump(exclude=NOT_IN_KEYS | set(SIDE_FILES), exclude_defaults=True)
+    values |= settings.model_dump(
+        include=set(FORMER_DEFAULTS), exclude_unset=True, exclude_none=True
+    )
+    return {
+        name: x
+        for name, x in values.items()
+        if not (former and (name, x) in FORMER_DEFAULTS.items())
+    }
 
 
 def _is_whole(url: str, shards: bool = True) -> bool:

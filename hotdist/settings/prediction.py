@@ -21,9 +21,19 @@ class SearchSettings(Settings):
         description="answer with the deepest node that has this probability, or abstain",
     )
     precision: float | None = Field(
-        None, gt=0, lt=1, description="label sets: aim for this share of right labels"
+        None, gt=0, lt=1, description="answer as much as can be with this share right, or abstain"
+    )
+    min_depth: int | None = Field(
+        None,
+        ge=1,
+        description="the shallowest answer (default: a full path under --precision, and 1 under "
+        "--confidence)",
     )
     at_least_one: bool = Field(False, description="label sets: never answer with an empty set")
+
+    @property
+    def may_abstain(self) -> bool:
+        return self.confidence is not None or self.precision is not None
 
 
 class ReportSettings(SearchSettings):
@@ -44,7 +54,8 @@ class AnswerSettings(SearchSettings):
     )
     probability: bool = Field(False, description="also give each answer's probability")
     annotate: bool = Field(
-        True, description="also give the nodes' names, and mark rows with no known feature"
+        True,
+        description="also give the nodes' names and codes, and mark rows with no known feature",
     )
 
 

@@ -1,6 +1,6 @@
 """Options that say how rows become features."""
 
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
@@ -8,25 +8,36 @@ from hotdist.settings.base import OptionalPath, Settings
 
 Pooling = Literal["cls", "max", "mean", "mean_sqrt_len_tokens", "weightedmean", "lasttoken"]
 
+MOST_TERMS = 1_000_000
+
 
 class TextSettings(Settings):
-    text_features: Literal["words", "chars", "both"] = Field(
-        "words", description="TF-IDF of word n-grams, of character n-grams, or of both"
+    """What is None here, ingest chooses from the texts and the tree."""
+
+    text_features: Literal["words", "chars", "both"] | None = Field(
+        None,
+        description="TF-IDF of word or character n-grams (default: chosen for the texts)",
     )
-    word_ngrams: int = Field(1, ge=1, le=5, description="the longest run of words")
-    char_ngrams: int = Field(5, ge=2, le=8, description="the longest run of characters, from 2")
+    word_ngrams: int | None = Field(
+        None, ge=1, le=5, description="the longest run of words (default: 2, or 1 for a large fit)"
+    )
+    char_ngrams: int | None = Field(
+        None, ge=2, le=8, description="the longest run of characters, from 2 (default: up to 5)"
+    )
     min_documents: int | None = Field(
+        None, ge=1, description="keep terms that are in this many rows (default: 1 or 2)"
+    )
+    max_features: int | None = Field(
         None,
         ge=1,
-        description="keep terms that are in this many rows (default: 2, or 1 below 1,000 rows)",
+        le=50_000_000,
+        description=f"keep this many terms, those in most rows (default: up to {MOST_TERMS:,})",
     )
-    max_features: int = Field(
-        1_000_000, ge=1, le=50_000_000, description="keep this many terms, those in most rows"
+    text_rules: Literal["folded", "scikit-learn"] = Field(
+        "folded",
+        description="scikit-learn's keep accents, drop words of one character, ignore unknown "
+        "terms, and default to single words",
     )
-
-    def term_options(self) -> dict[str, Any]:
-        """These settings alone, without those of a subclass."""
-        return self.model_dump(include=set(TextSettings.model_fields))
 
 
 class FeatureSettings(TextSettings):

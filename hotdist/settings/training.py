@@ -7,6 +7,7 @@ from pydantic import Field
 from hotdist.settings.base import Settings
 
 MethodName = Literal[
+    "orthogonal-by-level",
     "orthogonal",
     "hierarchical",
     "multitask",
@@ -44,7 +45,8 @@ class FitSettings(Settings):
 
 class TrainSettings(FitSettings):
     method: MethodName = Field(
-        "orthogonal", description="the margin and penalty; rows with label sets get one-vs-rest"
+        "orthogonal-by-level",
+        description="label sets get one-vs-rest",
     )
     solver: Literal["dual", "rda"] = Field("dual", description="the optimiser")
     C: float = Field(1.0, gt=0, description="the weight of each row's loss")
@@ -53,7 +55,7 @@ class TrainSettings(FitSettings):
         None,
         ge=0,
         description="strength of the orthogonality penalty (default: half the convexity limit "
-        "for orthogonal, 0 for the other methods)",
+        "for the orthogonal methods, 0 for the others)",
     )
     diagonal: Literal["ones", "subtree"] = Field(
         "ones", description="weight of each node's squared norm: 1, or the size of its subtree"
@@ -91,8 +93,10 @@ class TrainSettings(FitSettings):
     max_rounds: int | None = Field(
         None, ge=1, description="stop after this many rounds (default: 1,000; rda: 10,000)"
     )
-    node_names: bool = Field(
-        False, description="also train on the taxonomy's names and descriptions, as rows of text"
+    node_names: bool | None = Field(
+        None,
+        description="also train on the nodes' names and descriptions, as rows of text (default: if "
+        "the taxonomy gives them)",
     )
     calibrate: bool = Field(True, description="fit probabilities on held-out rows")
     checkpoint_seconds: float = Field(30.0, ge=0, description="time between checkpoints")

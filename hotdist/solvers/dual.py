@@ -28,10 +28,11 @@ from hotdist.solvers.rounds import StoppingRule
 # An example whose scores may move this far is skipped. The margin halves with each pass. A wider
 # one makes a pass longer, and a narrower one leaves examples for the next round.
 _MARGIN, _HALVINGS = 0.2, 6
-# Passes go on until this many visits have been made for each example. More visits save rounds on
+# Passes go on until this many visits have been made for each row. More visits save rounds on
 # one block. Among several they do not, because each block then perfects a step against stale W.
 _VISITS_ALONE, _VISITS_APART = 1.0, 0.3
-_MANY_EXAMPLES, _MOST_VISITS_AMONG_MANY = 100_000, 0.6  # many examples stand in for each other
+_MANY_ROWS, _MOST_VISITS_AMONG_MANY = 100_000, 0.6  # many rows stand in for each other
+_VISITS_BY_LEVEL = 1.5  # times as many, where each visit is to only one level of a row
 _FEWEST_VISITS = 4_000  # these cost less than the rest of a round
 # Longer parts and runs are faster to read, and shorter ones are better shuffled.
 _EXAMPLES_PER_PART, _EXAMPLES_PER_RUN = 2048, 16
@@ -108,10 +109,12 @@ class Ascent(Job):
             ascend(batch.examples[at], order, slots[at], weights, self.loss.constraints, steps)
 
         visits = _VISITS_ALONE if n_blocks == 1 else _VISITS_APART
-        n_examples = sum(len(examples.costs) for examples in batch.examples)
-        if n_examples > _MANY_EXAMPLES:
+        n_rows = sum(len(shard.labels) for shard in batch.shards.values())
+        if n_rows > _MANY_ROWS:
             visits = min(visits, _MOST_VISITS_AMONG_MANY)
-        visits_left = max(visits * n_examples, _FEWEST_VISITS)
+        if batch.examples[0].per_row > 1:
+            visits *= _VISITS_BY_LEVEL
+        visits_left = max(visits * n_rows, _FEWEST_VISITS)
         for turn in range(self.most_passes):
             margin = _MARGIN / 2 ** (turn % _HALVINGS)
             unsettled = [np.flatnonzero(each.margins < margin) for each in slots]

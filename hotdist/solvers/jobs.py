@@ -21,7 +21,7 @@ from hotdist.solvers.loss import LoadedShard, Loss, Totals
 ThreadMap = Callable[..., list[Any]]
 
 _NONZEROS_PER_THREAD = 200_000  # with less, starting a thread costs more than it saves
-_EXAMPLES_PER_SCAN = 25_000  # more are sorted into longer runs of a class; fewer balance threads
+_ROWS_PER_SCAN = 25_000  # more are sorted into longer runs of a class; fewer balance threads
 
 
 @contextmanager
@@ -33,9 +33,17 @@ def thread_map(threads: int) -> Iterator[ThreadMap]:
 
 
 def by_class(examples: Examples, first: int, stop: int) -> np.ndarray:
-    """Sort the examples `first:stop` that have a cost, to keep a class's panels in the cache."""
-    order = first + np.flatnonzero(examples.costs[first:stop])
-    return order[np.argsort(examples.columns[order].astype(np.uint16), kind="stable")]
+    """List the examples of the rows `first:stop` that have a cost, in an order for the cache.
+
+    Rows of one class follow each other, as they read the same panels. A row's examples are
+    adjacent, so that it is fetched once.
+    """
+    per_row = examples.per_row
+    classes = examples.columns[first * per_row : stop * per_row : per_row].astype(np.uint16)
+    order = (first + np.argsort(classes, kind="stable")) * per_row
+    if per_row > 1:
+        order = (order[:, None] + np.arange(per_row)).ravel()
+    return order[examples.costs[order] > 0]
 
 
 class ShardBatch:
@@ -49,9 +57,9 @@ class ShardBatch:
 
     def scan(self, weights: PackedWeights) -> tuple[float, list[Worst]]:
         """Return the loss at `weights`, and every example's worst competitor."""
-        sizes = [len(examples.costs) for examples in self.examples]
-        worst = self.each(Worst.unknown, sizes)
-        step = min(_EXAMPLES_PER_SCAN, sum(sizes) // self.threads + 1)
+        worst = self.each(Worst.unknown, [len(examples.costs) for examples in self.examples])
+        sizes = [len(shard.labels) for shard in self.shards.values()]
+        step = min(_ROWS_PER_SCAN, sum(sizes) // self.threads + 1)
 
         def scan_part(part: tuple[int, int]) -> float:
             at, first = part

@@ -22,6 +22,8 @@ from hotdist.solvers.rounds import Bounds, StoppingRule
 _SAMPLED_ROWS = 25_000  # enough to choose a threshold, which all the rows then have to confirm
 _SAMPLE_CAUTION = 0.8  # of the room in the gap, so that they seldom refuse it
 _FIRST_GUESS = 0.05  # the pruned weights' penalty, as a share of that room
+_HALF_RANGE = 0.01, 1e4  # of the largest weight, so that those which matter keep their digits
+_ROOM_FOR_HALF = 0.1
 _MOST_TRIES = 12  # thresholds, each twice or half the one before
 # At a small C or a loose --tol, the room in the gap can buy weights that decide answers. So no more
 # than this share of the training rows may be lost to pruning.
@@ -80,6 +82,17 @@ class _Pruner:
         wrong = self.blocks.run(_MeasureErrors(loss, self.problem.threads, weights, share), {})
         return float(wrong / self.problem.statistics.column_costs(loss).sum())
 
+    def in_half_precision(self, bounds: Bounds, rule: StoppingRule) -> "_Pruner":
+        """Round to what float16 holds, which halves a file, if that takes little of the gap."""
+        room = rule.sufficient_upper(bounds) - bounds.upper
+        least, most = _HALF_RANGE
+        if not (room > 0 and least < max(self.residuals.max(), -self.residuals.min()) < most):
+            return self
+        rounded = replace(self, residuals=self.residuals.astype(np.float16).astype(np.float32))
+        sample = min(1.0, _SAMPLED_ROWS / self.problem.statistics.rows)
+        exact = bounds.upper if sample == 1 else self.objective(0, sample)
+        return rounded if rounded.objective(0, sample) - exact < _ROOM_FOR_HALF * room else self
+
     def choose_threshold(self, bounds: Bounds, rule: StoppingRule) -> tuple[float, float | None]:
         """Return the largest threshold that the rule and the answers allow, and J there."""
         room = rule.sufficient_upper(bounds) - bounds.upper
@@ -120,7 +133,10 @@ def save_weights(
     pruner, bounds = _Pruner(problem, blocks, factors, residuals), state.bounds
     upper = None
     if threshold is None:
-        threshold, upper = pruner.choose_threshold(bounds, rule)
+        rounded = pruner.in_half_precision(bounds, rule)
+        threshold, upper = rounded.choose_threshold(bounds, rule)
+        if upper is not None:
+            residuals = rounded.residuals
     if upper is None:
         upper = pruner.objective(threshold) if bounds.upper < bounds.at_zero else bounds.at_zero
     if not threshold and upper > bounds.upper * (1 + _ROUNDING):

@@ -7,15 +7,18 @@ the held-out fit, and the probabilities are fitted to its scores on those rows.
 import logging
 import math
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
-from hotdist.dataset.node_names import WithNodeNames
+from hotdist.dataset.node_names import without_names
 from hotdist.dataset.rows import Rows, TrainingData
+from hotdist.evaluation.held_out import judge_paths, judge_sets
 from hotdist.model.head import Head
 from hotdist.model.path_head import PathHead, fit_path_head
 from hotdist.model.scorer import Scorer
 from hotdist.model.set_head import ScoredRows, SetHead, fit_set_head
+from hotdist.model.training_record import HeldOutRecord
 from hotdist.solvers.dual import DualSolver
 from hotdist.solvers.loss import HeldOut
 from hotdist.solvers.pruning import trial_weights
@@ -41,23 +44,33 @@ _MOST_ROWS_OF_SETS = 15_000
 _NONZEROS_WORTH_TELLING = 20_000_000
 
 
-def calibrate_by_held_out_fit(loaded: LoadedRows, plan: FitPlan, fitted: Fit | None = None) -> Head:
-    """Return the head that turns a fit's scores into answers. `fitted`, that fit, may save work."""
-    if not plan.settings.calibrate or loaded.data.n_rows < _FEWEST_ROWS:
-        return _unfitted_set_head(loaded.data, plan) if loaded.data.multi_label else PathHead()
+class Calibration(NamedTuple):
+    head: Head
+    held_out: HeldOutRecord | None = None
+
+
+def calibrate_by_held_out_fit(
+    loaded: LoadedRows, plan: FitPlan, fitted: Fit | None = None
+) -> Calibration:
+    """Fit the head that turns a fit's scores into answers. `fitted`, that fit, may save work."""
+    data = loaded.data
+    if not plan.settings.calibrate or without_names(data).n_rows < _FEWEST_ROWS:
+        return Calibration(_unfitted_set_head(data, plan) if data.multi_label else PathHead())
     if loaded.data.multi_label:
         return _calibrate_sets_by_folds(loaded, plan)
     held_out = HeldOut(0, min(_MOST_SHARE, _MOST_ROWS / loaded.data.n_rows), plan.settings.seed)
     rows = loaded.held_out_rows(held_out)
     if not _can_calibrate(rows, loaded.data, plan):
-        return PathHead()
+        return Calibration(PathHead())
     if held_out.stop > _WARM_SHARE or not (fitted and fitted.state):
         scorer = _loose_fit(loaded, plan, held_out)
     elif fitted.state.multipliers:  # the dual solver's, which say what each row has taught
         scorer = _fit_by_forgetting(loaded, fitted, held_out)
     else:  # RDA keeps none
         scorer = _loose_fit(loaded, plan, held_out, _stop_when_near(fitted))
-    return fit_head(scorer, rows, loaded.data, plan)
+    commonest = int(without_names(data).label_weights.argmax())
+    quality = judge_paths(scorer, data.taxonomy, rows, data.inner_labels == "partial", commonest)
+    return Calibration(fit_head(scorer, rows, data, plan), quality)
 
 
 def fit_head(scorer: Scorer, rows: Rows, data: TrainingData, plan: FitPlan) -> Head:
@@ -72,18 +85,26 @@ def fit_head(scorer: Scorer, rows: Rows, data: TrainingData, plan: FitPlan) -> H
     return fit_path_head(scorer, rows.features[firsts], rows.labels[firsts], weights)
 
 
-def _calibrate_sets_by_folds(loaded: LoadedRows, plan: FitPlan) -> SetHead:
+def _calibrate_sets_by_folds(loaded: LoadedRows, plan: FitPlan) -> Calibration:
     """Hold out one fold after another, until enough rows are scored for the rare labels too."""
     head = _unfitted_set_head(loaded.data, plan)
     wanted = min(1, _MOST_ROWS_OF_SETS / loaded.data.n_rows)
     share = min(_MOST_SHARE, wanted)
-    scored = []
+    scored, keys = [], []
     for fold in range(round(wanted / share)):
         held_out = HeldOut(fold * share, (fold + 1) * share, plan.settings.seed)
         rows = loaded.held_out_rows(held_out)
         if _can_calibrate(rows, loaded.data, plan):
             scored.append(_scored(head, _loose_fit(loaded, plan, held_out), rows))
-    return fit_set_head(head, ScoredRows.stack(scored)) if scored else head
+            keys.append(rows.keys)
+    if not scored:
+        return Calibration(head)
+    held = ScoredRows.stack(scored)
+    head = fit_set_head(head, held)
+    chosen = head.choose(head.probabilities_of(held.candidates))
+    return Calibration(
+        head, judge_sets(head, chosen, held.label_sets, np.concatenate(keys), held.weights)
+    )
 
 
 def _can_calibrate(rows: Rows, data: TrainingData, plan: FitPlan) -> bool:
@@ -93,7 +114,7 @@ def _can_calibrate(rows: Rows, data: TrainingData, plan: FitPlan) -> bool:
     is_trained = plan.label_costs > 0
     held = np.where(is_trained, sum_by_label(rows, rows.weights, data.taxonomy), 0)
     # Rows of the nodes' names are not counted, since they may say nothing of the real ones.
-    whole = (data.dataset if isinstance(data, WithNodeNames) else data).label_weights
+    whole = without_names(data).label_weights
     return can_judge(held, np.where(is_trained, whole, 0))
 
 

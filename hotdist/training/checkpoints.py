@@ -7,7 +7,7 @@ import logging
 import re
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, replace
 from typing import Any, TypeVar
 
@@ -19,16 +19,18 @@ from hotdist.kernels.layout import Multipliers
 from hotdist.kernels.panels import PackedWeights, Panels
 from hotdist.model.archive import into, out_of
 from hotdist.model.input_map import InputMap
+from hotdist.settings.training import TrainSettings
 from hotdist.solvers.problem import MISFIT, State
 from hotdist.solvers.rounds import Bounds, Round, StoppingRule
 from hotdist.training.plan import FitPlan
 from hotdist.training.result import Solution
-from hotdist.upgrade.checkpoint import VERSION, Arrays, Header, upgrade_checkpoint
+from hotdist.upgrade.checkpoint import VERSION, Arrays, Header, former_defaults, upgrade_checkpoint
 
 logger = logging.getLogger(__name__)
 
 FORMAT = "hotdist-checkpoint"
 SUFFIX = ".checkpoints"
+_FILE = re.compile(r"(round|tasks)-\d+\.npz")
 _ROUNDS_KEPT = 2
 # These say how far and how fast to go, and leave the problem as it is.
 _FREE_SETTINGS = {"tol", "absolute_gap", "max_rounds", "prune", "calibrate", "set_metric"}
@@ -84,10 +86,7 @@ class Progress:
         self._stored_at = 0.0
 
     def begin(self, resume: bool, overwrite: bool) -> None:
-        """Read the checkpoints to go on from, or see that none is in the way.
-
-        A run that names no --averaging takes that of its checkpoint, so `plan` may change.
-        """
+        """Read the checkpoints to go on from, or see that none is in the way."""
         rounds, tasks = self._names("round"), self._names("tasks")
         if resume:
             self.stored_round = next(self._read(rounds[::-1], self._decode_round), None)
@@ -105,7 +104,7 @@ class Progress:
             self.clear()
 
     def clear(self) -> None:
-        storage.remove_own(self._folder, r"(round|tasks)-\d+\.npz")
+        storage.remove_own(self._folder, _FILE.pattern)
 
     @contextmanager
     def running(self, input_map: InputMap) -> Iterator[None]:
@@ -250,9 +249,6 @@ class Progress:
                     upgrade_checkpoint(header, arrays)
                     stored = decode(header, arrays)
                     self.input_map = InputMap.from_arrays(out_of("input_map", arrays))
-                    if self._takes_stored_averaging:
-                        averaging = header["settings"]["averaging"]
-                        self.plan = self.plan.with_settings(averaging=averaging)
             except MemoryError:
                 raise
             except Exception:  # zipfile, json and NumPy each raise several types for damage
@@ -263,11 +259,6 @@ class Progress:
                 raise InputError(f"The checkpoint in {self._shown} {refusal}")
             yield stored
 
-    @property
-    def _takes_stored_averaging(self) -> bool:
-        settings = self.plan.settings
-        return settings.solver == "rda" and "averaging" not in settings.model_fields_set
-
     def _refusal(self, header: Header) -> str | None:
         """Say why this run cannot go on from a file, if it cannot."""
         if header["version"] > VERSION:
@@ -277,7 +268,7 @@ class Progress:
             return f"was made from other data. {remedy}"
         now = self.plan.settings.model_dump(mode="json")
         for name, value in header["settings"].items():
-            if name == "averaging" and (now["solver"] != "rda" or self._takes_stored_averaging):
+            if name == "averaging" and now["solver"] != "rda":
                 continue
             if now[name] != value:
                 return f"was made with other settings: {name} = {value}, not {now[name]}. {remedy}"
@@ -304,6 +295,19 @@ class Progress:
         }
         own = out_of("solver", arrays)
         return StoredRound(full_panels, bounds, arrays["best"], signs, multipliers, own)
+
+
+def with_stored_defaults(settings: TrainSettings, out: storage.Location) -> TrainSettings:
+    """Where a run to resume leaves an option open, take the default of the run that it resumes."""
+    folder = storage.absolute(out) + SUFFIX
+    for name in filter(_FILE.fullmatch, storage.list_names(folder)):
+        content = storage.read_bytes(storage.join(folder, name))
+        with suppress(Exception):  # `Progress` reports damage
+            with np.load(io.BytesIO(content), allow_pickle=False) as archive:
+                stored = json.loads(archive["header"].tobytes())["settings"]
+            given = settings.model_dump(exclude_unset=True, exclude_none=True)
+            return TrainSettings.parse(former_defaults(stored) | given)
+    return settings
 
 
 def _decode_tasks(header: Header, arrays: Arrays) -> tuple[Header, dict[str, Solution]]:

@@ -9,11 +9,10 @@ from numpy.typing import ArrayLike
 
 from hotdist import storage
 from hotdist.dataset.dataset import Dataset
-from hotdist.dataset.node_names import with_node_names
+from hotdist.dataset.node_names import with_node_names, without_names
 from hotdist.dataset.rows import TrainingData
 from hotdist.errors import InputError, StorageError
 from hotdist.execution.dask import ClusterLike, open_runner
-from hotdist.model.head import Head
 from hotdist.model.model import Model
 from hotdist.model.training_record import TrainedRows, TrainingRecord
 from hotdist.objective.methods import METHOD_OPTIONS, METHODS
@@ -21,13 +20,13 @@ from hotdist.settings.files import wants_checks
 from hotdist.settings.ingest import IngestSettings
 from hotdist.settings.training import TrainSettings
 from hotdist.solvers.rounds import describe_gap
-from hotdist.training.calibrating import calibrate_by_held_out_fit
-from hotdist.training.checkpoints import SUFFIX, Progress
+from hotdist.training.calibrating import Calibration, calibrate_by_held_out_fit
+from hotdist.training.checkpoints import SUFFIX, Progress, with_stored_defaults
 from hotdist.training.fit import fit
 from hotdist.training.loaded_rows import LoadedRows, load_rows
 from hotdist.training.plan import FitPlan
 from hotdist.training.result import Fit, OnRound
-from hotdist.training.sources import Source, open_data, require_free
+from hotdist.training.sources import Source, open_data, require_free, take_source
 from hotdist.training.tasks import SummedBounds
 
 logger = logging.getLogger(__name__)
@@ -51,7 +50,7 @@ def train(
     """Train on a dataset or on raw files, and save the model at `out` if that is given.
 
     Args:
-        source: a `Dataset` or its address, or the paths of raw files.
+        source: a `Dataset` or its address, the paths of raw files, or a table in memory.
         cluster: from `hotdist.connect`; or a scheduler's address, or a `distributed.Client`.
         resume: go on from the checkpoint beside `out`, if there is one.
         warm_start: an earlier model, of much the same rows, to start from.
@@ -65,12 +64,21 @@ def train(
     if resume and out is None:
         raise InputError("resume needs `out`, since checkpoints are kept beside the model.")
     overwrite = overwrite or (resume and _ran_out(out))
+    source = take_source(source)
     require_free(out, overwrite, source, reading)
     if warm_start is not None and not isinstance(warm_start, Model):
         warm_start = Model.load(warm_start)
+    if resume and out is not None:
+        settings = with_stored_defaults(settings, out)
 
-    with open_runner(cluster) as runner, open_data(source, out, runner, reading) as given:
-        data = with_node_names(given, runner) if settings.node_names else given
+    method = METHODS[settings.method]
+    sparse_weights = method.rule == "descent" or method.has_tiers
+    with (
+        open_runner(cluster) as runner,
+        open_data(source, out, runner, reading, sparse_weights) as given,
+    ):
+        data = with_node_names(given, settings.node_names, runner)
+        settings = settings.model_copy(update={"node_names": data is not given})
         plan = FitPlan.of(data, settings, k)
         _warn_of_unused(plan.settings)
         if warm_start and plan.method.warm_start and checks and (dataset := _dataset_of(data)):
@@ -78,19 +86,18 @@ def train(
         progress = Progress(plan, out, data.fingerprint)
         if out is not None:
             progress.begin(resume, overwrite)
-            plan = progress.plan
 
         with load_rows(data, plan, runner, progress.input_map) as loaded:
             # A held-out fit that cannot start from the model goes first, so that the two are never
             # in memory together.
             calibrates_first = not plan.method.warm_start
             if calibrates_first:
-                head = calibrate_by_held_out_fit(loaded, plan)
+                calibration = calibrate_by_held_out_fit(loaded, plan)
             fitted = fit(loaded, plan, None, warm_start, on_round, progress)
             _report_poor_fit(loaded, fitted, stop=checks)
             if not calibrates_first:
-                head = calibrate_by_held_out_fit(loaded, plan, fitted)
-            model = _build_model(loaded, fitted, head)
+                calibration = calibrate_by_held_out_fit(loaded, plan, fitted)
+            model = _build_model(loaded, fitted, calibration)
         if out is not None:
             model.save(out, overwrite)
 
@@ -108,10 +115,10 @@ def train(
     return model
 
 
-def _build_model(loaded: LoadedRows, fitted: Fit, head: Head) -> Model:
+def _build_model(loaded: LoadedRows, fitted: Fit, calibration: Calibration) -> Model:
     """Make a model of a fit, with the record of how it was trained."""
     data, plan, bounds = loaded.data, fitted.plan, fitted.bounds
-    dataset = _dataset_of(data)
+    dataset, own = _dataset_of(data), without_names(data)
     split = {}  # the settings by which ingest set test rows aside, if it did
     if dataset and dataset.has_content_keys and dataset.manifest.settings["test_fraction"]:
         split = {name: dataset.manifest.settings[name] for name in ("test_fraction", "split_seed")}
@@ -125,13 +132,15 @@ def _build_model(loaded: LoadedRows, fitted: Fit, head: Head) -> Model:
         rounds=bounds.rounds,
         converged=bool(plan.stopping.is_met(bounds)),
         solve_seconds=fitted.seconds,
-        rows=loaded.data.n_rows,
+        rows=own.n_rows,
+        name_rows=data.n_rows - own.n_rows,
+        held_out=calibration.held_out,
         dataset_fingerprint=data.fingerprint,
         history=[
             {"round": each.round, "upper": each.upper, "lower": each.lower, "seconds": each.seconds}
             for each in bounds.history
         ],
-        label_counts=data.label_counts.tolist(),
+        label_counts=own.label_counts.tolist(),
         split=split,
     )
     if isinstance(bounds, SummedBounds):
@@ -140,7 +149,7 @@ def _build_model(loaded: LoadedRows, fitted: Fit, head: Head) -> Model:
         taxonomy=data.taxonomy,
         featurizer=data.featurizer,
         scorer=fitted.scorer,
-        head=head,
+        head=calibration.head,
         inner_labels=data.inner_labels,
         training=training,
         trained_rows=_trained_rows(dataset) if dataset else None,
@@ -210,7 +219,7 @@ def _warn_of_unused(settings: TrainSettings) -> None:
 
 def _dataset_of(data: TrainingData) -> Dataset | None:
     """Return the stored rows behind `data`, or None if they were given in memory."""
-    stored = getattr(data, "dataset", data)
+    stored = without_names(data)
     return stored if isinstance(stored, Dataset) else None
 
 

@@ -132,7 +132,8 @@ def _joined(shards: Iterable[LoadedShard]) -> LoadedShard:
 def fit_input_map(data: TrainingData, settings: TrainSettings, runner: Runner) -> InputMap:
     """Choose the features to have weights for: those in use, or those of a kernel's map."""
     if settings.kernel == "linear":
-        return InputMap.linear(data.feature_counts, settings.bias, data.featurizer.n_dense)
+        linear = InputMap.linear(data.feature_counts, settings.bias, data.featurizer.n_dense)
+        return linear.with_faint(data.featurizer.faint_features())
     landmarks = _draw_landmarks(data, settings, runner)
     gamma = settings.gamma or default_gamma(landmarks, settings.kernel)
     kernel = NystroemMap.fit(Kernel(settings.kernel, gamma, settings.degree), landmarks)

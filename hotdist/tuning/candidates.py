@@ -10,11 +10,11 @@ import numpy as np
 
 from hotdist.dataset.dataset import Dataset
 from hotdist.dataset.manifest import json_checksum
-from hotdist.dataset.node_names import WithNodeNames, name_rows
+from hotdist.dataset.node_names import WithNodeNames, name_texts
 from hotdist.dataset.rows import Rows, TrainingData
 from hotdist.dataset.views import with_text_features
 from hotdist.execution import Cached, InlineRunner, Runner
-from hotdist.settings.text import TextSettings
+from hotdist.features.tokens import TermOptions
 
 SHARE = "ancestor_share"  # it changes the scores and not the fit, so one fit serves all its values
 
@@ -26,7 +26,7 @@ _Kept = dict[int, Cached[Rows]]  # featurised rows, by shard
 class Space:
     """The features that a candidate is fitted on."""
 
-    text: TextSettings | None = None  # None for rows that have no words
+    text: TermOptions | None = None  # None for rows that have no words
     kind_weights: tuple[tuple[str, float], ...] = ()  # of features, if there are several kinds
     node_names: bool = False
     kernel: str = "linear"
@@ -44,7 +44,7 @@ class Space:
         return " + ".join(parts) or "linear"
 
 
-def _text_name(text: TextSettings) -> str:
+def _text_name(text: TermOptions) -> str:
     words = "words" if text.word_ngrams == 1 else f"word 1-{text.word_ngrams}-grams"
     chars = f"character 2-{text.char_ngrams}-grams"
     name = {"words": words, "chars": chars, "both": f"{words} + {chars}"}[text.text_features]
@@ -98,13 +98,8 @@ def on_grid(c: float, steps: int = 0) -> float:
 def as_ingested(data: TrainingData) -> Space:
     """Return the space of the stored features."""
     kinds, weights = data.featurizer.kinds, data.featurizer.weights
-    has_words = isinstance(data, Dataset) and "text" in kinds
-    text = TextSettings.parse(kinds["text"].stored()[0]) if has_words else None
+    text = data.featurizer.term_options if isinstance(data, Dataset) else None
     return Space(text, tuple((kind, weights.get(kind, 1.0)) for kind in kinds if len(kinds) > 1))
-
-
-def has_node_names(data: TrainingData) -> bool:
-    return isinstance(data, Dataset) and data.featurizer.is_text and bool(name_rows(data)[0])
 
 
 def rows_in(space: Space, data: TrainingData, runner: Runner) -> TrainingData:
@@ -113,19 +108,19 @@ def rows_in(space: Space, data: TrainingData, runner: Runner) -> TrainingData:
     return _RowsInSpace(view, space, len(data.shards))
 
 
-def _terms_of(space: Space, data: TrainingData) -> TextSettings | None:
+def _terms_of(space: Space, data: TrainingData) -> TermOptions | None:
     """Return the settings of the vocabulary that a space needs, or None for the stored one."""
     return space.text if space.node_names or space.text != as_ingested(data).text else None
 
 
 def _with_terms(
-    data: TrainingData, text: TextSettings | None, shards: int, runner: Runner
+    data: TrainingData, text: TermOptions | None, shards: int, runner: Runner
 ) -> TrainingData:
     """Make a vocabulary. It has the names' terms in any case, so trying names takes no new one."""
     if text is None:
         return data
     assert isinstance(data, Dataset)
-    return with_text_features(data, text, runner, name_rows(data)[1], shards)
+    return with_text_features(data, text, runner, name_texts(data), shards)
 
 
 class ResidentSpaces:
@@ -145,7 +140,7 @@ class ResidentSpaces:
             view, kept = self._entry(_terms_of(space, self.data), shards)
         return _RowsInSpace(view.get(), space, shards, kept)
 
-    def _new_entry(self, text: TextSettings | None, shards: int) -> tuple[Cached[Any], _Kept]:
+    def _new_entry(self, text: TermOptions | None, shards: int) -> tuple[Cached[Any], _Kept]:
         return Cached(partial(_with_terms, self.data, text, shards, InlineRunner(1))), {}
 
 

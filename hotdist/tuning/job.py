@@ -5,7 +5,7 @@ import time
 from dataclasses import replace
 
 from hotdist import storage
-from hotdist.dataset.node_names import names_to_train_on
+from hotdist.dataset.node_names import require_names, uses_names_by_default
 from hotdist.dataset.rows import TrainingData
 from hotdist.errors import InputError
 from hotdist.execution import Runner
@@ -17,7 +17,7 @@ from hotdist.settings.training import TuneSettings
 from hotdist.training import train
 from hotdist.training.folds import LONE_LABELS
 from hotdist.training.result import OnRound
-from hotdist.training.sources import Source, open_data, require_free
+from hotdist.training.sources import Source, open_data, require_free, take_source
 from hotdist.tuning.candidates import Candidate, ResidentSpaces, as_ingested, rows_in
 from hotdist.tuning.scoreboard import NO_TIME, Budget, Entry, Scoreboard
 from hotdist.tuning.search import Outline, Search
@@ -49,6 +49,7 @@ def tune(
     settings, reading = TuneSettings.parse_apart(options, IngestSettings)
     if resume and out is None:
         raise InputError("resume needs `out`, since the search is kept beside the model.")
+    source = take_source(source)
     require_free(out, overwrite, source, reading)
     checks = wants_checks(reading)
     with open_runner(cluster) as runner, open_data(source, out, runner, reading) as data:
@@ -89,8 +90,9 @@ def _with_metric(settings: TuneSettings, data: TrainingData) -> TuneSettings:
 def _baseline(data: TrainingData, settings: TuneSettings) -> Candidate:
     """Return what `train` would fit at its defaults, and refuse what it would refuse."""
     if settings.node_names:
-        names_to_train_on(data)
-    space = replace(as_ingested(data), node_names=bool(settings.node_names))
+        require_names(data)
+    names = uses_names_by_default(data) if settings.node_names is None else settings.node_names
+    space = replace(as_ingested(data), node_names=names)
     defaults = plan_of(data, settings).settings
     return Candidate(space, defaults.method).changed(C=defaults.C)
 

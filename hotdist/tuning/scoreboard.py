@@ -5,7 +5,7 @@ import math
 import time
 from collections import deque
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from itertools import takewhile
 from typing import Any, NotRequired
 
@@ -14,9 +14,9 @@ import numpy as np
 from hotdist.dataset.rows import TrainingData
 from hotdist.evaluation.metrics import as_loss
 from hotdist.execution import Pool
+from hotdist.features.tokens import TermOptions
 from hotdist.model.training_record import CandidateRecord
 from hotdist.objective.methods import METHODS
-from hotdist.settings.text import TextSettings
 from hotdist.solvers.loss import HeldOut
 from hotdist.training.one_vs_rest import FEW_LEAVES, has_one_tier
 from hotdist.tuning.candidates import Candidate, as_ingested
@@ -86,7 +86,7 @@ class Budget:
         return work * shards / len(data.shards)
 
 
-def _terms_per_word(text: TextSettings) -> float:
+def _terms_per_word(text: TermOptions) -> float:
     words, chars = text.word_ngrams, _CHARACTER_GRAMS_PER_WORD * (text.char_ngrams - 1)
     return {"words": words, "chars": chars, "both": words + chars}[text.text_features]
 
@@ -194,7 +194,7 @@ class Scoreboard:
             entry["status"] = "chosen" if candidate == winner else dropped
             entry["score"] = _mean_score(results)
             entry["settings"] = candidate.settings
-            entry["features"] = space.text.model_dump() if space.text else None
+            entry["features"] = asdict(space.text) if space.text else None
             entry["block_weights"] = dict(space.kind_weights) or None
             entry["train_defaults"] = candidate == self.baseline
             entry["sample"] = shards / len(self.budget.data.shards)

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from hotdist.dataset.node_names import name_texts
 from hotdist.dataset.rows import TrainingData
 from hotdist.errors import InputError
 from hotdist.execution import Runner
@@ -27,7 +28,6 @@ from hotdist.tuning.candidates import (
     VOCABULARIES_KEPT,
     Candidate,
     Space,
-    has_node_names,
     on_grid,
 )
 from hotdist.tuning.scoreboard import NO_TIME, Scoreboard
@@ -145,7 +145,7 @@ class Search:
         methods = dict.fromkeys([FASTEST_METHOD, *METHODS])
         starts = [self._start(method, board.baseline.space, outline.c) for method in methods]
         self.first, *self.others = filter(self._suits_the_labels, starts)
-        self.tries_names = settings.node_names is None and has_node_names(self.data)
+        self.tries_names = settings.node_names is None and bool(name_texts(self.data))
         self.passed_over: set[Candidate] = set()  # those that characters were close enough to
 
     def run(self) -> Candidate:
@@ -203,10 +203,10 @@ class Search:
         if text := space.text:
             # Held-out rows cannot decide on rare terms, as the vocabulary has seen those rows.
             if text.min_documents is None and self.outline.has_short_texts:
-                text = text.model_copy(update={"min_documents": 1})
+                text = replace(text, min_documents=1)
             kinds = [("both", 2), ("words", 2), ("words", 1)]
-            changes = ({"text_features": kind, "word_ngrams": n} for kind, n in kinds)
-            return [replace(space, text=text.model_copy(update=each)) for each in changes]
+            texts = (replace(text, text_features=kind, word_ngrams=n) for kind, n in kinds)
+            return [replace(space, text=each) for each in texts]
         landmarks = min(_FEW_LANDMARKS, self.outline.rows)
         gammas = self.outline.gammas.items()
         return [replace(space, kernel=k, gamma=gamma, landmarks=landmarks) for k, gamma in gammas]

@@ -13,7 +13,7 @@ from hotdist import storage
 from hotdist.dataset.manifest import json_checksum
 from hotdist.dataset.rows import Rows, TrainingData
 from hotdist.errors import InputError, StorageError
-from hotdist.evaluation.metrics import score_held_out_paths, score_held_out_sets, value_of
+from hotdist.evaluation.metrics import score_held_out_sets, score_paths, value_of
 from hotdist.execution import InlineRunner
 from hotdist.model.set_head import SetHead
 from hotdist.settings.training import FitSettings, TrainSettings, TuneSettings
@@ -86,7 +86,8 @@ def _score(
     scorer = fitted.scorer if share is None else with_ancestor_share(fitted, share).scorer
     if not data.multi_label:
         partial = data.inner_labels == "partial"
-        return value_of(score_held_out_paths(scorer, data.taxonomy, rows, partial), settings.metric)
+        answers = scorer.tree.nodes[scorer.predict_columns(rows.features)]
+        return value_of(score_paths(answers, data.taxonomy, rows, partial), settings.metric)
     # The rule that makes the sets is fitted on each half of the rows, and scored on the other.
     sides = np.unique(rows.keys, return_inverse=True)[1] % 2  # copies stay together
     halves = [rows.take(np.flatnonzero(sides == side)) for side in (0, 1)]

@@ -14,6 +14,14 @@ Header = dict[str, Any]
 Arrays = dict[str, np.ndarray]
 
 
+def former_defaults(settings: dict[str, Any]) -> dict[str, Any]:
+    """Return those of a checkpoint's settings that it may have had from an earlier default."""
+    found = {"method": "orthogonal"} if settings["method"] == "orthogonal" else {}
+    if settings["solver"] == "rda":
+        found["averaging"] = settings["averaging"]
+    return found if settings.get("node_names") else found | {"node_names": False}
+
+
 def upgrade_checkpoint(header: Header, arrays: Arrays) -> None:
     """Change a file's header and arrays to what version `VERSION` has."""
     if header["version"] < 2:

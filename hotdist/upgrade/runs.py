@@ -7,17 +7,48 @@ kept no test rows, but those may also be lost, and the pipeline does without the
 from collections.abc import Callable, Mapping
 from typing import Any
 
+# The keys of earlier releases left these settings out, since they were the defaults.
+FORMER_DEFAULTS = {
+    "text_rules": "scikit-learn",
+    "text_features": "words",
+    "word_ngrams": 1,
+    "char_ngrams": 5,
+    "max_features": 1_000_000,
+    "method": "orthogonal",
+    "averaging": "line-search",
+    "node_names": False,
+}
 
-class OutdatedSplit(Exception):
-    """The dataset was split by ids, so today's test side holds rows that it was trained on."""
+
+class OutdatedDataset(Exception):
+    """An earlier release made the dataset, and there is work for which it no longer serves."""
 
 
 def require_todays_split(dataset_summary: Mapping[str, Any]) -> None:
-    """Raise `OutdatedSplit` if an earlier release split this dataset's rows."""
+    """Refuse a split by ids, since today's test side holds rows that were trained on."""
     from hotdist.upgrade.dataset import has_content_keys  # listing runs needs no Arrow
 
     if not has_content_keys(dataset_summary.get("version", 0)):
-        raise OutdatedSplit
+        raise OutdatedDataset("has an earlier release's split")
+
+
+def require_todays_features(dataset_summary: Mapping[str, Any]) -> None:
+    text = dataset_summary.get("text_features")
+    if text and "text_rules" not in text:
+        raise OutdatedDataset("has an earlier release's text features")
+
+
+def is_former_result(result: Mapping[str, Any]) -> bool:
+    """Tell whether an earlier release gave this result of `ingest` or `train`."""
+    return result["version"] < 3 if "version" in result else "name_rows" not in result
+
+
+def is_former_run(versions: Mapping[str, str]) -> bool:
+    return versions.get("hotdist") == "0.1.0"
+
+
+def counts_names_as_rows(training: Mapping[str, Any]) -> bool:
+    return bool(training["settings"].get("node_names")) and "name_rows" not in training
 
 
 def upgrade_promotion(

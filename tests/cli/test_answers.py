@@ -46,11 +46,13 @@ def test_files_are_predicted_scored_and_calibrated_on(cli, model_file, test_file
 def test_explain_names_the_words_of_a_text_or_a_node(cli, model_file):
     lines = cli("explain", model_file, "--text", "please refund").out.splitlines()
     assert lines[0] == "billing/refund"
-    assert lines[2].split()[:2] == ["for:", "refund"]
+    assert "refund" in lines[2].split()
+    assert "(parts of words)" in lines[2]
     assert "is a guess" in cli("explain", model_file, "--text", "unseen words").out
-    nodes = cli("explain", model_file, "--node", "late", "--features", 2, "--json").json["nodes"]
+    nodes = cli("explain", model_file, "--node", "late", "--features", 20, "--json").json["nodes"]
     assert list(nodes) == ["shipping/late", "shipping/late/abroad", "shipping/late/home"]
-    assert {word for word, _ in nodes["shipping/late/home"]} == {"postman", "doorstep"}
+    words = [term for term, _ in nodes["shipping/late/home"] if " " not in term]
+    assert set(words[:2]) == {"postman", "doorstep"}
 
 
 def test_explain_takes_the_first_rows_of_a_shuffled_dataset(cli, model_file, test_file, tmp_path):

@@ -48,13 +48,13 @@ def test_rows_are_numbered_across_files_and_pieces(desk, small_chunks):
     ],
 )
 def test_empty_texts_and_unseen_words_keep_their_rows(desk, name, content):
-    rows = desk.read("train.csv", TRAIN)
+    rows = desk.read("train.csv", TRAIN, text_features="words")
     (batch,) = rows.batches(desk.write(name, content), labelled=False)
     np.testing.assert_array_equal(batch.features.toarray(), np.outer([1, 0, 0], rows.matrix[0]))
 
 
 def test_a_dataset_with_its_own_vocabulary_is_featurised_anew(desk):
-    rows = desk.read("train.csv", TRAIN)
+    rows = desk.read("train.csv", TRAIN, text_rules="scikit-learn")
     other = desk.read("test.csv", "text,label\naardvark red kettle,A/x\n")
     (batch,) = rows.batches(other.dataset)
     np.testing.assert_array_equal(batch.features.toarray(), rows.matrix[:1])

@@ -54,7 +54,7 @@ def test_version_2_still_opens():
 
 def test_ingest_still_writes_the_columns_of_version_3(desk):
     """Keys decide a row's side of a split, so they are part of the format too."""
-    fresh = desk.read("rows.csv", SOURCE, **OPTIONS)
+    fresh = desk.read("rows.csv", SOURCE, text_rules="scikit-learn", **OPTIONS)
     stored = Ingested(Dataset.open(FIXTURE.with_name("dataset-v3")))
     assert fresh.table.select(stored.table.column_names).schema == stored.table.schema
     for name in set(stored.table.column_names) - {"values"}:

@@ -181,7 +181,9 @@ def test_the_command_says_what_it_understood(desk, cli):
         "          1 dropped: no label",
         "Tree      2 levels of 2 + 3 nodes, 3 leaves; labels split at '/'",
         "Rarest    A/x (1), A/y (1), B/z (1)",
-        "Features  5: TF-IDF of words; 2.0 non-zeros a row",
+        "Features  87: TF-IDF of words and word pairs, and of character 2- to 5-grams; 37.3 "
+        "non-zeros a row",
+        "          letter case, width and accents are folded",
         f"Dataset   {out}, 2 shards",
     ]
     assert cli("ingest", source, "--out", out, "--overwrite", "--json").json["rows"] == 3

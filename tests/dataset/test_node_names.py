@@ -24,14 +24,33 @@ ROWS = "text,label\n" + "red kettle,11\ndesk lamp,12\nsteel spade,21\n" * 4
 
 def test_a_leaf_with_no_rows_can_be_predicted(desk):
     dataset = desk.read("rows.csv", ROWS, TREE).dataset
-    model = hotdist.train(dataset, cluster=InlineRunner(), node_names=True)
+    model = hotdist.train(dataset, cluster=InlineRunner())
     assert model.predict(["tomato seeds", "kettle"]) == ["2/22", "1/11"]
+    assert (model.training["rows"], model.training["name_rows"]) == (12, 5)
+    assert model.training["label_counts"] == dataset.label_counts.tolist()
+    without = hotdist.train(dataset, cluster=InlineRunner(), node_names=False)
+    assert without.predict(["tomato seeds"]) != ["2/22"]
+
+
+def test_labels_that_are_words_are_trained_on_only_on_request(desk):
+    dataset = desk.read("rows.csv", "text,label\nred one,a/kettle\nold one,a/spade\n").dataset
+    assert hotdist.train(dataset, cluster=InlineRunner()).training["name_rows"] == 0
+    model = hotdist.train(dataset, cluster=InlineRunner(), node_names=True)
+    assert model.predict(["spade", "kettle"]) == ["a/spade", "a/kettle"]
+
+
+def test_a_checkpoint_without_names_resumes_without_them(desk):
+    dataset, out = desk.read("rows.csv", ROWS, TREE).dataset, desk.folder / "model"
+    former = {"method": "orthogonal", "node_names": False}
+    hotdist.train(dataset, out, cluster=InlineRunner(), max_rounds=1, **former)
+    resumed = hotdist.train(dataset, out, cluster=InlineRunner(), resume=True)
+    assert former.items() <= resumed.training["settings"].items()
 
 
 @pytest.mark.parametrize("multi_path", ["error", "keep"])
 def test_names_are_counted_and_never_held_out(desk, multi_path):
     dataset = desk.read("rows.csv", ROWS, TREE, multi_path=multi_path).dataset
-    named = pickle.loads(pickle.dumps(with_node_names(dataset, InlineRunner())))
+    named = pickle.loads(pickle.dumps(with_node_names(dataset, True, InlineRunner())))
     own, names = map(named.read_shard, range(len(named.shards)))
     assert names.labels.tolist() == [3, 4, 5, 6, 6]
     assert named.label_counts.tolist() == named.label_weights.tolist() == [0, 0, 0, 5, 5, 5, 2]
@@ -51,4 +70,4 @@ def test_names_are_counted_and_never_held_out(desk, multi_path):
 )
 def test_it_needs_names_and_texts(desk, name, content, said):
     with pytest.raises(InputError, match=said):
-        with_node_names(desk.read(name, content).dataset, InlineRunner())
+        with_node_names(desk.read(name, content).dataset, True, InlineRunner())

@@ -9,6 +9,7 @@ from sklearn.metrics import f1_score, precision_recall_fscore_support, zero_one_
 import hotdist
 from hotdist.errors import InputError
 from hotdist.execution import InlineRunner
+from hotdist.model.archive import out_of
 from hotdist.model.set_head import SetHead
 from tests.evaluation.tagged import READING, indicators, tagged, write_tagged
 from tests.model.tickets import write_table
@@ -179,7 +180,9 @@ def test_calibrating_fits_the_rule_again_for_another_metric(cli, set_model, tagg
 @pytest.mark.parametrize(("name", "value"), [("cuts", np.zeros(2)), ("rows", np.array(-1))])
 def test_a_damaged_rule_is_refused(set_model, name, value):
     with pytest.raises(ValueError, match="rule for label sets"):
-        SetHead.from_arrays(set_model.taxonomy, set_model.head.stored()[1] | {name: value})
+        SetHead.from_arrays(
+            set_model.taxonomy, out_of("set_rule", set_model.head.stored()[1]) | {name: value}
+        )
 
 
 @pytest.mark.slow

@@ -67,7 +67,9 @@ def test_every_kind_stands_side_by_side(desk, encoder, name):
         "csv": lambda: MIXED.to_csv(path, index=False),
         "jsonl": lambda: MIXED.to_json(path, orient="records", lines=True),
     }[path.suffix[1:]]()
-    rows = desk.ingest(path, encoder=encoder, block_weights={"categories": 2}, **ROLES)
+    rows = desk.ingest(
+        path, encoder=encoder, block_weights={"categories": 2}, text_rules="scikit-learn", **ROLES
+    )
     featurizer = read_featurizer(rows.dataset.featurizer.to_members())
     features = features_of(rows)
     assert featurizer.feature_names(range(4, 12)) == [
@@ -107,7 +109,7 @@ def test_a_text_is_embedded_once(desk, encoder, embedded, small_chunks):
 
 def test_a_model_answers_raw_text_with_its_own_encoder_alone(desk, encoder, monkeypatch):
     path, rows = desk.folder / "model", desk.write("rows.csv", TABLE)
-    train(rows, path, cluster=InlineRunner(), encoder=encoder)
+    train(rows, path, cluster=InlineRunner(), encoder=encoder, text_features="words")
     assert Model.load(path).predict(["kitten", "puppy", "hatchet"]) == [
         *("animal/cat", "animal/dog", "tool/axe")
     ]

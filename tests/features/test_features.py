@@ -13,7 +13,6 @@ from hotdist.dataset.views import with_text_features
 from hotdist.errors import InputError
 from hotdist.execution import InlineRunner
 from hotdist.features.numbers import Numbers
-from hotdist.settings.text import TextSettings
 from hotdist.upgrade.featurizer import read_featurizer
 from tests.desk import parquet
 
@@ -37,7 +36,7 @@ CSR_PARTS = ("indptr", "indices", "data")
     ],
 )
 def test_tf_idf_is_that_of_scikit_learn(desk, small_chunks, ours, theirs):
-    rows = desk.read("rows.csv", TABLE, shards=3, **ours)
+    rows = desk.read("rows.csv", TABLE, shards=3, text_rules="scikit-learn", **ours)
     oracle = TfidfVectorizer(sublinear_tf=True, **theirs)
     expected = oracle.fit_transform(TEXTS).toarray()
     featurizer = read_featurizer(rows.dataset.featurizer.to_members())
@@ -52,33 +51,38 @@ def test_tf_idf_is_that_of_scikit_learn(desk, small_chunks, ours, theirs):
 
 def test_words_and_characters_weigh_the_same(desk):
     words, chars, both = (
-        desk.read("rows.csv", TABLE, text_features=kind).matrix
+        desk.read("rows.csv", TABLE, text_features=kind, word_ngrams=1).matrix
         for kind in ("words", "chars", "both")
     )
     np.testing.assert_allclose(both, np.hstack([words, chars]) / np.sqrt(2), atol=1e-6)
 
 
 def test_the_cap_keeps_the_terms_in_most_rows(desk):
-    whole = desk.read("rows.csv", TABLE).dataset.feature_counts
+    whole = desk.read(
+        "rows.csv", TABLE, text_features="words", word_ngrams=1
+    ).dataset.feature_counts
     capped = desk.read("rows.csv", TABLE, max_features=10).dataset.feature_counts
     assert sorted(capped) == sorted(whole)[-10:]
 
 
 def test_marks_stay_inside_words_and_accents_have_one_form(desk):
-    featurizer = desk.read("rows.csv", "text,label\nहिन्दी cafe\u0301 CAFÉ,a\n").dataset.featurizer
+    featurizer = desk.read(
+        "rows.csv", "text,label\nहिन्दी cafe\u0301 CAFÉ,a\n", text_rules="scikit-learn"
+    ).dataset.featurizer
     assert featurizer.feature_names(range(featurizer.n_features)) == ["café", "हिन्दी"]
 
 
 def test_dropped_rows_lend_no_terms(desk):
-    featurizer = desk.read("rows.csv", "text,label\nkept,a\ndropped,\n").dataset.featurizer
+    featurizer = desk.read(
+        "rows.csv", "text,label\nkept,a\ndropped,\n", text_features="words"
+    ).dataset.featurizer
     assert featurizer.feature_names(range(featurizer.n_features)) == ["kept"]
 
 
 def test_other_text_features_need_no_second_ingest(desk):
-    options = {"text_features": "both", "word_ngrams": 2}
-    stored = desk.read("rows.csv", TABLE, shards=2).dataset
-    view = with_text_features(stored, TextSettings(**options), InlineRunner())
-    again = desk.read("rows.csv", TABLE, shards=2, **options).dataset
+    stored = desk.read("rows.csv", TABLE, shards=2, text_rules="scikit-learn").dataset
+    again = desk.read("rows.csv", TABLE, shards=2).dataset
+    view = with_text_features(stored, again.featurizer.term_options, InlineRunner())
     np.testing.assert_array_equal(view.feature_counts, again.feature_counts)
     for shard in range(2):
         assert (view.read_shard(shard).features != again.read_shard(shard).features).nnz == 0
@@ -150,7 +154,8 @@ def same_bits(ours, theirs):
     return all(np.array_equal(getattr(ours, a), getattr(theirs, a)) for a in CSR_PARTS)
 
 
-def test_one_text_gets_the_very_features_that_files_get(desk):
+@pytest.mark.parametrize("rules", ["folded", "scikit-learn"])
+def test_one_text_gets_the_very_features_that_files_get(desk, rules):
     known = [chr(code) for code in range(1, 0x20000) if unicodedata.category(chr(code))[0] != "C"]
     random = np.random.default_rng(0)
     others = ["\x1c", "\x85", "\u200b", "\x7f", "İ", "Σ", " ", " ", "a", "e", "_"] * 200
@@ -159,7 +164,14 @@ def test_one_text_gets_the_very_features_that_files_get(desk):
     texts = ["".join(letters[start : start + 40]) for start in range(0, len(letters), 40)]
     texts += ["ΟΔΟΣ οδος İstanbul", "to be or not to be " * 50, " ".join(TEXTS), "x"]
     table = parquet({"text": texts, "label": ["a"] * len(texts)})
-    rows = desk.read("rows.parquet", table, text_features="both", word_ngrams=2)
+    rows = desk.read(
+        "rows.parquet",
+        table,
+        text_features="both",
+        word_ngrams=2,
+        min_documents=2,
+        text_rules=rules,
+    )
     featurizer, stored = rows.dataset.featurizer, rows.dataset.read_shard(0).features
     in_shard = pq.read_table(rows.dataset.folder)["text"].to_pylist()
     assert same_bits(sp.vstack([featurizer.matrix([text]) for text in in_shard]), stored)

@@ -2,6 +2,7 @@
 
 import io
 import json
+import re
 import shutil
 import subprocess
 import sys
@@ -206,7 +207,7 @@ def test_a_model_remembers_columns_by_number(desk):
     assert batch.label_paths == [[("cat1",)], [("cat2",)]]
     for content in ("kettle, red\n", "?,red kettle,\n"):  # a text, and a row of the table
         (batch,) = rows.batches(desk.write("new.txt", content), labelled=False)
-        assert batch.features.nnz == 2
+        assert sorted(re.findall(r"\w+", batch.texts[0].as_py())) == ["kettle", "red"]
 
 
 def test_fasttext_labels_are_no_part_of_the_text(desk):
@@ -218,7 +219,9 @@ def test_fasttext_labels_are_no_part_of_the_text(desk):
 
 
 def test_what_the_model_knows_beats_a_guess_at_the_format(desk):
-    texts = desk.read("rows.csv", "text;label\nkettle;a\nspade;b\n", delimiter=";")
+    texts = desk.read(
+        "rows.csv", "text;label\nkettle;a\nspade;b\n", delimiter=";", text_rules="scikit-learn"
+    )
     for content in ("10:30 kettle\n11:00 kettle\n", '{"note": "kettle"}\n@relation kettle\n'):
         (batch,) = texts.batches(desk.write("new.txt", content), labelled=False)
         assert batch.features.toarray().tolist() == [[1, 0], [1, 0]]

@@ -116,6 +116,7 @@ def test_columns_can_be_named(desk):
         id_column="n",
         weight_column="w",
         scale_numbers=False,
+        text_rules="scikit-learn",
     )
     assert (rows["id"], rows["label"], rows["weight"]) == (["7", "8"], ["A/x", "B"], [0.5, 0])
     assert rows.dataset.featurizer.feature_names(range(4)) == ["aa", "bb", "x1", "x2"]
@@ -140,7 +141,7 @@ def test_columns_can_be_named(desk):
         ("text,label,row_weight\naa,b,1\ncc,d,-1\n", {}, "line 3: the weight"),
         ("text,label\n", {}, "no rows"),
         ("", {}, "no rows"),
-        ("text,label\n!,a\n", {}, "No term"),
+        ("text,label\n!,a\n", {"text_features": "words"}, "No term"),
     ],
 )
 def test_an_unclear_or_broken_table_gets_its_cause(desk, content, options, said):

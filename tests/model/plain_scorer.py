@@ -3,27 +3,51 @@
 import ast
 import json
 import math
+import re
 import struct
 import unicodedata
 import zipfile
 from collections import Counter, defaultdict
-from itertools import groupby, islice, pairwise
+from itertools import islice, pairwise
 
-CODES = {"<f4": "f", "<f8": "d", "<u2": "H", "<i4": "i", "<i8": "q", "|b1": "?", "|u1": "B"}
+CODES = {
+    "<f2": "e",
+    "<f4": "f",
+    "<f8": "d",
+    "<u2": "H",
+    "<i4": "i",
+    "<i8": "q",
+    "|b1": "?",
+    "|u1": "B",
+}
 
 
 def unpacked(content, code):
     return [value for (value,) in struct.iter_unpack(f"<{code}", content)]
 
 
+def fold(text):
+    text = unicodedata.normalize("NFKD", re.sub("[™℠]", " ", text)).casefold()
+    text = text.translate(str.maketrans("ıłøđ\u06a9\u06cc", "ilod\u0643\u064a"))
+    text = re.sub(
+        "[\xad\u0640\u200b-\u200f\u202a-\u202e\u2060-\u2069\ufe00-\ufe0f\ufeff]", "", text
+    )
+    return unicodedata.normalize("NFC", re.sub("(?![\u0306](?<=[иу].))[\u0300-\u036f]", "", text))
+
+
+def words_of(text, folds):
+    shape = "".join("w" if unicodedata.category(x)[0] in "LNM" or x == "_" else x for x in text)
+    found = re.finditer("w+([+#]+(?![w+#]))?" if folds else "ww+", shape)
+    return [text[slice(*each.span())] for each in found]
+
+
 def terms_of(text, kind, options):
-    text = unicodedata.normalize("NFC", text).lower()
+    folds = options.get("text_rules") == "folded"
+    text = fold(text) if folds else unicodedata.normalize("NFC", text).lower()
     if kind == "chars":
         runs, lengths = [f" {x} " for x in text.split()], range(2, options["char_ngrams"] + 1)
     else:
-        parts = groupby(text, lambda char: unicodedata.category(char)[0] in "LNM" or char == "_")
-        words = ["".join(chars) for is_word, chars in parts if is_word]
-        runs, lengths = [[x for x in words if len(x) > 1]], range(1, options["word_ngrams"] + 1)
+        runs, lengths = [words_of(text, folds)], range(1, options["word_ngrams"] + 1)
     join = "".join if kind == "chars" else " ".join
     return [join(run[i : i + n]) for run in runs for n in lengths for i in range(len(run) - n + 1)]
 
@@ -53,7 +77,10 @@ class PlainScorer:
             counts = Counter(terms_of(text, kind, reading["blocks"]["text"]))
             known = [(j, counts[term]) for j, term in enumerate(terms, first) if term in counts]
             values = {j: (1 + math.log(count)) * idf[j] for j, count in known}
-            length = math.hypot(*values.values()) * math.sqrt(len(kinds))
+            unknown = counts.total() - sum(count for _, count in known)
+            if reading["blocks"]["text"].get("text_rules") != "folded":
+                unknown = 0
+            length = math.hypot(*values.values(), *[max(idf)] * unknown) * math.sqrt(len(kinds))
             found |= {j: x / length * reading["weights"].get("text", 1) for j, x in values.items()}
             first += len(terms)
         return found

@@ -30,7 +30,8 @@ def test_names_and_carried_columns_follow_the_columns_of_the_first_release(tmp_p
     first, second = read_table(tmp_path / "out.csv")
     assert list(first) == [
         *["id", "prediction", "probability", "top_1", "top_1_probability"],
-        *["prediction_name", "top_1_name", "no_known_feature", "zip", "input_id"],
+        *["prediction_name", "top_1_name", "no_known_feature", "prediction_code", "top_1_code"],
+        *["zip", "input_id"],
     ]
     assert (first["prediction"], first["prediction_name"], first["zip"]) == (
         "1/11",
@@ -65,7 +66,7 @@ def test_a_set_holds_the_ancestors_of_its_labels(options):
     sets = model.predict(TEXTS, **options)
     assert max(map(len, sets)) >= 3
     assert all(path.rpartition("/")[0] in ["", *paths] for paths in sets for path in paths)
-    assert bool(sets[1]) == bool(options.keys() & {"confidence", "at_least_one"})
+    assert bool(sets[1]) == ("at_least_one" in options)  # that text has no known word
 
 
 def test_every_way_of_asking_about_a_set_gives_the_same_probabilities(tmp_path):
@@ -103,7 +104,12 @@ def test_each_label_of_a_set_is_explained_and_each_row_is_counted_once(cli):
 
 @pytest.mark.parametrize(
     ("model", "options", "message"),
-    [(SETS, {"beam": 2}, "Leave out --beam"), (NAMED, {"precision": 0.9}, "--multi-path keep")],
+    [
+        (SETS, {"beam": 2}, "Leave out --beam"),
+        (SETS, {"min_depth": 2}, "Leave out --min-depth"),
+        (NAMED, {"at_least_one": True}, "--multi-path keep"),
+        (NAMED, {"precision": 0.9}, "hotdist calibrate"),
+    ],
 )
 def test_options_for_the_other_kind_of_model_are_refused(model, options, message):
     with pytest.raises(InputError, match=message):

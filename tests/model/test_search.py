@@ -15,6 +15,7 @@ from hotdist.lazy_sparse import SparseRows
 from hotdist.model.input_map import InputMap
 from hotdist.model.layout import Layout
 from hotdist.model.path_head import fit_path_head
+from hotdist.model.precision import Offers
 from hotdist.model.scorer import NEVER, Scorer
 from hotdist.model.weights import Run
 from hotdist.objective.tree import TOP, ColumnTree
@@ -106,12 +107,13 @@ def test_beam_search_agrees_with_a_plain_one(seed, width):
 def test_backing_off_finds_the_deepest_node_that_reaches_the_confidence(seed, kind, confidence):
     case = sample(seed, kind)
     ranking, depths = ranked(case), case.model.scorer.tree.depths
-    for row, (column, log) in enumerate(zip(*ranking.back_off(confidence), strict=True)):
+    offers = Offers.of(ranking, case.model.scorer, case.features)
+    for row, (column, found) in enumerate(zip(*offers.choose(confidence), strict=True)):
         probabilities = np.append(case.probabilities(row), np.nan)
-        reaching = np.flatnonzero(probabilities >= confidence)
+        reaching = np.flatnonzero(probabilities >= confidence) if case.features[[row]].nnz else []
         assert column == max(reaching, key=depths.__getitem__, default=TOP)
-        np.testing.assert_allclose(np.exp(log), probabilities[column], **CLOSE)
-    assert np.array_equal(ranking.back_off(0)[0], ranking.leaves[:, 0])
+        np.testing.assert_allclose(found, probabilities[column], **CLOSE)
+    assert np.array_equal(offers.choose(0)[0], ranking.leaves[:, 0])
 
 
 @each_model

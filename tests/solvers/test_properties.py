@@ -61,7 +61,7 @@ def test_the_compiled_pass_equals_the_scipy_one(seed, nodes, width):
     spread = np.sort(random.choice(width, 8, replace=False))[sample.features.indices]
     arrays = (sample.features.data, spread, sample.features.indptr)
     sample.features = sp.csr_array(arrays, shape=(90, width))
-    task, loading = loaded_with(sample, C=2)
+    task, loading = loaded_with(sample, method="orthogonal", C=2)
     with loading as loaded:
         tree, width = task.tree, loaded.input_map.width
         panels = Panels.dense(width, tree.group_starts)

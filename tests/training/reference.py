@@ -61,14 +61,14 @@ def row_loss(method, parents, leaves, scores, column):
         )
         for v in path
     ]
-    return sum(slacks) if method == "per-node" else max(slacks)
+    return sum(slacks) if method in ("per-node", "orthogonal-by-level") else max(slacks)
 
 
 def penalty(settings, alpha, parents, weights):
     method, products = settings["method"], weights.T @ weights
     paths = [path_of(parents, column) for column in range(len(parents))]
     diagonal = np.ones(len(parents))
-    if settings["diagonal"] == "subtree" and method in ("orthogonal", "path-01", "path-loss"):
+    if settings["diagonal"] == "subtree" and method.startswith(("orthogonal", "path")):
         diagonal = np.bincount(np.concatenate(paths)).astype(float)
     if method.startswith("path"):
         diagonal[np.unique(parents[parents >= 0])] /= settings["sharing"]

@@ -66,7 +66,7 @@ def test_a_checkpoint_whose_arrays_do_not_fit_is_refused(sample, tmp_path):
         sample.train(tmp_path / "model", solver="rda", resume=True)
 
 
-@pytest.mark.parametrize("damage", [lambda x: x[: len(x) // 2], lambda x: x[:900] + b"?" + x[901:]])
+@pytest.mark.parametrize("damage", [lambda x: x[: len(x) // 2], lambda x: x[:400] + b"?" + x[401:]])
 def test_a_torn_checkpoint_falls_back_to_the_one_before(sample, tmp_path, caplog, damage):
     out, seen = tmp_path / "model", []
     stored = interrupt(sample, out, solver="rda", checkpoint_seconds=0)
@@ -102,7 +102,7 @@ def test_stored_checkpoints_of_each_format_resume(tmp_path, name):
     model = train(
         stored / "dataset", tmp_path / "model", cluster=InlineRunner(), resume=True, **options
     )
-    assert seen[0].round == 3
+    assert (seen[0].round, model.training["settings"]["method"]) == (3, "orthogonal")
     assert (model.training["settings"]["averaging"] == "line-search") == name.endswith("/rda")
     assert model.training["converged"]
     assert model.training["lower"] <= 27.3705 <= model.training["upper"]

@@ -11,7 +11,7 @@ from hotdist.errors import InputError
 from hotdist.execution import InlineRunner, WorkerResources
 from hotdist.settings.training import TrainSettings
 from hotdist.solvers.rounds import Bounds
-from hotdist.training.checkpoints import Progress
+from hotdist.training.checkpoints import Progress, with_stored_defaults
 from hotdist.training.loaded_rows import load_rows
 from hotdist.training.plan import FitPlan
 from hotdist.training.result import Solution
@@ -185,5 +185,8 @@ def test_finished_tasks_of_another_problem_are_refused(tmp_path):
 
 def test_stored_tasks_of_format_2_still_resume(tmp_path):
     shutil.copytree(FIXTURE, tmp_path / "model.checkpoints")
-    check(*solve(solver := Echo(), out=tmp_path / "model"))
+    former = with_stored_defaults(TrainSettings(), tmp_path / "model").model_dump(
+        exclude_unset=True
+    )
+    check(*solve(solver := Echo(), out=tmp_path / "model", **former))
     assert solver.seen == [f"s{i}" for i in range(2, 11)]

@@ -3,6 +3,7 @@
 import json
 import shutil
 import time
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -105,7 +106,7 @@ def test_a_space_has_the_features_that_its_model_gives_new_rows(tmp_path):
     data = ingest(source, tmp_path / "data", encoder=encoder, shards=1, **options)
     own, weights = as_ingested(data), (("text", 1.0), ("numbers", 0.5), ("embedding", 2.0))
     records = [{"text": text, "n": text[-1]} for text in data.read_origins(0)[2]]
-    for text in (own.text, own.text.model_copy(update={"text_features": "both"})):
+    for text in (own.text, replace(own.text, text_features="words")):
         space = Space(text, weights)
         for rows in (rows_in(space, data, InlineRunner()), ResidentSpaces(data).rows_in(space, 1)):
             expected = rows.featurizer.matrix(records).toarray()
@@ -186,11 +187,12 @@ def test_a_stored_search_of_version_1_goes_on(tmp_path):
     stored = Path(__file__).parents[1] / "fixtures/search-v1"
     shutil.copytree(stored, tmp_path / "model.checkpoints")
     data, options = random_sample(0, rows=60, nodes=4).data(), {"cluster": InlineRunner(1)}
-    # With no time for a trial, every score is from the journal.
+    # With no time for a trial, every other score is from the journal.
     model = tune(data, tmp_path / "model", resume=True, budget_seconds=1e-6, **options)
     results = json.loads((stored / "search.json").read_text())["results"]
     expected = {key.partition(";")[0]: result[0] for key, result in results.items()}
     found = {name: score for name, score in scores(model).items() if score is not None}
+    assert found.pop("orthogonal-by-level C=1, linear")  # the defaults of train are always tried
     assert found == pytest.approx(expected)
 
 

@@ -4,26 +4,33 @@ import hashlib
 import logging
 import tempfile
 from collections.abc import Iterator, Sequence
+from dataclasses import asdict
 from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from hotdist.dataset.dataset import Dataset
 from hotdist.dataset.ingestion.draft import Chunk, Draft, Slice, in_slices, read_slices, store_chunk
-from hotdist.dataset.ingestion.labelling import LabelTable
+from hotdist.dataset.ingestion.labelling import Labelling, LabelTable
 from hotdist.dataset.ingestion.progress import with_progress
+from hotdist.dataset.ingestion.text_choice import Workload, choose_terms
+from hotdist.dataset.node_names import has_names, name_rows
 from hotdist.errors import InputError
-from hotdist.execution import Runner
+from hotdist.execution import Runner, memory_at_hand
 from hotdist.features.embedding import Embedding
 from hotdist.features.featurizer import FeatureKind
 from hotdist.features.union import KINDS
 from hotdist.io.records import pack_matrix, unpack, with_column
+from hotdist.objective.tree import ColumnTree
 from hotdist.settings.ingest import IngestSettings
 
 logger = logging.getLogger(__name__)
 
 _DIGEST_BYTES = 16
+_SAMPLED_CHUNKS, _SAMPLED_TEXTS, _SAMPLED_CHARACTERS, _LONGEST_SAMPLED = 8, 8_000, 500_000, 20_000
 
 
 class Fitted(NamedTuple):
@@ -36,14 +43,25 @@ class Fitted(NamedTuple):
 def fit_features(
     chunks: Sequence[Chunk],
     inputs: Sequence[str],
-    labels: LabelTable,
+    labelling: Labelling,
     settings: IngestSettings,
     draft: Draft,
     runner: Runner,
+    sparse_weights: bool,
 ) -> Fitted:
     """Fit each kind on the sum of the chunks' tallies. `settings` name the inferred columns too."""
+    labels = labelling.table
     if inputs == ["indices"] and np.all(labels.copies == 1):  # all is known without a second look
         return Fitted([x.slice_rows for x in chunks], sum(x.nonzeros for x in chunks), {})
+    names: list[str] = []
+    if "text" in inputs:
+        if has_names(labelling.taxonomy):  # training adds them as rows
+            names = name_rows(labelling.taxonomy, labelling.label_counts, settings.inner_labels)[1]
+        texts = _sample_texts(chunks, labels, draft, runner)
+        options = choose_terms(
+            settings, texts, _workload(labelling, len(names), sparse_weights, runner)
+        )
+        settings = settings.model_copy(update=asdict(options))
     slice_rows, nonzeros = [], 0
     totals: dict[str, Any] = {}
     for rows, entries, counts in runner.map(_tally, chunks, labels, settings, draft):
@@ -51,9 +69,35 @@ def fit_features(
         nonzeros += entries
         for name, more in counts.items():
             totals[name] = totals[name] + more if name in totals else more
+    if names:
+        totals["text"] = totals["text"].keeping(pa.array(names, pa.large_string()))
     kinds = {name: KINDS[name].fit(totals[name], settings) for name in KINDS if name in totals}
     empty_cells = totals["numbers"].empty_cells if "numbers" in totals else 0
     return Fitted(slice_rows, nonzeros, kinds, empty_cells)
+
+
+def _workload(labelling: Labelling, n_names: int, sparse_weights: bool, runner: Runner) -> Workload:
+    counts = labelling.label_counts + (labelling.taxonomy.is_leaf if n_names else 0)
+    tree = ColumnTree.grow(labelling.taxonomy, counts, predict_inner=True)
+    free = min(memory_at_hand(), *(worker.free for worker in runner.workers))
+    return Workload.of(tree, counts, labelling.kept_rows + n_names, sparse_weights, free)
+
+
+def _sample_texts(
+    chunks: Sequence[Chunk], labels: LabelTable, draft: Draft, runner: Runner
+) -> pa.Array:
+    """Take the first kept texts of a few chunks, whose rows are shuffled."""
+    chosen = chunks[:: -(-len(chunks) // _SAMPLED_CHUNKS)]
+    parts = runner.map(_first_texts, chosen, 1 / len(chosen), labels, draft)
+    return pa.array([text for part in parts for text in part], pa.large_string())
+
+
+def _first_texts(chunk: Chunk, share: float, labels: LabelTable, draft: Draft) -> list[str]:
+    records = chunk.records(draft)
+    texts = records["text"].filter(labels.look_up(records)[1] > 0).fill_null("")
+    texts = pc.utf8_slice_codeunits(texts[: int(share * _SAMPLED_TEXTS)], 0, _LONGEST_SAMPLED)
+    ends = np.cumsum(pc.utf8_length(texts))
+    return texts[: 1 + np.searchsorted(ends, share * _SAMPLED_CHARACTERS)].to_pylist()
 
 
 def _tally(

@@ -24,7 +24,7 @@ from hotdist.io.labels import LabelReader
 from hotdist.io.planning import Plan, plan_pieces
 from hotdist.io.readers import FORMATS
 from hotdist.io.readers.arff import declared_paths
-from hotdist.io.sources import Sources, as_list
+from hotdist.io.sources import Sources, addresses, as_list
 from hotdist.io.taxonomy_files import read_taxonomy
 from hotdist.io.taxonomy_files.outline import NamedTree, Outline
 from hotdist.settings.ingest import IngestSettings, ReadSettings
@@ -40,17 +40,31 @@ def ingest(
     reuse: Location | None = None,
     **options: object,
 ) -> Dataset:
-    """Read `sources` (a path, URL or glob, or a list of them) and write a dataset at `out`.
+    """Read `sources` (a path, URL, glob or table, or a list of them) and write a dataset at `out`.
 
     `options` are the fields of `IngestSettings`. `reuse` names a dataset that was ingested with
     `keep_parsed=True`: files that have not changed since are not parsed again.
     """
     settings = IngestSettings.parse(options | ({"keep_parsed": True} if reuse else {}))
+    return write_dataset(sources, out, settings, cluster, overwrite, reuse)
+
+
+def write_dataset(
+    sources: Sources,
+    out: Location,
+    settings: IngestSettings,
+    cluster: Runner | None,
+    overwrite: bool,
+    reuse: Location | None = None,
+    sparse_weights: bool = True,
+) -> Dataset:
+    """Do an `ingest`. Without `sparse_weights`, the method to come can afford fewer features."""
     if settings.label_file:
         settings = settings.model_copy(update={"label_file": storage.absolute(settings.label_file)})
     url = storage.absolute(out)
     require_free(url, overwrite)
-    _check_sources(as_list(sources), url)
+    sources = as_list(sources)
+    _check_sources(addresses(sources), url)
     reading = ReadSettings.parse(settings.model_dump(include=set(ReadSettings.model_fields)))
     plan = plan_pieces(
         sources, reading, True, taxonomy_file=settings.taxonomy, label_map=settings.label_map
@@ -67,7 +81,7 @@ def ingest(
     with drafting(url) as draft, open_runner(cluster) as runner:
         parsed = ParsedSources(plan, settings, earlier, draft, runner)
         labelling = _label(parsed, tree, label_map)
-        manifest = _write(parsed, labelling, embedding, leaks)
+        manifest = _write(parsed, labelling, embedding, leaks, sparse_weights)
         draft.publish(manifest, overwrite)
     return Dataset(url, manifest)
 
@@ -143,7 +157,11 @@ def _label(parsed: ParsedSources, tree: NamedTree | None, label_map: LabelMap | 
 
 
 def _write(
-    parsed: ParsedSources, labelling: Labelling, embedding: Embedding | None, leaks: list[str]
+    parsed: ParsedSources,
+    labelling: Labelling,
+    embedding: Embedding | None,
+    leaks: list[str],
+    sparse_weights: bool,
 ) -> Manifest:
     """Embed the texts, fit the features and write the shards. Return the manifest to publish."""
     settings, draft, runner = parsed.settings, parsed.draft, parsed.runner
@@ -161,7 +179,7 @@ def _write(
     inferred = {**labelling.inferred, "index_base": parsed.index_base, **forgotten}
     reading = parsed.plan.settings.model_copy(update=inferred)
     named = settings.model_copy(update=dict(reading))
-    fitted = fit_features(chunks, parsed.inputs, labels, named, draft, runner)
+    fitted = fit_features(chunks, parsed.inputs, labelling, named, draft, runner, sparse_weights)
     kinds = (fitted.kinds | {"embedding": embedding}) if embedding else fitted.kinds
     featurizer = FeatureUnion(
         kinds or {"sparse": SparseVectors(parsed.width(), parsed.index_base or 0)},
@@ -187,7 +205,7 @@ def _write(
         **labelling.counts,
         **embedded,
         "leaking_columns": leaks,
-        "text_features": settings.term_options() if "text" in weights else None,
+        "text_features": featurizer.term_options,
         "encoder": settings.encoder if "embedding" in weights else None,
         "block_weights": weights,
         "scaled_numbers": "numbers" in weights and settings.scale_numbers,

@@ -96,6 +96,8 @@ class Labelling:
     root_name: str
     inferred: dict[str, str | None]  # settings that a model must remember
     table: LabelTable
+    kept_rows: int
+    label_counts: np.ndarray  # the rows that name each node
     dropped: Counter[str]
     counts: dict[str, int]  # of rows, for the summary
 
@@ -151,7 +153,8 @@ def resolve_labels(
         counts["rows_with_no_label"] = int(rows[np.diff(table.nodes.indptr) < table.copies].sum())
         if guessed_paths:  # other rows' sets need not be paths by chance
             del inferred["label_lists"]
-    return Labelling(taxonomy, tree, root_name, inferred, table, dropped, counts)
+    sizes = int(rows @ table.copies), rows @ table.nodes
+    return Labelling(taxonomy, tree, root_name, inferred, table, *sizes, dropped, counts)
 
 
 def _infer_forms(seen: SeenLabels, settings: IngestSettings) -> dict[str, str | None]:

@@ -104,7 +104,7 @@ class SmoothedPlanes(Job):
     def _add_slices(self, batch: ShardBatch, threads: int, thread: int, part: PlaneSums) -> None:
         tree, totals = self.loss.constraints, part.totals
         for examples in batch.examples:
-            size = len(examples.costs)
+            size = len(examples.costs) // examples.per_row
             order = by_class(examples, size * thread // threads, size * (thread + 1) // threads)
             loss, linear, height = add_smoothed_planes(
                 examples, order, self.weights, tree, self.mu, totals.sums, totals.mass, part.moments

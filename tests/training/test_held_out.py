@@ -1,0 +1,61 @@
+"""What `train` and `tune` say of a model's quality."""
+
+import random
+
+import numpy as np
+import pytest
+from sklearn.metrics import precision_recall_fscore_support
+
+import hotdist
+from hotdist.execution import InlineRunner
+from hotdist.solvers.loss import HeldOut
+from tests.model.tickets import tickets, write_table
+
+HERE = {"cluster": InlineRunner()}
+
+
+def test_the_error_foretells_that_on_new_rows(model, model_file, test_file):
+    held_out, data = model.training["held_out"], hotdist.Dataset.open(model_file.with_name("train"))
+    shards = [data.read_shard(shard) for shard in range(len(data.shards))]
+    labels = np.concatenate([rows.labels[HeldOut(0, 0.2, 0).mask(rows.keys)] for rows in shards])
+    assert held_out["rows"] == len(labels)
+    assert held_out["baseline"] == pytest.approx(np.mean(labels != data.label_counts.argmax()))
+    error = hotdist.evaluate(model, test_file, **HERE)["error"]
+    assert abs(held_out["error"] - error) < held_out["margin"] < 0.08
+
+
+def test_label_sets_get_a_micro_f1(set_model, tagged_file):
+    held_out = set_model.training["held_out"]
+    micro_f1 = hotdist.evaluate(set_model, tagged_file, **HERE)["micro_f1"]
+    assert abs(held_out["micro_f1"] - micro_f1) < held_out["margin"] < 0.05
+    assert 0 < held_out["baseline"] < micro_f1 - 0.2
+
+
+@pytest.mark.parametrize(("command", "flags"), [("train", []), ("tune", ["--budget-seconds", 1])])
+def test_a_model_of_noise_is_called_no_better_than_the_baseline(tmp_path, cli, command, flags):
+    texts, labels = tickets(300, seed=0)
+    good = write_table(tmp_path / "good.csv", text=texts, label=labels)
+    noise = write_table(
+        tmp_path / "noise.csv", text=texts, label=random.Random(0).sample(labels, 300)
+    )
+    said = [cli(command, x, "--out", f"{x}.model", *flags).out.splitlines() for x in (good, noise)]
+    assert "held-out rows" in said[0][-2]
+    assert "commonest label" in said[0][-1]
+    assert "no better than that baseline" in said[1][-1]
+    assert "held-out rows" in cli("inspect", f"{good}.model").out
+
+
+def test_too_few_rows_give_no_figure(tmp_path, cli):
+    rows = write_table(tmp_path / "rows.csv", text=["red kettle", "old spade"], label=["a", "b"])
+    assert "not measured" in cli("train", rows, "--out", tmp_path / "a").out.splitlines()[-1]
+    assert cli("train", rows, "--out", tmp_path / "b", "--json").json["held_out"] is None
+
+
+def test_each_class_has_the_precision_and_recall_of_scikit_learn(model, test_file):
+    texts, labels = tickets(600, seed=1)
+    classes = hotdist.evaluate(model, test_file, **HERE)["classes"]
+    names = [each["node"] for each in classes]
+    expected = precision_recall_fscore_support(labels, model.predict(texts), labels=names)
+    found = [[each[key] for each in classes] for key in ("precision", "recall", "f1", "rows")]
+    np.testing.assert_allclose(found, expected)
+    assert set(names) == set(labels)
