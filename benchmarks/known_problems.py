@@ -51,7 +51,7 @@ def read_problems(folder: Path) -> list[Problem]:
         for case in json.loads((tree / "optima.json").read_text())["cases"]:
             if case["method"] == "orthogonal":
                 name, optimum = f"{tree.name} {case['diagonal']} C={case['C']:g}", case["optimum"]
-                objective = {key: case[key] for key in ("C", "diagonal", "alpha")}
+                objective = {key: case[key] for key in ("method", "C", "diagonal", "alpha")}
                 problems.append(Problem(name, optimum, dataset, objective))
     return problems
 

@@ -26,7 +26,8 @@ def compare(scratch: Path, skipped: list[str]) -> None:
     training, test, model = scratch / "train", scratch / "test", scratch / "model"
 
     def command(dataset: Path, *flags: object) -> dict[str, Any]:
-        return hotdist("train", dataset, "--out", model, "--overwrite", "--no-bias", *flags)
+        fixed = "--overwrite", "--no-bias", "--method", "orthogonal"
+        return hotdist("train", dataset, "--out", model, *fixed, *flags)
 
     def contender(name: str, *more: object) -> dict[str, Any]:
         return run_module("benchmarks.contenders", name, training, test, *more)

@@ -76,14 +76,16 @@ def microseconds_each(ask: Callable[[object], object], items: list[object]) -> f
 
 def one_text(naics: Naics) -> Lines:
     from sklearn.feature_extraction.text import TfidfVectorizer
-    from sklearn.pipeline import make_pipeline
+    from sklearn.pipeline import make_pipeline, make_union
     from sklearn.svm import LinearSVC
 
-    peer = make_pipeline(TfidfVectorizer(sublinear_tf=True, min_df=2), LinearSVC())
-    peer.fit(*naics.rows("train"))
+    words = TfidfVectorizer(sublinear_tf=True, ngram_range=(1, 2))
+    characters = TfidfVectorizer(sublinear_tf=True, analyzer="char_wb", ngram_range=(2, 5))
+    # How far it is trained does not change the time of an answer.
+    peer = make_pipeline(make_union(words, characters), LinearSVC(tol=1)).fit(*naics.rows("train"))
     texts: list[object] = [[text] for text in naics.rows("test")[0][::10]]
     theirs, ours = (microseconds_each(each.predict, texts) for each in (peer, naics.model))
-    yield "One text, TF-IDF and LinearSVC", f"{theirs:,.0f} µs"
+    yield "One text, the same features and LinearSVC", f"{theirs:,.0f} µs"
     yield "One text, hotdist", f"{ours:,.0f} µs, {theirs / ours:.1f} times as fast"
     ranked = microseconds_each(lambda text: naics.model.top_k(text, 5), texts)
     yield "One text's top 5", f"{ranked:,.0f} µs"
@@ -110,6 +112,16 @@ def calibration(naics: Naics) -> Lines:
     low, middle, high = np.quantile([*map(error, draws)], [0.05, 0.5, 0.95])
     yield "Calibration error", f"{found:.4f}"
     yield "The same for true probabilities", f"{middle:.4f}; 90% within {low:.4f} to {high:.4f}"
+
+
+def coding(naics: Naics) -> Lines:
+    test = naics.folder / "2007-test.csv.xz"
+    for options in ({"confidence": 0.95, "min_depth": 5}, {"precision": 0.95, "min_depth": 1}):
+        for step in hotdist.evaluate(naics.model, test, **options)["by_depth"]:
+            yield (
+                f"{options}, depth {step['depth']}",
+                "{coverage:.1%} of rows, {accuracy:.1%} right".format(**step),
+            )
 
 
 def start_up(naics: Naics) -> Lines:
@@ -162,6 +174,7 @@ PARTS = {
     "text": one_text,
     "size": file_size,
     "calibration": calibration,
+    "coding": coding,
     "start": start_up,
     "large": large_tree,
 }

@@ -49,7 +49,7 @@ class Trial:
     def __init__(self, bed: Testbed, problem: Problem, kind: str, out: Path) -> None:
         self.bed, self.problem, self.log = bed, problem, out.with_suffix(".log")
         options, self.result = problem.options(kind), Result(problem.name, kind)
-        self.has_tasks = "method" in options
+        self.has_tasks = options["method"] != "orthogonal"
         if not self.has_tasks:
             undisturbed = hotdist.train(cluster=InlineRunner(), **options | {"blocks": WORKERS})
             self.result.undisturbed_rounds = undisturbed.training["rounds"]

@@ -73,7 +73,7 @@ def audit(
 ) -> dict[str, Any]:
     """Write the rows to `out`, those with the least probable label first, and return the findings.
 
-    `options` are the flags of `hotdist audit`. docs/audit.md describes the result.
+    `options` are the flags of `hotdist audit`. docs/evaluation.md describes the result.
     """
     settings, reading = AuditSettings.parse_apart(options, IngestSettings)
     format_of(out, settings)

@@ -169,7 +169,7 @@ def _explained(row: dict[str, Any], separator: str) -> str:
                 parts = ", ".join(f"{name} {part:.2g}" for name, part in choice[side])
                 lines.append(f"    {side + ':':<9}{parts}")
     if row["no_known_feature"]:
-        lines.append("  The model knows no word or feature of this row, so its answer is a guess.")
+        lines.append("  The model knows next to nothing of this row, so its answer is a guess.")
     return "\n".join(map(printable, lines))
 
 

@@ -56,7 +56,8 @@ def uses_names_by_default(data: TrainingData) -> bool:
 class WithNodeNames(TrainingData):
     """A dataset's rows, and then shards of its `name_rows`, which are never held out.
 
-    Only terms of the dataset's vocabulary count. Ingest adds the names' terms if `has_names`.
+    Only terms of the dataset's vocabulary count. Ingest adds the names' terms if `has_names`, and
+    if it folds the texts.
     """
 
     def __init__(self, dataset: Dataset) -> None:

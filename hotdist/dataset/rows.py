@@ -33,6 +33,11 @@ class Rows:
     def __len__(self) -> int:
         return len(self.labels)
 
+    @property
+    def origins(self) -> np.ndarray:
+        """A number for each row, which only the copies of a split row share."""
+        return np.arange(len(self)) if self.source_rows is None else self.source_rows
+
     def take(self, chosen: np.ndarray) -> Self:
         return replace(self, **{name: x[chosen] for name, x in vars(self).items() if x is not None})
 

@@ -23,7 +23,7 @@ def judge_paths(
         score_paths(nodes, taxonomy, rows, partial)["error"]
         for nodes in (answers, np.full(len(rows), commonest))
     )
-    n_rows = len(rows if rows.source_rows is None else np.unique(rows.source_rows))
+    n_rows = len(np.unique(rows.origins[rows.weights > 0]))
     margin = _margin(error, rows.keys, rows.weights)
     return HeldOutRecord(rows=n_rows, error=error, margin=margin, baseline=baseline)
 
@@ -37,7 +37,8 @@ def judge_sets(
     constant, found = commonest_nodes(head.counts), sums.nodes[0]
     baseline = float(2 * found[constant].sum() / (len(constant) * sums.rows + found[1:].sum()))
     margin = _margin(micro_f1, keys, weights)
-    return HeldOutRecord(rows=len(keys), micro_f1=micro_f1, margin=margin, baseline=baseline)
+    n_rows = int(np.count_nonzero(weights))
+    return HeldOutRecord(rows=n_rows, micro_f1=micro_f1, margin=margin, baseline=baseline)
 
 
 def _margin(share: float, keys: np.ndarray, weights: np.ndarray) -> float:

@@ -268,8 +268,7 @@ def commonest_nodes(counts: np.ndarray) -> np.ndarray:
 
 def score_paths(answers: np.ndarray, taxonomy: Taxonomy, rows: Rows, partial: bool) -> Metrics:
     """Score one node a row. The copies of a row that was split among its paths count as one."""
-    source_rows = np.arange(len(rows)) if rows.source_rows is None else rows.source_rows
-    _, firsts, owners = np.unique(source_rows, return_index=True, return_inverse=True)
+    _, firsts, owners = np.unique(rows.origins, return_index=True, return_inverse=True)
     label_paths: list[list[NodePath]] = [[] for _ in firsts]
     for owner, node in zip(owners.tolist(), rows.labels.tolist(), strict=True):
         label_paths[owner].append(taxonomy.paths[node])

@@ -21,6 +21,8 @@ from hotdist.inference import sources as inputs
 from hotdist.io.outputs import require_free
 from hotdist.io.sources import Source, addresses, as_sources, describe_sources
 from hotdist.model.model import Model, for_answering
+from hotdist.model.path_head import PathHead
+from hotdist.model.precision import HeldOutLabels
 from hotdist.model.set_head import SetHead
 from hotdist.settings.ingest import BatchSettings
 from hotdist.settings.prediction import CalibrateSettings
@@ -37,6 +39,7 @@ _MOST_TRAINED_SHARE = 0.5  # some repeats are ordinary in short texts
 
 class _Sample(NamedTuple):
     keys: np.ndarray
+    positions: np.ndarray  # in the sources
     weights: np.ndarray
     features: sp.csr_array
     labels: sp.csr_array  # rows × nodes: a closed set, or else the one node that ends a path
@@ -89,6 +92,10 @@ def calibrate(
         raise InputError(
             f"{describe_sources(given)} has no rows with a label that the model predicts."
         )
+    if isinstance(head, PathHead):
+        labels = HeldOutLabels(sample.labels.indices, sample.weights, sample.keys, sample.positions)
+        partial = reading.get("inner_labels", model.inner_labels) == "partial"
+        head = head.with_offers(model.scorer, sample.features, labels, partial)
     model = replace(model, head=head)
     if out is not None:
         model.save(out, overwrite)
@@ -117,7 +124,7 @@ def _sample_piece(piece: BatchPiece, model: Model) -> tuple[list[_Sample], Count
         dropped.update(batch.dropped)
         if model.label_sets:
             sets = true_sets(model.taxonomy, batch.label_paths)[0]
-            sample = _Sample(batch.keys, batch.weights, batch.features, sets)
+            sample = _Sample(batch.keys, batch.positions, batch.weights, batch.features, sets)
         else:
             sample = _one_row_per_path(model, batch)
         samples = _thinned([*samples, sample])
@@ -135,7 +142,7 @@ def _one_row_per_path(model: Model, batch: Batch) -> _Sample:
     rows = np.repeat(np.arange(len(branches)), branches)
     labels = node_sets(nodes[:, None].tolist(), len(taxonomy))
     weights = batch.weights[rows] / branches[rows]
-    return _Sample(batch.keys[rows], weights, batch.features[rows], labels)
+    return _Sample(batch.keys[rows], batch.positions[rows], weights, batch.features[rows], labels)
 
 
 def _thinned(samples: list[_Sample]) -> list[_Sample]:
@@ -145,7 +152,7 @@ def _thinned(samples: list[_Sample]) -> list[_Sample]:
     """
     if not samples:
         return []
-    keys, weights, features, labels = map(stacked, zip(*samples, strict=True))
-    kept = np.argsort(keys, kind="stable")[:_MOST_ROWS]
-    kept = kept[np.cumsum(np.diff(sp.csr_array(features).indptr)[kept]) <= _MOST_NONZEROS]
-    return [_Sample(keys[kept], weights[kept], features[kept], labels[kept])] if len(kept) else []
+    whole = _Sample._make(map(stacked, zip(*samples, strict=True)))
+    kept = np.argsort(whole.keys, kind="stable")[:_MOST_ROWS]
+    kept = kept[np.cumsum(np.diff(whole.features.indptr)[kept]) <= _MOST_NONZEROS]
+    return [_Sample._make(column[kept] for column in whole)] if len(kept) else []

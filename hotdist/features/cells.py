@@ -52,15 +52,43 @@ def from_arrow_stream(rows: object) -> object:
     return stream.to_pylist()
 
 
-def columns_of_frame(frame: Any, names: Iterable[str]) -> dict[str, Cells]:
-    """Read a table of pandas, Polars or Arrow, or a mapping from names to columns."""
-    present = list(getattr(frame, "column_names", getattr(frame, "columns", frame)))
+def columns_of_frame(frame: Any, names: Sequence[str]) -> dict[str, Cells]:
+    """Read a table of pandas, Polars or Arrow."""
+    if not hasattr(frame, "__array__"):
+        raise InputError(f"A {type(frame).__name__} holds no rows yet. Collect it into a table.")
+    present = list(getattr(frame, "column_names", frame.columns))
+    if hasattr(frame, "__arrow_c_stream__") and any(_find(name, present) is None for name in names):
+        frame = _flattened(frame)
+        present = frame.column_names
     columns: dict[str, Cells] = {}
     for name in names:
         if (key := _find(name, present)) is None:
             raise InputError(f"The data frame has no column {name!r}, which the model needs.")
-        columns[name] = np.asarray(frame[key])
+        columns[name] = _times_as_text(np.asarray(frame[key]))
     return columns
+
+
+def _flattened(frame: Any) -> Any:
+    """Give the fields of structs, and pandas' index, columns of their own."""
+    import pyarrow as pa
+
+    try:
+        table = pa.table(frame)
+    except (pa.ArrowException, ValueError) as error:
+        raise InputError(f"The data frame lacks a column that the model needs ({error}).") from None
+    while any(map(pa.types.is_struct, table.schema.types)):
+        table = table.flatten()
+    return table
+
+
+def _times_as_text(column: np.ndarray) -> np.ndarray:
+    """Spell timestamps as they are spelt when they are read from Parquet, which has no seconds."""
+    if column.dtype.kind != "M" or column.dtype == "datetime64[D]":
+        return column
+    import pyarrow as pa
+
+    exact = column.astype(np.promote_types(column.dtype, "datetime64[ms]"))
+    return pa.array(exact, from_pandas=True).cast(pa.string()).to_numpy(zero_copy_only=False)
 
 
 def columns_of_records(

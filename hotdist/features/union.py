@@ -196,13 +196,15 @@ class FeatureUnion:
             raise InputError(f"Give a list of {one}s, not one {one}: [{one}].")
         rows = cells.from_arrow_stream(rows)
         needed = list(dict.fromkeys(chain.from_iterable(self.columns.values())))
-        if hasattr(rows, "columns") and "sparse" not in self.kinds:
+        if hasattr(type(rows), "columns") and "sparse" not in self.kinds:
             return self._encode_columns(cells.columns_of_frame(rows, needed))
         if is_sparse(rows) or getattr(rows, "ndim", 1) != 1 or not isinstance(rows, Iterable):
             return self._encode_matrix(rows)
         given = list(rows)
         if not given:
             return SparseRows.dense(np.zeros((0, 0)))
+        if hasattr(given[0], "columns"):
+            raise InputError("Give one table, not a list of tables.")
         if isinstance(given[0], Mapping):
             return self._encode_columns(cells.columns_of_records(given, needed))
         if any(isinstance(row, str) for row in given) or all(map(cells.is_missing, given)):

@@ -1,6 +1,5 @@
 """Tables in memory, which are taken through Arrow's stream interface and read as Parquet is."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, Protocol, runtime_checkable
 
@@ -10,6 +9,7 @@ import pyarrow.parquet as pq
 from hotdist.errors import InputError
 from hotdist.io.files import IN_MEMORY, SourceFile
 from hotdist.io.pieces import CHUNK_BYTES, CHUNK_ROWS
+from hotdist.wording import listed
 
 
 @runtime_checkable
@@ -31,34 +31,35 @@ class MemoryTable:
     @classmethod
     def of(cls, table: ArrowStream) -> "MemoryTable":
         """Read a stream to its end. Some can be read only once."""
-        files, first_row = [], 0
         try:
-            for part in _parts(pa.RecordBatchReader.from_stream(table)):
-                sink = pa.BufferOutputStream()
-                # Without Arrow's own schema, each library's types come back as the plain ones.
-                pq.write_table(part, sink, store_schema=False)
-                content = sink.getvalue().to_pybytes()
-                files.append(SourceFile.in_memory(content, first_row))
-                first_row += len(part)
+            rows = pa.RecordBatchReader.from_stream(table).read_all()
         except (pa.ArrowException, ValueError, TypeError, OverflowError) as error:
             reason = "; ".join(map(str, error.args)).partition("\n")[0].rstrip(".")
             raise InputError(
-                f"Cannot read this {type(table).__name__} as a table ({reason}). Give a table "
-                "whose columns have different names, and one type each."
+                f"Cannot read this {type(table).__name__} as a table ({reason}). Give a table, not "
+                "one column, and leave out or convert any column of mixed or unusual types."
             ) from None
-        return cls(files)
+        step = max(
+            1, min(CHUNK_ROWS, CHUNK_BYTES * len(rows) // max(rows.get_total_buffer_size(), 1))
+        )
+        firsts = range(0, max(len(rows), 1), step)
+        return cls([SourceFile.in_memory(_as_parquet(rows.slice(x, step)), x) for x in firsts])
 
 
-def _parts(reader: pa.RecordBatchReader) -> Iterator[pa.Table]:
-    """Yield the rows in parts of a task's size. An empty table gives one empty part."""
-    table = reader.read_all()
-    table = table.cast(
-        pa.schema([each.with_type(_without_views(each.type)) for each in table.schema])
-    )
-    step = max(
-        1, min(CHUNK_ROWS, CHUNK_BYTES * len(table) // max(table.get_total_buffer_size(), 1))
-    )
-    return (table.slice(first, step) for first in range(0, max(len(table), 1), step))
+def _as_parquet(rows: pa.Table) -> bytes:
+    sink = pa.BufferOutputStream()
+    try:
+        plain = pa.schema([each.with_type(_without_views(each.type)) for each in rows.schema])
+        # Without Arrow's own schema, each library's types come back as the plain ones.
+        pq.write_table(rows.cast(plain), sink, store_schema=False)
+    except pa.ArrowException as error:
+        for place in range(rows.num_columns) if rows.num_columns > 1 else ():
+            _as_parquet(rows.select([place]))  # the column at fault names itself
+        raise InputError(
+            f"Cannot read the table's column {listed(map(repr, rows.column_names))} ({error}). "
+            "Leave it out, or convert it to text or numbers."
+        ) from None
+    return sink.getvalue().to_pybytes()
 
 
 def _without_views(kind: pa.DataType) -> pa.DataType:

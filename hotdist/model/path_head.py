@@ -23,7 +23,7 @@ from hotdist.errors import InputError
 from hotdist.model.archive import into
 from hotdist.model.choices import Choices, along_paths, among_leaves, shortfalls_of
 from hotdist.model.head import Answers, needs_probabilities
-from hotdist.model.precision import NEVER, HeldOutOffers, Offers
+from hotdist.model.precision import NEVER, HeldOutLabels, HeldOutOffers, Offers
 from hotdist.model.scorer import Scorer
 from hotdist.objective.tree import TOP, ColumnTree
 from hotdist.taxonomy import ROOT, Taxonomy
@@ -72,7 +72,7 @@ class PathHead:
     def thresholds(self, settings: SearchSettings, tree: ColumnTree) -> np.ndarray:
         """Return the probability that each of a row's `Offers` needs."""
         n_levels = int(tree.depths[-1])
-        thresholds = np.full(n_levels + 1, settings.confidence or 0.0)
+        thresholds = np.full(2 * n_levels, settings.confidence or 0.0)
         thresholds[: min((settings.min_depth or 1) - 1, n_levels)] = NEVER
         if settings.precision is None:
             return thresholds
@@ -81,8 +81,15 @@ class PathHead:
                 "--precision needs the answers to held-out rows, and this model has none. Run "
                 "`hotdist calibrate` on labelled rows that it was not trained on, or train again."
             )
-        min_depth = settings.min_depth or n_levels + 1
-        return np.maximum(thresholds, self.offers.thresholds(settings.precision, min_depth))
+        assured = self.offers.thresholds(settings.precision, settings.min_depth)
+        return np.maximum(thresholds, assured)
+
+    def with_offers(
+        self, scorer: Scorer, features: sp.csr_array, labels: HeldOutLabels, partial: bool
+    ) -> Self:
+        """Return a copy that keeps how it fares on these rows, which the scorer has not seen."""
+        offers = Offers.of(self.rank(scorer, features), scorer, features)
+        return replace(self, offers=HeldOutOffers.of(offers, scorer, labels, partial))
 
     def answer(
         self, scorer: Scorer, features: sp.csr_array, settings: AnswerSettings, threads: int = 1
@@ -247,11 +254,10 @@ class PathHead:
 def fit_path_head(
     scorer: Scorer, features: sp.csr_array, labels: np.ndarray, weights: np.ndarray
 ) -> PathHead:
-    """Fit on rows whose `labels` are nodes. One with no column only counts as a wrong answer."""
+    """Fit on rows whose `labels` are nodes. Those with no weight, or no column, are left out."""
     tree = scorer.tree
     columns = tree.label_columns(max(tree.nodes.max(), labels.max(initial=0)) + 1)[labels]
-    columns[labels < 0] = TOP
-    usable = (columns >= 0) & (weights > 0)
+    usable = (labels >= 0) & (columns >= 0) & (weights > 0)
     if scorer.layout.rule == "leaf":
         usable &= tree.is_leaf[columns]
     rows = np.flatnonzero(usable)
@@ -264,21 +270,7 @@ def fit_path_head(
         n_options = tree.path_sums(siblings.astype(int))[columns[rows]].sum()
         rows = rows[:: 1 + n_options // _MOST_OPTIONS]
         found = _path_choices(scorer, features[rows], columns[rows])
-    head = _minimise(*found, weights[rows] / weights[rows].sum(dtype=np.float64))
-    rows = np.flatnonzero(weights > 0)
-    return replace(head, offers=_judge(head, scorer, features[rows], columns[rows], weights[rows]))
-
-
-def _judge(
-    head: PathHead, scorer: Scorer, features: sp.csr_array, columns: np.ndarray, weights: np.ndarray
-) -> HeldOutOffers:
-    """An offer is right if the label lies at or below it, or if it lies below a partial label."""
-    offers = Offers.of(head.rank(scorer, features), scorer, features)
-    true, given = (x.ravel() for x in np.broadcast_arrays(columns[:, None], offers.columns))
-    paths = scorer.layout.paths
-    right = (true != TOP) & (paths[true, given] + paths[given, true] > 0)
-    shape = offers.columns.shape
-    return HeldOutOffers(offers.probabilities, right.reshape(shape), weights.astype(np.float64))
+    return _minimise(*found, weights[rows] / weights[rows].sum(dtype=np.float64))
 
 
 def _path_choices(

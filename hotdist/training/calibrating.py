@@ -16,6 +16,7 @@ from hotdist.dataset.rows import Rows, TrainingData
 from hotdist.evaluation.held_out import judge_paths, judge_sets
 from hotdist.model.head import Head
 from hotdist.model.path_head import PathHead, fit_path_head
+from hotdist.model.precision import HeldOutLabels
 from hotdist.model.scorer import Scorer
 from hotdist.model.set_head import ScoredRows, SetHead, fit_set_head
 from hotdist.model.training_record import HeldOutRecord
@@ -68,9 +69,13 @@ def calibrate_by_held_out_fit(
         scorer = _fit_by_forgetting(loaded, fitted, held_out)
     else:  # RDA keeps none
         scorer = _loose_fit(loaded, plan, held_out, _stop_when_near(fitted))
-    commonest = int(without_names(data).label_weights.argmax())
-    quality = judge_paths(scorer, data.taxonomy, rows, data.inner_labels == "partial", commonest)
-    return Calibration(fit_head(scorer, rows, data, plan), quality)
+    commonest, partial = (
+        int(without_names(data).label_weights.argmax()),
+        data.inner_labels == "partial",
+    )
+    labels = HeldOutLabels(rows.labels, rows.weights, rows.keys, rows.origins)
+    head = _fit_path_head(scorer, rows).with_offers(scorer, rows.features, labels, partial)
+    return Calibration(head, judge_paths(scorer, data.taxonomy, rows, partial, commonest))
 
 
 def fit_head(scorer: Scorer, rows: Rows, data: TrainingData, plan: FitPlan) -> Head:
@@ -78,6 +83,10 @@ def fit_head(scorer: Scorer, rows: Rows, data: TrainingData, plan: FitPlan) -> H
     if data.multi_label:
         head = _unfitted_set_head(data, plan)
         return fit_set_head(head, _scored(head, scorer, rows))
+    return _fit_path_head(scorer, rows)
+
+
+def _fit_path_head(scorer: Scorer, rows: Rows) -> PathHead:
     # Copies of a row add weight, but no evidence.
     pairs = np.column_stack([rows.keys, rows.labels.astype(np.uint64)])
     _, firsts, owners = np.unique(pairs, axis=0, return_index=True, return_inverse=True)

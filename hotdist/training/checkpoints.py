@@ -265,6 +265,8 @@ class Progress:
             return f"has format version {header['version']}. Upgrade hotdist."
         remedy = "Resume with the same, or start afresh with --overwrite in place of --resume."
         if header["data"] != self._fingerprint:
+            if header["version"] < VERSION:
+                remedy = f"An earlier release made it, which ingested files otherwise. {remedy}"
             return f"was made from other data. {remedy}"
         now = self.plan.settings.model_dump(mode="json")
         for name, value in header["settings"].items():

@@ -10,7 +10,7 @@ import numpy as np
 
 from hotdist.dataset.dataset import Dataset
 from hotdist.dataset.manifest import json_checksum
-from hotdist.dataset.node_names import WithNodeNames, name_texts
+from hotdist.dataset.node_names import WithNodeNames, has_names, name_texts
 from hotdist.dataset.rows import Rows, TrainingData
 from hotdist.dataset.views import with_text_features
 from hotdist.execution import Cached, InlineRunner, Runner
@@ -19,6 +19,7 @@ from hotdist.features.tokens import TermOptions
 SHARE = "ancestor_share"  # it changes the scores and not the fit, so one fit serves all its values
 
 VOCABULARIES_KEPT = 3  # on a worker, with their rows: the ingested one, the leader's, and one more
+_CHARACTER_GRAMS_PER_WORD = 3  # of each length
 _Kept = dict[int, Cached[Rows]]  # featurised rows, by shard
 
 
@@ -42,6 +43,14 @@ class Space:
         if self.node_names:
             parts.append("node names")
         return " + ".join(parts) or "linear"
+
+    @property
+    def terms_per_word(self) -> int:
+        """About how many times as many terms it has as single words would give."""
+        if not (text := self.text):
+            return 1
+        words, chars = text.word_ngrams, _CHARACTER_GRAMS_PER_WORD * (text.char_ngrams - 1)
+        return {"words": words, "chars": chars, "both": words + chars}[text.text_features]
 
 
 def _text_name(text: TermOptions) -> str:
@@ -110,7 +119,10 @@ def rows_in(space: Space, data: TrainingData, runner: Runner) -> TrainingData:
 
 def _terms_of(space: Space, data: TrainingData) -> TermOptions | None:
     """Return the settings of the vocabulary that a space needs, or None for the stored one."""
-    return space.text if space.node_names or space.text != as_ingested(data).text else None
+    stored = as_ingested(data).text
+    has_their_terms = stored is not None and stored.folds and has_names(data.taxonomy)
+    lacks_names = space.node_names and not has_their_terms
+    return space.text if lacks_names or space.text != stored else None
 
 
 def _with_terms(

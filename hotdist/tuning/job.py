@@ -5,6 +5,7 @@ import time
 from dataclasses import replace
 
 from hotdist import storage
+from hotdist.dataset.dataset import Dataset
 from hotdist.dataset.node_names import require_names, uses_names_by_default
 from hotdist.dataset.rows import TrainingData
 from hotdist.errors import InputError
@@ -55,7 +56,7 @@ def tune(
     with open_runner(cluster) as runner, open_data(source, out, runner, reading) as data:
         settings = _with_metric(settings, data)
         journal = Journal(out, data.fingerprint, settings)
-        journal.begin(resume, overwrite)
+        journal.begin(resume, overwrite, not isinstance(data, Dataset) or data.has_content_keys)
         started = time.monotonic()
         winner, leaderboard = _search(data, settings, journal, runner, checks)
         search_seconds = time.monotonic() - started

@@ -14,7 +14,6 @@ import numpy as np
 from hotdist.dataset.rows import TrainingData
 from hotdist.evaluation.metrics import as_loss
 from hotdist.execution import Pool
-from hotdist.features.tokens import TermOptions
 from hotdist.model.training_record import CandidateRecord
 from hotdist.objective.methods import METHODS
 from hotdist.solvers.loss import HeldOut
@@ -27,7 +26,6 @@ logger = logging.getLogger(__name__)
 
 _FITS_IN_A_REFIT = 3  # it has more rows and a tighter tolerance, and a held-out fit to calibrate
 _UNTRIED_METHOD_COST = 2  # times that of the dearest method so far that predicts by the same rule
-_CHARACTER_GRAMS_PER_WORD = 3  # of each length
 _DENSE_COST = 0.3  # of a dense feature's value, against a sparse one
 NO_TIME = "it would not fit the time budget"
 
@@ -69,26 +67,19 @@ class Budget:
 
     def _work(self, candidate: Candidate, shards: int) -> float:
         """Return a number that the time of a fit goes by, among the fits of one method."""
-        data, space = self.data, candidate.space
+        data, space, ingested = self.data, candidate.space, as_ingested(self.data)
         rows = data.n_rows
         if space.landmarks:
             work = _DENSE_COST * rows * space.landmarks
         else:
             dense = rows * data.featurizer.n_dense
-            sparse: float = data.nonzeros - dense
-            if space.text and (ingested := as_ingested(data).text):
-                sparse *= _terms_per_word(space.text) / _terms_per_word(ingested)
+            sparse = (data.nonzeros - dense) * space.terms_per_word / ingested.terms_per_word
             work = rows + sparse + _DENSE_COST * dense
         leaves = int(np.count_nonzero(data.label_counts))
         is_ungrouped = METHODS[candidate.method].has_tiers and not candidate["group_size"]
         if is_ungrouped and has_one_tier(leaves, rows):
             work *= max(leaves / FEW_LEAVES, 1)
         return work * shards / len(data.shards)
-
-
-def _terms_per_word(text: TermOptions) -> float:
-    words, chars = text.word_ngrams, _CHARACTER_GRAMS_PER_WORD * (text.char_ngrams - 1)
-    return {"words": words, "chars": chars, "both": words + chars}[text.text_features]
 
 
 class Entry(CandidateRecord):

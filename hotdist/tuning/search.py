@@ -13,6 +13,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from hotdist.dataset.ingestion.text_choice import SHORT_TEXT_WORDS
 from hotdist.dataset.node_names import name_texts
 from hotdist.dataset.rows import TrainingData
 from hotdist.errors import InputError
@@ -28,6 +29,7 @@ from hotdist.tuning.candidates import (
     VOCABULARIES_KEPT,
     Candidate,
     Space,
+    as_ingested,
     on_grid,
 )
 from hotdist.tuning.scoreboard import NO_TIME, Scoreboard
@@ -35,11 +37,10 @@ from hotdist.tuning.trials import plan_of
 
 _MOST_FOLDS, _MOST_ROWS_PER_FOLD, _ENOUGH_HELD_OUT = 5, 30_000, 9_000
 _FIRST_ROWS = 100_000  # until a trial has been timed
-_DEAREST_TEXT, _DEAREST_KERNEL = 14, 4000  # times the ingested non-zeros; non-zeros a row
+_DEAREST_TEXT, _DEAREST_KERNEL = 14, 4000  # non-zeros a word, and a row
 _BYTES_PER_NONZERO = 8
 _COPIES_PER_TRIAL = 3  # weighted, mapped, and the solver's own
-_TERMS_PER_WORD = {"words": 1, "chars": 8, "both": 9}  # distinct ones, in a vocabulary
-_FEW_TERMS = 40  # in a longer text a rare term adds little, and such terms are many
+_LONGEST_CHARACTERS = 5  # ingest may have taken fewer, for a method with dense weights
 _FEW_FEATURES = 1000  # beyond this, the landmarks cannot span a polynomial kernel
 
 _FEW_LANDMARKS, _MANY_LANDMARKS = 1000, (4000, 3000, 2000)
@@ -60,7 +61,7 @@ _TRIALS_A_STAGE = 8  # that a sample must leave time for
 class Outline:
     rows: int
     leaves: int  # at most, with those that have only a name
-    width: int
+    width: int  # the features, or for text about the distinct words
     has_short_texts: bool
     folds: list[HeldOut]
     has_lone_labels: bool  # nearly every held-out row takes its whole label with it
@@ -75,8 +76,11 @@ class Outline:
     def of(cls, data: TrainingData, seed: int, threads: int | None, runner: Runner) -> Self:
         rows, count = data.n_rows, len(data.shards)
         worker = min(runner.workers, key=lambda each: each.room)
-        nonzeros = data.nonzeros
-        dearest = _DEAREST_TEXT * nonzeros if data.featurizer.is_text else _DEAREST_KERNEL * rows
+        nonzeros, terms_per_word = data.nonzeros, as_ingested(data).terms_per_word
+        dense = rows * data.featurizer.n_dense
+        words = (nonzeros - dense) / terms_per_word
+        is_text = data.featurizer.is_text
+        dearest = _DEAREST_TEXT * (words + dense) if is_text else _DEAREST_KERNEL * rows
         copies = worker.room / (_BYTES_PER_NONZERO * max(dearest, nonzeros))  # of all the rows
         most = max(1, min(count, int(count * copies / (VOCABULARIES_KEPT + _COPIES_PER_TRIAL))))
         trials_in_memory = int((copies * count / most - VOCABULARIES_KEPT) / _COPIES_PER_TRIAL)
@@ -96,8 +100,8 @@ class Outline:
         return cls(
             rows=rows,
             leaves=int(np.count_nonzero(data.taxonomy.is_leaf | (data.label_counts > 0))),
-            width=int(np.count_nonzero(data.feature_counts)),
-            has_short_texts=nonzeros / rows - data.featurizer.n_dense <= _FEW_TERMS,
+            width=int(np.count_nonzero(data.feature_counts)) // terms_per_word,
+            has_short_texts=words / rows <= SHORT_TEXT_WORDS,
             folds=list(compress(folds, has_both_sides)),
             has_lone_labels=not can_judge(total.held_by_label, data.label_weights),
             first_shards=first,
@@ -113,10 +117,8 @@ class Outline:
         return on_grid(3 / self.mean_weight) if space.landmarks else on_grid(self.c, 1)
 
     def width_in(self, space: Space) -> int:
-        """Guess the number of features in a space, taking the ingested ones for words."""
-        if text := space.text:
-            return self.width * (_TERMS_PER_WORD[text.text_features] + 2 * (text.word_ngrams - 1))
-        return space.landmarks or self.width
+        """Guess the number of features in a space."""
+        return space.landmarks or self.width * space.terms_per_word
 
 
 class _Sums(NamedTuple):
@@ -204,6 +206,7 @@ class Search:
             # Held-out rows cannot decide on rare terms, as the vocabulary has seen those rows.
             if text.min_documents is None and self.outline.has_short_texts:
                 text = replace(text, min_documents=1)
+            text = replace(text, char_ngrams=max(text.char_ngrams, _LONGEST_CHARACTERS))
             kinds = [("both", 2), ("words", 2), ("words", 1)]
             texts = (replace(text, text_features=kind, word_ngrams=n) for kind, n in kinds)
             return [replace(space, text=each) for each in texts]

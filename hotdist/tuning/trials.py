@@ -75,7 +75,7 @@ def run_trial(trial: Trial, spaces: ResidentSpaces, settings: TuneSettings) -> l
         scores = [_score(fitted, each[SHARE], data, rows, settings) for each in trial.candidates]
     except InputError as error:
         return str(error)
-    n_rows = len(rows if rows.source_rows is None else np.unique(rows.source_rows))
+    n_rows = len(np.unique(rows.origins))
     return [Result(score, n_rows, len(fitted.bounds.history), seconds) for score in scores]
 
 
@@ -110,8 +110,11 @@ class Journal:
         # Each stage's number of shards. It goes by the clock, so a resumed search must be told.
         self.samples: dict[str, int] = {}
 
-    def begin(self, resume: bool, overwrite: bool) -> None:
-        """Take up a stored search if `resume` is set. Refuse to lose one unasked."""
+    def begin(self, resume: bool, overwrite: bool, keys_are_stored: bool) -> None:
+        """Take up a stored search if `resume` is set. Refuse to lose one unasked.
+
+        Where the rows' keys are not the stored ones, an earlier release had other folds.
+        """
         if self.folder is None or not storage.exists(url := storage.join(self.folder, _FILE)):
             return
         shown = storage.redact(url)
@@ -134,6 +137,9 @@ class Journal:
                 f"{shown} is of a search on other rows or with other settings. Use those, or pass "
                 "--overwrite in place of --resume."
             )
+        if not (keys_are_stored or stored.get("content_keys")):
+            logger.warning("%s has an earlier release's folds, so the search starts afresh.", shown)
+            return
         self.results = {key: Result(*result) for key, result in stored["results"].items()}
         self.samples = stored["samples"]
         logger.info("Resuming the search with %s results.", f"{len(self.results):,}")
@@ -146,6 +152,7 @@ class Journal:
             "format": FORMAT,
             "version": VERSION,
             "identity": self.identity,
+            "content_keys": True,
             "samples": self.samples,
             "results": self.results,
         }

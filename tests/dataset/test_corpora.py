@@ -35,7 +35,8 @@ def test_20_newsgroups(desk, corpora):
     assert (rows.summary["rows"], rows.summary["classes"]) == (7532, 20)
     assert "comp/sys/mac/hardware" in rows.nodes
     lengths = sp.linalg.norm(rows.dataset.read_shard(0).features, axis=1)
-    assert lengths == pytest.approx(1, abs=1e-4)
+    assert 0 < lengths.min() < 0.9  # pairs that occur once count in the length, and are left out
+    assert lengths.max() == pytest.approx(1, abs=1e-4)
 
 
 @pytest.mark.parametrize(

@@ -105,7 +105,7 @@ def test_labels_stay_text(show, tmp_path):
 def test_an_unfinished_uncalibrated_flat_model_is_called_so(show, test_file):
     page = show(train(test_file, method="flat", max_rounds=1, calibrate=False), test_file)
     assert "did not converge in 1 round." in page.inner_text("#bounds .warning")
-    assert "not calibrated" in page.inner_text("#calibration .warning")
+    assert "not calibrated" in page.inner_text("#coverage .warning")
 
 
 def test_a_tuned_model_shows_its_leaderboard(show, tmp_path):

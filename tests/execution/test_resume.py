@@ -25,6 +25,7 @@ def test_signals_to_the_command(bed, cli, problem, solver, stop, tmp_path):
     out = tmp_path / "model"
     words = ["train", problem.dataset, "--out", out, "--scheduler", bed.address, "--resume"]
     words += ["--solver", solver, "--no-bias", "--no-calibrate", "-C", problem.objective["C"]]
+    words += ["--method", problem.objective["method"]]
     words += ["--alpha", problem.objective["alpha"], "--diagonal", problem.objective["diagonal"]]
 
     def start(checkpoint_seconds):

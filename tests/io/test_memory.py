@@ -68,6 +68,18 @@ def test_a_column_alone_is_a_list_of_texts(from_files):
         assert model.predict(column) == model.predict(texts.to_pylist())
 
 
+@pytest.mark.parametrize("unit", ["s", "us"])
+def test_a_models_methods_find_what_training_found(unit):
+    days = np.array(["2030-01-01", "2030-01-02"] * 5, f"datetime64[{unit}]")
+    frame = pd.DataFrame({"day": days, "m": [{"text": "same"}] * 10, "label": ["a", "b"] * 5})
+    model = hotdist.train(frame, category_columns="day", text_columns="m.text", **HERE)
+    for table in (frame, frame.set_index("day"), pa.table(frame)):
+        assert model.predict(table) == ["a", "b"] * 5
+    for wrong in ([frame, frame], pl.from_arrow(TRAIN).lazy()):
+        with pytest.raises(InputError, match="table"):
+            model.predict(wrong)
+
+
 def test_a_large_table_keeps_its_order_and_its_row_numbers(from_files, tmp_path, monkeypatch):
     monkeypatch.setattr("hotdist.io.memory.CHUNK_ROWS", 1)
     model, _, answers = from_files
@@ -88,6 +100,7 @@ def test_a_large_table_keeps_its_order_and_its_row_numbers(from_files, tmp_path,
         (None, "type NoneType"),
         (TRAIN["text"].to_pandas(), "this Series as a table"),
         (pd.DataFrame({"text": ["a", 1], "label": ["a", "b"]}), "column text"),
+        (TRAIN.to_pandas().assign(z=pd.cut(np.arange(200), 3)), "column 'z'"),
         (TRAIN.slice(0, 0), "no rows in the table|the table has no"),
     ],
 )

@@ -4,6 +4,7 @@ import csv
 import random
 
 import numpy as np
+import pyarrow as pa
 import pytest
 from scipy.stats import binomtest
 
@@ -71,7 +72,6 @@ def test_a_precision_that_the_rows_cannot_support_is_refused(coder, cli):
     done = cli("predict", coder / "model", coder / "test.csv", "--out", out, "--precision", 0.999)
     assert (done.code, out.exists()) == (1, False)
     most = float(done.err.split("at most ")[1].split(". ")[0])
-    assert any(Model.load(coder / "model").predict(["w1 w12 w123", "w2 w21 w211"], confidence=0.5))
     assert hotdist.evaluate(coder / "model", coder / "test.csv", precision=most, **HERE)["coverage"]
 
 
@@ -85,6 +85,41 @@ def test_calibrating_counts_labels_that_the_model_lacks_as_wrong(coder, tmp_path
         model.predict(texts, precision=0.95)
 
 
+def plain_table(labels):
+    """Each row has a word for its label, and is no copy of another."""
+    texts = [f"{word} n{row}" for row, (word, _) in enumerate(labels)]
+    return pa.table({"text": texts, "label": [label for _, label in labels]})
+
+
+CLEAN = [("cat", "a/x"), ("dog", "a/y"), ("saw", "b/z"), ("axe", "b/w")]
+
+
+@pytest.mark.parametrize("inner_labels", ["leaf", "partial"])
+def test_an_answer_below_the_label_is_right_only_if_labels_are_partial(inner_labels):
+    model = hotdist.train(plain_table(CLEAN * 20), inner_labels=inner_labels, **HERE)
+    rows = plain_table([(f"{word} new", label[:n]) for word, label in CLEAN for n in (1, 3)] * 50)
+    model = hotdist.calibrate(model, rows, **HERE)
+    if inner_labels == "partial":
+        assert hotdist.evaluate(model, rows, precision=0.95, **HERE)["accuracy"] == 1
+    else:
+        with pytest.raises(InputError, match="at most"):
+            model.predict(["cat"], precision=0.95)
+
+
+def test_shallow_leaves_must_have_the_precision_by_themselves():
+    rows = plain_table([*CLEAN * 10, *[("odd", "s")] * 3, *[("odd", "t")] * 2] * 50)
+    steps = hotdist.evaluate(hotdist.train(rows, **HERE), rows, precision=0.9, min_depth=1, **HERE)
+    assert {step["accuracy"] for step in steps["by_depth"]} == {1}
+    assert steps["coverage"] == pytest.approx(40 / 45)
+
+
+def test_a_split_row_is_right_by_any_of_its_paths():
+    rows = plain_table([(word, f"{label};c/{word}") for word, label in CLEAN] * 200)
+    model = hotdist.train(rows, label_delimiter=";", multi_path="split", **HERE)
+    assert len(model.head.offers.weights) == model.training["held_out"]["rows"]
+    assert hotdist.evaluate(model, rows, precision=0.95, **HERE)["accuracy"] == 1
+
+
 def test_wilsons_interval_is_scipys():
     expected = binomtest(47, 50).proportion_ci(0.95, "wilson")
     assert wilson_interval(47 / 50, 50, 1.959964) == pytest.approx(tuple(expected))
@@ -95,9 +130,9 @@ def test_the_allowance_for_few_rows_keeps_the_promise(n_rows):
     """Each answer is right with its own probability, so a threshold t gives (1 + t) / 2."""
     chance, kept = np.random.default_rng(0), []
     for _ in range(200):
-        probabilities = chance.random((n_rows, 1))
+        probabilities = np.column_stack([np.full(n_rows, -1), chance.random(n_rows)])
         right = chance.random((n_rows, 1)) < probabilities
-        [threshold] = HeldOutOffers(probabilities, right, np.ones(n_rows)).thresholds(0.7, 1)
+        _, threshold = HeldOutOffers(probabilities, right, np.ones(n_rows)).thresholds(0.7, 1)
         kept.append((1 + threshold) / 2)
     assert np.mean(np.array(kept) >= 0.7) > 0.9
     assert np.median(kept) < 0.7 + 1.2 / np.sqrt(n_rows)

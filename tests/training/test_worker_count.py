@@ -94,6 +94,8 @@ def test_real_corpora_take_no_more_rounds_than_they_did(name, corpora, tmp_path,
         options = options | {"taxonomy": request.config.rootpath / "data_catalog/20news-tree.txt"}
     if "taxonomy" in options:
         options = options | {"taxonomy": str(corpora / options["taxonomy"])}
+    if name != "rcv1":  # the limits are those of single words
+        options = options | {"text_rules": "scikit-learn"}
     runner = InlineRunner(1)
     data = ingest(corpora / name / file, tmp_path / "data", shards=8, cluster=runner, **options)
     for (solver, blocks), most in MOST_ROUNDS[name].items():

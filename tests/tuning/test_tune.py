@@ -135,7 +135,7 @@ def test_scores_come_from_rows_that_the_fit_did_not_see(tuned_on_noise):
 def test_the_winner_is_no_worse_than_the_defaults_of_train(tuned_on_noise):
     board = tuned_on_noise.training["leaderboard"]
     (defaults,) = (entry for entry in board if entry["train_defaults"])
-    assert defaults["settings"] == {"method": "orthogonal", "C": 1}
+    assert defaults["settings"] == {"method": "orthogonal-by-level", "C": 1}
     assert board[0]["held_out_rows"] == defaults["held_out_rows"]
     assert board[0]["score"] <= defaults["score"]
 

@@ -69,7 +69,7 @@ def fit_features(
         nonzeros += entries
         for name, more in counts.items():
             totals[name] = totals[name] + more if name in totals else more
-    if names:
+    if names and settings.text_rules == "folded":
         totals["text"] = totals["text"].keeping(pa.array(names, pa.large_string()))
     kinds = {name: KINDS[name].fit(totals[name], settings) for name in KINDS if name in totals}
     empty_cells = totals["numbers"].empty_cells if "numbers" in totals else 0

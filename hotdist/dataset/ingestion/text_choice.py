@@ -14,7 +14,7 @@ from hotdist.settings.text import MOST_TERMS, TextSettings
 # Either takes about a gigabyte, and half a minute on two cores.
 _MOST_WEIGHTS, _MOST_NONZEROS = 20_000_000, 30_000_000
 _BYTES_PER_WEIGHT = 80  # with a wide margin, since too many would be refused
-_SHORT_TEXT_WORDS = 40  # in a longer text, characters and rare terms add little and cost much
+SHORT_TEXT_WORDS = 40  # in a longer text, characters and rare terms add little and cost much
 # Scripts that put no spaces between words. From the first share of the rows on, they get
 # characters. From the second share of the letters on, words are not worth having.
 _UNSPACED = r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}\p{Tibetan}]"
@@ -82,7 +82,7 @@ def _choices(texts: pa.Array) -> list[TermOptions]:
     unspaced = pc.count_substring_regex(texts, _UNSPACED).to_numpy()
     letters = pc.count_substring_regex(texts, r"\pL").to_numpy()
     words = pc.count_substring_regex(texts, r"\S+").to_numpy() + unspaced / 2
-    is_short = words.mean() <= _SHORT_TEXT_WORDS
+    is_short = words.mean() <= SHORT_TEXT_WORDS
     both = replace(_WORDS, text_features="both", word_ngrams=2)
     if np.mean(unspaced > 0) >= _SOME_UNSPACED:
         is_mostly = unspaced.sum() >= _MOSTLY_UNSPACED * letters.sum()
