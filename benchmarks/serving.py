@@ -116,7 +116,8 @@ def calibration(naics: Naics) -> Lines:
 
 def coding(naics: Naics) -> Lines:
     test = naics.folder / "2007-test.csv.xz"
-    for options in ({"confidence": 0.95, "min_depth": 5}, {"precision": 0.95, "min_depth": 1}):
+    precise = {"precision": 0.95}
+    for options in ({"confidence": 0.95, "min_depth": 5}, precise, precise | {"min_depth": 1}):
         for step in hotdist.evaluate(naics.model, test, **options)["by_depth"]:
             yield (
                 f"{options}, depth {step['depth']}",

@@ -10,6 +10,7 @@ from hotdist.cli.tables import aligned, printable
 from hotdist.pipeline.promotion import CURRENT
 from hotdist.pipeline.records import RunRecord
 from hotdist.storage import join, redact
+from hotdist.wording import counted
 
 METRICS = ("error", "tree_distance", "hierarchical_f1", "macro_f1")
 SET_METRICS = ("micro_f1", "macro_f1", "precision_at_1", "precision_at_3", "precision_at_5")
@@ -120,7 +121,7 @@ def _dropped(record: RunRecord) -> list[str]:
     from hotdist.io.labels import OTHER_SIDE
 
     return [
-        f"Left out {count:,} {side} rows: {printable(reason)}."
+        f"Left out {counted(count, f'{side} row')}: {printable(reason)}."
         for stage, side in (("ingest", "training"), ("evaluate", "test"))
         for reason, count in record.result(stage).get("dropped", {}).items()
         if reason != OTHER_SIDE

@@ -107,10 +107,10 @@ def test_an_answer_below_the_label_is_right_only_if_labels_are_partial(inner_lab
 
 
 def test_shallow_leaves_must_have_the_precision_by_themselves():
-    rows = plain_table([*CLEAN * 10, *[("odd", "s")] * 3, *[("odd", "t")] * 2] * 50)
-    steps = hotdist.evaluate(hotdist.train(rows, **HERE), rows, precision=0.9, min_depth=1, **HERE)
-    assert {step["accuracy"] for step in steps["by_depth"]} == {1}
-    assert steps["coverage"] == pytest.approx(40 / 45)
+    rows = plain_table([*CLEAN * 10, *[("odd", "s")] * 4, *[("odd", "t")] * 3] * 50)
+    model = hotdist.train(rows, **HERE)
+    assert model.predict(["odd"]) == ["s"]
+    assert model.predict(["odd", "cat"], precision=0.9, min_depth=1) == ["", "a/x"]
 
 
 def test_a_split_row_is_right_by_any_of_its_paths():
