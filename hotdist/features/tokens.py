@@ -16,6 +16,8 @@ _TRADE_MARK = re.compile("[™℠]")  # which would become letters of the word b
 # Letters that people type for one another, although Unicode does not relate them. The last two are
 # the Persian forms of Arabic letters.
 _TYPED_AS = {"ı": "i", "ł": "l", "ø": "o", "đ": "d", "\u06a9": "\u0643", "\u06cc": "\u064a"}
+# Phones and word processors curl quotes and lengthen dashes unasked.
+_TYPED_AS |= dict(zip("\u2018\u2019\u201c\u201d\u2010\u2013\u2014", "''\"\"---", strict=True))
 # Arrow lowers one character at a time. Python differs from that on these two alone.
 _LOWERED_ALONE = {0x130: "i", 0x3A3: "σ"}
 

@@ -69,10 +69,8 @@ def calibrate_by_held_out_fit(
         scorer = _fit_by_forgetting(loaded, fitted, held_out)
     else:  # RDA keeps none
         scorer = _loose_fit(loaded, plan, held_out, _stop_when_near(fitted))
-    commonest, partial = (
-        int(without_names(data).label_weights.argmax()),
-        data.inner_labels == "partial",
-    )
+    commonest = int(without_names(data).label_weights.argmax())
+    partial = data.inner_labels == "partial"
     labels = HeldOutLabels(rows.labels, rows.weights, rows.keys, rows.origins)
     head = _fit_path_head(scorer, rows).with_offers(scorer, rows.features, labels, partial)
     return Calibration(head, judge_paths(scorer, data.taxonomy, rows, partial, commonest))
@@ -165,8 +163,9 @@ def _fit_by_forgetting(loaded: LoadedRows, fitted: Fit, held_out: HeldOut) -> Sc
     assert fitted.state
     problem = replace(loaded.problem(fitted.plan, held_out), most_passes=1)
     # The held-out rows' multipliers go at once. The weights follow by about 1 / √blocks of the
-    # way in each step, and two steps come before the first round.
-    rounds = math.ceil(3 * math.sqrt(problem.statistics.blocks)) - 2
+    # way in each step, and two steps come before the first round. One round more lets the other
+    # rows settle, without which the error is some 5% too high.
+    rounds = math.ceil(3 * math.sqrt(problem.statistics.blocks)) - 1
     solver = DualSolver(problem, loaded.blocks, StoppingRule(0, rounds))
     solver.start_near(fitted.state.best, fitted.state.multipliers)
     run_rounds(solver.play_round, solver.bounds, solver.rule)

@@ -82,6 +82,11 @@ def test_arrow_and_python_agree_bit_for_bit(texts):
     assert [folded(folded(text)) for text in texts] == [*map(folded, texts)]
 
 
+def test_curly_quotes_and_long_dashes_give_the_terms_of_plain_ones():
+    typed = "what\u2019s a \u201cT\u2011shirt\u201d \u2013 size 8"
+    assert RICH.terms_of(typed) == RICH.terms_of('what\'s a "T-shirt" - size 8')
+
+
 def test_the_values_follow_their_definition(desk):
     table = "text,label\nred kettle,a\nred lamp,b\nred red,b\n"
     featurizer = desk.read("rows.csv", table, text_features="words").dataset.featurizer

@@ -29,6 +29,7 @@ def unpacked(content, code):
 def fold(text):
     text = unicodedata.normalize("NFKD", re.sub("[™℠]", " ", text)).casefold()
     text = text.translate(str.maketrans("ıłøđ\u06a9\u06cc", "ilod\u0643\u064a"))
+    text = text.translate(str.maketrans("\u2018\u2019\u201c\u201d\u2010\u2013\u2014", "''\"\"---"))
     text = re.sub(
         "[\xad\u0640\u200b-\u200f\u202a-\u202e\u2060-\u2069\ufe00-\ufe0f\ufeff]", "", text
     )
