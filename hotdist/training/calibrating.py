@@ -5,7 +5,6 @@ the held-out fit, and the probabilities are fitted to its scores on those rows.
 """
 
 import logging
-import math
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -37,6 +36,7 @@ logger = logging.getLogger(__name__)
 _FEWEST_ROWS, _MOST_ROWS, _MOST_SHARE = 50, 5_000, 0.2
 _FEWEST_HELD_OUT = 5  # distinct rows; the fewest rows would hold out ten on average
 _WARM_SHARE = 0.02  # without more of its rows, the model is a worse start than none
+_ROUNDS_TO_SETTLE = 2  # after one, the held-out error is some 5% too high
 _LOOSE_GAP = 0.05
 # The solver stays the same: under RDA, no multipliers may pile up on the coordinator.
 _LOOSE = {"averaging": "accelerated", "tol": _LOOSE_GAP, "max_rounds": 100, "absolute_gap": None}
@@ -65,10 +65,9 @@ def calibrate_by_held_out_fit(
         return Calibration(PathHead())
     if held_out.stop > _WARM_SHARE or not (fitted and fitted.state):
         scorer = _loose_fit(loaded, plan, held_out)
-    elif fitted.state.multipliers:  # the dual solver's, which say what each row has taught
-        scorer = _fit_by_forgetting(loaded, fitted, held_out)
-    else:  # RDA keeps none
-        scorer = _loose_fit(loaded, plan, held_out, _stop_when_near(fitted))
+    else:
+        forgetful = _fit_by_forgetting(loaded, fitted, held_out)
+        scorer = forgetful or _loose_fit(loaded, plan, held_out, _stop_when_near(fitted))
     commonest = int(without_names(data).label_weights.argmax())
     partial = data.inner_labels == "partial"
     labels = HeldOutLabels(rows.labels, rows.weights, rows.keys, rows.origins)
@@ -158,15 +157,16 @@ def _stop_when_near(fitted: Fit) -> OnRound | None:
     return lambda played: played.upper <= (1 + _LOOSE_GAP) * bounds.lower
 
 
-def _fit_by_forgetting(loaded: LoadedRows, fitted: Fit, held_out: HeldOut) -> Scorer:
+def _fit_by_forgetting(loaded: LoadedRows, fitted: Fit, held_out: HeldOut) -> Scorer | None:
     """Make a large fit forget a few of its rows, which costs far less than fitting without them."""
     assert fitted.state
+    if not fitted.state.multipliers:  # they say what each row has taught, and RDA keeps none
+        return None
     problem = replace(loaded.problem(fitted.plan, held_out), most_passes=1)
-    # The held-out rows' multipliers go at once. The weights follow by about 1 / √blocks of the
-    # way in each step, and two steps come before the first round. One round more lets the other
-    # rows settle, without which the error is some 5% too high.
-    rounds = math.ceil(3 * math.sqrt(problem.statistics.blocks)) - 1
-    solver = DualSolver(problem, loaded.blocks, StoppingRule(0, rounds))
+    if problem.statistics.blocks > 1:  # the weights would lag, and still know the rows
+        return None
+    # The held-out rows' multipliers go at once, and the other rows then settle without them.
+    solver = DualSolver(problem, loaded.blocks, StoppingRule(0, _ROUNDS_TO_SETTLE))
     solver.start_near(fitted.state.best, fitted.state.multipliers)
     run_rounds(solver.play_round, solver.bounds, solver.rule)
     last = replace(solver.state(), best=solver.query, best_signs=solver.signs.values)

@@ -3,12 +3,14 @@
 import random
 
 import numpy as np
+import pyarrow as pa
 import pytest
 from sklearn.metrics import precision_recall_fscore_support
 
 import hotdist
 from hotdist.execution import InlineRunner
 from hotdist.solvers.loss import HeldOut
+from hotdist.training import calibrating
 from tests.model.tickets import tickets, write_table
 
 HERE = {"cluster": InlineRunner()}
@@ -59,3 +61,15 @@ def test_each_class_has_the_precision_and_recall_of_scikit_learn(model, test_fil
     found = [[each[key] for each in classes] for key in ("precision", "recall", "f1", "rows")]
     np.testing.assert_allclose(found, expected)
     assert set(names) == set(labels)
+
+
+@pytest.mark.parametrize("blocks", [1, 4])
+def test_a_large_fit_forgets_the_rows_that_it_is_judged_on(monkeypatch, blocks):
+    """The labels are noise, which the model learns by heart from each row's own word."""
+    monkeypatch.setattr(calibrating, "_MOST_ROWS", 150)
+    labels = random.Random(0).choices(["a/x", "a/y", "b/z", "b/w"], k=8000)
+    rows = pa.table({"text": [f"item n{row}" for row in range(8000)], "label": labels})
+    model = hotdist.train(rows, text_features="words", blocks=blocks, shards=4, **HERE)
+    assert hotdist.evaluate(model, rows, **HERE)["error"] < 0.01
+    held_out = model.training["held_out"]
+    assert abs(held_out["error"] - 0.75) < 2 * held_out["margin"] < 0.2
