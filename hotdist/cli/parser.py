@@ -21,16 +21,8 @@ _COMMON = {
     *("text", "text_columns", "number_columns", "label_columns", "id_column", "multi_path"),
     *("taxonomy", "text_features", "encoder", "test_fraction", "side", "scheduler", "workers"),
     *("method", "C", "tol", "metric", "budget_seconds", "resume", "rows", "folds", "tasks"),
-    *(
-        "confidence",
-        "precision",
-        "min_depth",
-        "top_k",
-        "probability",
-        "carry_columns",
-        "texts",
-        "features",
-    ),
+    *("confidence", "precision", "min_depth", "top_k", "probability"),
+    *("carry_columns", "texts", "features"),
     *("node", "levels", "splits", "catalog", "cache", "out", "overwrite", "json"),
 }
 _GROUPS = (

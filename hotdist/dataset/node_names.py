@@ -53,11 +53,16 @@ def uses_names_by_default(data: TrainingData) -> bool:
     return has_names(data.taxonomy) and bool(name_texts(data))
 
 
+def has_terms_of_names(data: TrainingData) -> bool:
+    """Tell whether ingest has put the names' terms in the vocabulary."""
+    options = data.featurizer.term_options
+    return options is not None and options.folds and has_names(data.taxonomy)
+
+
 class WithNodeNames(TrainingData):
     """A dataset's rows, and then shards of its `name_rows`, which are never held out.
 
-    Only terms of the dataset's vocabulary count. Ingest adds the names' terms if `has_names`, and
-    if it folds the texts.
+    Only terms of the dataset's vocabulary count: see `has_terms_of_names`.
     """
 
     def __init__(self, dataset: Dataset) -> None:
@@ -132,6 +137,6 @@ def with_node_names(data: TrainingData, wanted: bool | None, runner: Runner) -> 
     require_names(data)
     assert isinstance(data, Dataset)
     options = data.featurizer.term_options
-    if wanted and options and not (options.folds and has_names(data.taxonomy)):
+    if wanted and options and not has_terms_of_names(data):
         return WithNodeNames(with_text_features(data, options, runner, name_texts(data)))
     return WithNodeNames(data)

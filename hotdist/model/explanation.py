@@ -164,9 +164,8 @@ def strongest_features(model: Model, count: int, node: str | None = None) -> dic
             "a SOURCE."
         )
     wanted = np.ones(len(tree), bool) if node is None else _columns_below(model, node)
-    shown = np.flatnonzero(~model.featurizer.are_word_parts(input_map.features))[
-        input_map.n_dense :
-    ]
+    is_part = model.featurizer.are_word_parts(input_map.features)
+    shown = np.flatnonzero(~is_part)[input_map.n_dense :]
     features, weights = input_map.features[shown], scorer.by_panel.to_matrix(shown).tocsr()
     merits: Iterator[tuple[int, np.ndarray, np.ndarray]]
     if model.label_sets:

@@ -63,9 +63,7 @@ class TrainingRecord(TypedDict):
     converged: bool
     solve_seconds: NotRequired[float]
     rows: int
-    name_rows: NotRequired[
-        int
-    ]  # made of the nodes' names. `rows` and `label_counts` leave them out
+    name_rows: NotRequired[int]  # of the nodes' names. `rows` and `label_counts` leave them out
     held_out: NotRequired[HeldOutRecord | None]
     dataset_fingerprint: NotRequired[str | None]
     history: list[RoundRecord]

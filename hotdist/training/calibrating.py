@@ -57,11 +57,11 @@ def calibrate_by_held_out_fit(
     data = loaded.data
     if not plan.settings.calibrate or without_names(data).n_rows < _FEWEST_ROWS:
         return Calibration(_unfitted_set_head(data, plan) if data.multi_label else PathHead())
-    if loaded.data.multi_label:
+    if data.multi_label:
         return _calibrate_sets_by_folds(loaded, plan)
-    held_out = HeldOut(0, min(_MOST_SHARE, _MOST_ROWS / loaded.data.n_rows), plan.settings.seed)
+    held_out = HeldOut(0, min(_MOST_SHARE, _MOST_ROWS / data.n_rows), plan.settings.seed)
     rows = loaded.held_out_rows(held_out)
-    if not _can_calibrate(rows, loaded.data, plan):
+    if not _can_calibrate(rows, data, plan):
         return Calibration(PathHead())
     if held_out.stop > _WARM_SHARE or not (fitted and fitted.state):
         scorer = _loose_fit(loaded, plan, held_out)

@@ -10,7 +10,7 @@ import numpy as np
 
 from hotdist.dataset.dataset import Dataset
 from hotdist.dataset.manifest import json_checksum
-from hotdist.dataset.node_names import WithNodeNames, has_names, name_texts
+from hotdist.dataset.node_names import WithNodeNames, has_terms_of_names, name_texts
 from hotdist.dataset.rows import Rows, TrainingData
 from hotdist.dataset.views import with_text_features
 from hotdist.execution import Cached, InlineRunner, Runner
@@ -119,10 +119,8 @@ def rows_in(space: Space, data: TrainingData, runner: Runner) -> TrainingData:
 
 def _terms_of(space: Space, data: TrainingData) -> TermOptions | None:
     """Return the settings of the vocabulary that a space needs, or None for the stored one."""
-    stored = as_ingested(data).text
-    has_their_terms = stored is not None and stored.folds and has_names(data.taxonomy)
-    lacks_names = space.node_names and not has_their_terms
-    return space.text if lacks_names or space.text != stored else None
+    lacks_names = space.node_names and not has_terms_of_names(data)
+    return space.text if lacks_names or space.text != as_ingested(data).text else None
 
 
 def _with_terms(
