@@ -9,7 +9,7 @@ import tempfile
 import threading
 import time
 import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Any, BinaryIO, TypeVar
@@ -243,10 +243,10 @@ def _remove_one_by_one(filesystem: fsspec.AbstractFileSystem, path: str) -> None
         filesystem.rm_file(path)
 
 
-def remove_own(folder: Location, pattern: str) -> None:
+def remove_own(folder: Location, pattern: str, kept: Collection[str] = ()) -> None:
     """Remove what has a name that hotdist gives, and then the folder if nothing else is in it."""
     names = list_names(folder)
-    own = [name for name in names if re.fullmatch(pattern, name)]
+    own = [name for name in names if re.fullmatch(pattern, name) and name not in kept]
     is_folder = attempt("look for", folder, _kind) == "directory" and not os.path.islink(folder)
     if is_folder and own == names:  # at once, since some stores list a folder that was emptied
         remove(folder)
@@ -334,6 +334,6 @@ def make_parent(filesystem: fsspec.AbstractFileSystem, path: str) -> None:
         filesystem.makedirs(folder, exist_ok=True)
 
 
-def write_bytes(url: Location, content: bytes, durable: bool = True) -> None:
+def write_bytes(url: Location, content: bytes | memoryview, durable: bool = True) -> None:
     with writing(url, durable) as file:
         file.write(content)

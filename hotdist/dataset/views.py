@@ -1,10 +1,11 @@
-"""A dataset's rows under other features, with no second ingest."""
+"""A sample of a dataset's rows, or those rows under other features, with no second ingest."""
 
 import math
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import reduce
 from operator import add
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -12,7 +13,7 @@ import pyarrow as pa
 from hotdist import storage
 from hotdist.dataset.dataset import Dataset
 from hotdist.dataset.manifest import json_checksum
-from hotdist.dataset.rows import Rows
+from hotdist.dataset.rows import Rows, TrainingData
 from hotdist.dataset.shards import as_records
 from hotdist.errors import InputError
 from hotdist.execution import Runner
@@ -48,6 +49,28 @@ class FeatureView(Dataset):
     def read_shard(self, shard: int) -> Rows:
         with self._columns(shard, self.featurizer.stored_inputs(self.featurizer)) as columns:
             return self._rows(self.featurizer.transform(as_records(columns)), columns)
+
+
+class FirstShards(TrainingData):
+    """A sample of the rows behind a dataset's view, with all that the view adds after them.
+
+    The labels' counts are estimates, and their weights are those of the whole.
+    """
+
+    def __init__(self, view: TrainingData, dataset: Dataset, count: int) -> None:
+        self._view, self.dataset, self._count = view, dataset, count
+        self._numbers = [*range(count), *range(len(dataset.shards), len(view.shards))]
+        self.shards = [view.shards[number] for number in self._numbers]
+        self.label_counts = np.ceil(view.label_counts * count / len(dataset.shards)).astype(int)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._view, name)
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return FirstShards, (self._view, self.dataset, self._count)
+
+    def read_shard(self, shard: int) -> Rows:
+        return self._view.read_shard(self._numbers[shard])
 
 
 def with_text_features(

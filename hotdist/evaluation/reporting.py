@@ -162,9 +162,9 @@ def _ancestor_cosines(scorer: Scorer, trained: np.ndarray) -> dict[int, list[tup
             ancestor = tree.parents[ancestor]
     above, below = np.searchsorted(columns, np.array(sorted(pairs), int).reshape(-1, 2).T)
     products, squares = np.zeros(len(pairs)), np.zeros(len(columns))
+    weights = scorer.weights_of(columns if pairs else columns[:0]).tocsc()
     for start in range(0, width if pairs else 0, _FEATURES_AT_ONCE):
-        features = np.arange(start, min(start + _FEATURES_AT_ONCE, width))
-        part = scorer.weights_of(features, columns).T.astype(np.float64, order="C")
+        part = weights[:, start : start + _FEATURES_AT_ONCE].toarray(order="C")
         squares += np.einsum("ij,ij->i", part, part)
         products += np.einsum("ij,ij->i", part[above], part[below])
     with np.errstate(invalid="ignore", divide="ignore"):

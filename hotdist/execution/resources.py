@@ -21,6 +21,8 @@ PEAK_FRACTION = 0.9
 LIBRARY_BYTES = 400_000_000  # a worker with the kernels, which it may not have loaded yet
 TASK_BYTES = 300_000_000  # to parse a piece of a source, or to write a shard
 
+worker_limit = 0  # of the Dask worker that this process is; 0 means none
+
 _MEMBERSHIP, _MOUNT = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
 
 
@@ -60,6 +62,11 @@ def memory_at_hand() -> int:
             cached = [f"{'' if is_v2 else 'total_'}{kind}_file" for kind in ("active", "inactive")]
             left.append(limit - usage + sum(int(counts[name]) for name in cached))
     return max(0, min(left))
+
+
+def may_keep_mapped(size: int) -> bool:
+    """Tell whether a file's pages may stay. The system takes them back, but Dask counts them."""
+    return not worker_limit or size + LIBRARY_BYTES + TASK_BYTES <= RESIDENT_FRACTION * worker_limit
 
 
 def release_freed_memory() -> None:

@@ -16,8 +16,23 @@ DESCENT = 0  # in place of a beam's width, in `search`
 BEST_FIRST, EVERY_LEAF = 0, -1  # likewise in `rank_paths`
 
 
+class Sparse(NamedTuple):
+    """`PanelWeights` as plain arrays. All but `words` are read-only, as mapped ones are."""
+
+    dense: np.ndarray  # float32, classifiers × the features that begin every row
+    support_starts: np.ndarray  # int64: where each panel's features begin in `support`
+    support: np.ndarray  # rising within a panel
+    row_starts: np.ndarray  # int64: where the weights of each entry of `support` begin
+    classifiers: np.ndarray  # of each weight, counted within its panel
+    values: np.ndarray  # float32
+    # A large support may also have a word for each WORD features. Its low half has a bit for each
+    # of them that is in the support, and its high half counts those before them.
+    word_starts: np.ndarray  # int64: where each panel's words begin
+    words: np.ndarray  # int64
+
+
 class Panels(NamedTuple):
-    """A model's `Layout` and `PanelWeights`, as plain arrays.
+    """A model's `Layout` and weights, as plain arrays.
 
     The weights are either `expanded`, or else sparse and followed by a blend of the raw scores.
     """
@@ -28,16 +43,7 @@ class Panels(NamedTuple):
     # A (width × classifiers) block for each panel, and room for the widest vector load. Or empty.
     expanded: np.ndarray
     width: int
-    dense: np.ndarray  # float32, classifiers × the features that begin every row
-    support_starts: np.ndarray  # int64: where each panel's features begin in `support`
-    support: np.ndarray  # rising within a panel
-    # A large support also has a word for each WORD features. Its low half has a bit for each of
-    # them that is in the support, and its high half counts those before them.
-    word_starts: np.ndarray  # int64: where each panel's words begin. A small support has none
-    words: np.ndarray  # int64
-    row_starts: np.ndarray  # int64: where the weights of each entry of `support` begin
-    classifiers: np.ndarray  # of each weight, counted within its panel
-    values: np.ndarray  # float32
+    sparse: Sparse
     # A score is a share of its own raw score, plus a row of a CSR matrix times the other ones.
     own_shares: np.ndarray  # float32. Empty if the scores are the raw ones
     blend_starts: np.ndarray  # int64
@@ -73,11 +79,11 @@ def _add_all(weights: np.ndarray, value: float, scores: np.ndarray) -> None:
 
 
 @kernel
-def fill_words(panels: Panels) -> None:
-    """Fill in `panels.words`, which are all 0."""
-    for panel in range(len(panels.word_starts) - 1):
-        words = panels.words[panels.word_starts[panel] : panels.word_starts[panel + 1]]
-        support = panels.support[panels.support_starts[panel] : panels.support_starts[panel + 1]]
+def fill_words(sparse: Sparse) -> None:
+    """Fill in `sparse.words`, which are all 0."""
+    for panel in range(len(sparse.word_starts) - 1):
+        words = sparse.words[sparse.word_starts[panel] : sparse.word_starts[panel + 1]]
+        support = sparse.support[sparse.support_starts[panel] : sparse.support_starts[panel + 1]]
         for place in range(len(support) if len(words) else 0):
             word, bit = divmod(np.int64(support[place]), WORD)
             words[word] = (words[word] or place << WORD) | 1 << bit
@@ -122,32 +128,38 @@ def _bisect(
 
 @inner
 def _score_sparse(
-    rows: SparseRows, row: int, panels: Panels, panel: int, places: np.ndarray, out: np.ndarray
+    rows: SparseRows,
+    row: int,
+    sparse: Sparse,
+    panel: int,
+    base: int,
+    places: np.ndarray,
+    out: np.ndarray,
 ) -> None:
-    """Set `out`, which has an entry for each of the panel's classifiers, to their raw scores."""
-    start, stop, n_dense = rows.starts[row], rows.starts[row + 1], panels.dense.shape[1]
+    """Set `out` to the raw scores of the panel's classifiers, of which `base` is the first."""
+    start, stop, n_dense = rows.starts[row], rows.starts[row + 1], sparse.dense.shape[1]
     out[:] = 0
     for place in range(len(out) if n_dense else 0):
-        out[place] = _dot(panels.dense[panels.starts[panel] + place], rows.values[start:])
-    first, last = panels.support_starts[panel], panels.support_starts[panel + 1]
+        out[place] = _dot(sparse.dense[base + place], rows.values[start:])
+    first, last = sparse.support_starts[panel], sparse.support_starts[panel + 1]
     if first == last:
         return
     features, values = rows.indices[start + n_dense : stop], rows.values[start + n_dense : stop]
-    classifiers, weights = panels.classifiers, panels.values
-    words = panels.words[panels.word_starts[panel] : panels.word_starts[panel + 1]]
+    classifiers, weights = sparse.classifiers, sparse.values
+    words = sparse.words[sparse.word_starts[panel] : sparse.word_starts[panel + 1]]
     if len(words):
         _look_up(words, first, features, places)
     else:
-        _bisect(panels.support, first, last, features, places)
+        _bisect(sparse.support, first, last, features, places)
     for k in range(len(features)):  # a large model's weights are best waited for all at once
-        at = panels.row_starts[np.uint64(max(places[k], first))]
+        at = sparse.row_starts[np.uint64(max(places[k], first))]
         for ahead in (0, 16, 32):
             prefetch(classifiers, at + ahead)
             prefetch(weights, at + ahead)
     for k in range(len(features)):
         if places[k] < 0:
             continue
-        at, end, value = panels.row_starts[places[k]], panels.row_starts[places[k] + 1], values[k]
+        at, end, value = sparse.row_starts[places[k]], sparse.row_starts[places[k] + 1], values[k]
         if end - at == len(out):
             _add_all(weights[at:end], value, out)
             continue
@@ -184,10 +196,14 @@ def _score(rows: SparseRows, row: int, panels: Panels, panel: int, scratch: Scra
     if len(panels.expanded):
         _score_expanded(rows, row, panels.expanded, panels.width, first, stop, scratch.scores)
     elif len(panels.own_shares):
-        _score_sparse(rows, row, panels, panel, scratch.places, scratch.raw[first:stop])
+        _score_sparse(
+            rows, row, panels.sparse, panel, first, scratch.places, scratch.raw[first:stop]
+        )
         _blend(panels, first, stop, scratch.raw, scratch.scores)
     else:
-        _score_sparse(rows, row, panels, panel, scratch.places, scratch.scores[first:stop])
+        _score_sparse(
+            rows, row, panels.sparse, panel, first, scratch.places, scratch.scores[first:stop]
+        )
 
 
 @inner
@@ -220,8 +236,32 @@ class Met(NamedTuple):
     routes: np.ndarray  # float32
 
 
+class Known(NamedTuple):
+    """Raw scores that a search is given in place of weights, and the panels that it lacks.
+
+    With no rows in `raw`, a search uses its weights.
+    """
+
+    tiers: int  # how many of them are scored
+    raw: np.ndarray  # float32: each row's scores, in the order in which its search opens panels
+    # int32, rows × beam: the panels that are opened in the next tier, and their places in `raw`.
+    wanted: np.ndarray
+    places: np.ndarray
+
+
 @kernel
-def search(rows: SparseRows, panels: Panels, beam: int, out: Met) -> None:
+def score_wanted(rows: SparseRows, sparse: Sparse, cells: np.ndarray, known: Known) -> None:
+    """Score a panel, the only one in `sparse`, for some cells of the flattened `known.wanted`."""
+    places = np.empty(len(rows.indices), np.int64)
+    for cell in cells:
+        row, column = divmod(cell, known.wanted.shape[1])
+        first = known.places[row, column]
+        out = known.raw[row, first : first + len(sparse.dense)]
+        _score_sparse(rows, row, sparse, np.int64(0), np.int64(0), places, out)
+
+
+@kernel
+def search(rows: SparseRows, panels: Panels, beam: int, known: Known, out: Met) -> None:
     """Score the first panel, open the `beam` best panels that it offers, and so on by tier.
 
     With a beam of DESCENT, only the best classifier of a panel is listed or opens a panel.
@@ -234,13 +274,20 @@ def search(rows: SparseRows, panels: Panels, beam: int, out: Met) -> None:
     opened, offered, offers = np.empty(room, np.int32), np.empty(room, np.int32), np.empty(room)
     for row in range(len(out.columns)):
         filled, n_opened = np.uint64(0), np.int64(1)
-        opened[0] = 0
+        opened[0], tier, at = 0, 0, np.int64(0)
         while n_opened:
             n_offered = np.int64(0)
             for place in range(n_opened):
                 panel = np.int64(opened[place])
                 first, stop = np.int64(panels.starts[panel]), np.int64(panels.starts[panel + 1])
-                if not (beam == DESCENT and stop - first == 1 and len(panels.expanded)):
+                if len(known.raw):
+                    start, at = at, at + stop - first
+                    if tier == known.tiers:
+                        known.wanted[row, place], known.places[row, place] = panel, start
+                        continue
+                    _copy(known.raw[row, start:at], scratch.raw[first:stop])
+                    _blend(panels, first, stop, scratch.raw, scores)
+                elif not (beam == DESCENT and stop - first == 1 and len(panels.expanded)):
                     _score(rows, row, panels, panel, scratch)
                 if beam == DESCENT:
                     first = _best(scores, first, stop)
@@ -258,11 +305,17 @@ def search(rows: SparseRows, panels: Panels, beam: int, out: Met) -> None:
                         n_offered = _keep_best(offered, offers, n_offered, child, score)
                         if is_raw:
                             lowest[child] = min(lowest[panel], _finite(given[classifier]))
-            n_opened = n_offered
+            n_opened, tier = n_offered, tier + 1
             for place in range(n_opened):
                 opened[place] = offered[place]
         for place in range(np.int64(filled), out.columns.shape[1]):
             out.columns[row, place], out.scores[row, place] = -1, -np.inf
+
+
+@inner
+def _copy(source: np.ndarray, target: np.ndarray) -> None:
+    for k in range(len(target)):
+        target[k] = source[k]
 
 
 @inlined

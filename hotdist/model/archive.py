@@ -3,7 +3,7 @@
 import json
 import math
 import os
-import tempfile
+import struct
 import zipfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -11,9 +11,9 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from hotdist.errors import InputError, StorageError
+from hotdist.errors import InputError
+from hotdist.model.mapped import ALIGNMENT, Location, MappedFile, open_local
 
-Location = str | os.PathLike[str]
 Member = TypeVar("Member")
 
 FORMAT = "hotdist-model"
@@ -21,7 +21,11 @@ VERSION = 3
 HEADER = "model.json"
 MAX_HEADER_BYTES = 1 << 30
 _SURELY_FITS = 1 << 25  # bytes; asking for the free memory would slow a small model's start
-_MOST_DEFLATED = 1 << 24  # bytes of an array; a larger one would make saving and loading slow
+MOST_DEFLATED = 1 << 24  # bytes of an array; a larger one would make saving and loading slow
+_PADDING = (
+    b"\x35\xd9"  # the tag of the extra field that aligns a member, as Android's zipalign has it
+)
+_LOCAL_HEADER, _ZIP64_FIELD, _FIELD_HEADER = 30, 20, 4  # bytes
 
 
 def into(folder: str, members: Mapping[str, Member]) -> dict[str, Member]:
@@ -51,17 +55,22 @@ def write_archive(
             archive.writestr(zipfile.ZipInfo(name), text, zipfile.ZIP_DEFLATED)
         for name, array in arrays.items():
             entry = zipfile.ZipInfo(f"{name}.npy")
-            if array.nbytes <= _MOST_DEFLATED:
+            is_large = array.nbytes > MOST_DEFLATED
+            if is_large:
+                before = _LOCAL_HEADER + len(entry.filename) + _ZIP64_FIELD + _FIELD_HEADER
+                size = -(file.tell() + before) % ALIGNMENT
+                entry.extra = _PADDING + struct.pack("<H", size) + bytes(size)
+            else:
                 entry.compress_type = zipfile.ZIP_DEFLATED
-            with archive.open(entry, "w", force_zip64=array.nbytes > 1 << 30) as member:
+            with archive.open(entry, "w", force_zip64=is_large) as member:
                 np.lib.format.write_array(member, array, version=(1, 0), allow_pickle=False)
 
 
 class Archive:
     """An open model file. Reading a member checks its CRC-32."""
 
-    def __init__(self, file: zipfile.ZipFile) -> None:
-        self.file = file
+    def __init__(self, file: zipfile.ZipFile, mapped: MappedFile | None) -> None:
+        self.file, self.mapped = file, mapped
         if file.getinfo(HEADER).file_size > MAX_HEADER_BYTES:
             raise ValueError(f"{HEADER} is larger than {MAX_HEADER_BYTES:,} bytes")
         self.header: dict[str, Any] = json.loads(self._read(HEADER), parse_constant=_refuse)
@@ -86,16 +95,29 @@ class Archive:
         entry = self.file.getinfo(name)
         with self.file.open(entry) as member:
             np.lib.format.read_magic(member)
-            shape, _, kind = np.lib.format.read_array_header_1_0(member)
+            shape, is_fortran, kind = np.lib.format.read_array_header_1_0(member)
             claimed = math.prod(shape) * kind.itemsize
             if kind.kind not in "biuf" or claimed != entry.file_size - member.tell():
                 raise ValueError(f"{entry.filename} does not hold the array that it announces")
+            if self.mapped and _is_mappable(entry):
+                content = self.mapped.bytes[entry.header_offset :]
+                start = _LOCAL_HEADER + sum(struct.unpack_from("<HH", content.data, 26))
+                content = content[start + member.tell() : start + entry.file_size]
+                while member.read(1 << 20):  # for its CRC-32
+                    pass
+                return content.view(kind).reshape(shape, order="F" if is_fortran else "C")
             member.seek(0)
             return np.lib.format.read_array(member, allow_pickle=False)
 
     def _read(self, name: str) -> bytes:
         with self.file.open(name) as member:  # inflate no more than the size that was checked
             return member.read(self.file.getinfo(name).file_size)
+
+
+def _is_mappable(entry: zipfile.ZipInfo) -> bool:
+    """Tell whether a member is a large array of weights. Windows cannot replace a mapped file."""
+    is_aligned = entry.compress_type == zipfile.ZIP_STORED and _PADDING in entry.extra
+    return is_aligned and entry.filename.startswith("weights/") and os.name == "posix"
 
 
 def _refuse(constant: str) -> None:
@@ -109,21 +131,20 @@ class _TooLargeError(InputError):
 @contextmanager
 def open_archive(url: Location) -> Iterator[Archive]:
     """Yield the archive. Whatever then goes wrong in making sense of it is reported as damage."""
-    with _local_copy(url) as (path, shown):
+    with open_local(url) as (source, shown):
         try:
-            with zipfile.ZipFile(path) as file:
+            with zipfile.ZipFile(source) as file:
                 entries = file.infolist()
                 if {x.compress_type for x in entries} - {zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED}:
                     raise ValueError("it is compressed by another method than deflate")
-                _require_memory(sum(entry.file_size for entry in entries), shown)
-                archive = Archive(file)
+                _require_memory(sum(x.file_size for x in entries if not _is_mappable(x)), shown)
+                mapped = MappedFile(source, shown) if any(map(_is_mappable, entries)) else None
+                archive = Archive(file, mapped)
                 if archive.version <= VERSION:
                     yield archive
                     return
         except _TooLargeError:
             raise
-        except PermissionError as error:
-            raise StorageError(f"Cannot read {shown}: {error.strerror}.") from None
         except Exception as error:  # zipfile, json and NumPy each raise several types for damage
             reason = str(error).partition("\n")[0].rstrip(".")[:200]
             raise InputError(
@@ -146,26 +167,3 @@ def _require_memory(size: int, shown: str) -> None:
             f"The model {shown} takes {describe_bytes(size)}, and only {describe_bytes(available)} "
             "of memory is free. Use a larger machine."
         )
-
-
-@contextmanager
-def _local_copy(url: Location) -> Iterator[tuple[str, str]]:
-    """Yield a local path, and the name to show.
-
-    A remote file is fetched first, so that a failing store is retried and not taken for damage.
-    """
-    if os.path.isfile(url):  # fsspec is slow to import
-        _require_memory(os.path.getsize(url), os.fspath(url))
-        yield os.fspath(url), os.fspath(url)
-        return
-    from hotdist import storage
-
-    shown = storage.redact(url)
-    facts = storage.attempt("read", url, lambda filesystem, path: filesystem.info(path))
-    if facts["type"] == "directory":
-        raise InputError(f"{shown} is a folder. A model is the one file that train or tune wrote.")
-    _require_memory(facts["size"] or 0, shown)
-    with tempfile.TemporaryDirectory(prefix="hotdist-") as folder:
-        copy = os.path.join(folder, "model")
-        storage.attempt("read", url, lambda filesystem, path: filesystem.get_file(path, copy))
-        yield copy, shown

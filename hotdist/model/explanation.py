@@ -120,7 +120,7 @@ def _weigher(
     """Return a function from a sum of classifiers to its score, and the features behind that."""
     input_map = model.scorer.input_map
     mapped = input_map.apply(row)
-    weights = model.scorer.by_panel.to_matrix(mapped.indices)
+    weights_of = model.scorer.by_panel.summer(mapped.indices)
     if input_map.kernel:
         tried = np.argsort(-np.abs(row.data), kind="stable")[:KERNEL_FEATURES_TRIED]
         copies = row[np.zeros(len(tried), int)]
@@ -137,7 +137,7 @@ def _weigher(
     pooled_names = np.where(is_part[is_pooled], "(parts of words)", np.array(names, str)).tolist()
 
     def weigh(classifiers: sp.csr_array) -> dict[str, Any]:
-        direction = (classifiers @ weights).toarray()[0]
+        direction = weights_of(classifiers).toarray()[0]
         gains = changes @ direction
         by_name: dict[str, float] = defaultdict(float)
         for name, gain in zip(pooled_names, gains[is_pooled].tolist(), strict=True):
@@ -166,15 +166,15 @@ def strongest_features(model: Model, count: int, node: str | None = None) -> dic
     wanted = np.ones(len(tree), bool) if node is None else _columns_below(model, node)
     is_part = model.featurizer.are_word_parts(input_map.features)
     shown = np.flatnonzero(~is_part)[input_map.n_dense :]
-    features, weights = input_map.features[shown], scorer.by_panel.to_matrix(shown).tocsr()
+    features, weights_of = input_map.features[shown], scorer.by_panel.summer(shown)
     merits: Iterator[tuple[int, np.ndarray, np.ndarray]]
     if model.label_sets:
         stored_to_actual = scorer.layout.stored_to_actual
         has_own = np.diff(stored_to_actual.indptr) > 0
-        own = ((x, stored_to_actual[[x]] @ weights) for x in np.flatnonzero(wanted & has_own))
+        own = ((x, weights_of(stored_to_actual[[x]])) for x in np.flatnonzero(wanted & has_own))
         merits = ((int(column), row.indices, row.data) for column, row in own)
     else:
-        merits = _over_siblings(scorer, weights, wanted, count)
+        merits = _over_siblings(scorer, weights_of, wanted, count)
     found = {x: _strongest(model, features[places], values, count) for x, places, values in merits}
     columns = np.array(list(found), int)
     in_tree_order = columns[np.lexsort(paths_to(tree, columns).T[::-1])]
@@ -182,7 +182,10 @@ def strongest_features(model: Model, count: int, node: str | None = None) -> dic
 
 
 def _over_siblings(
-    scorer: Scorer, weights: sp.csr_array, wanted: np.ndarray, count: int
+    scorer: Scorer,
+    weights_of: Callable[[sp.csr_array], sp.csr_array],
+    wanted: np.ndarray,
+    count: int,
 ) -> Iterator[tuple[int, np.ndarray, np.ndarray]]:
     """Yield a column, features among which are its best, and their lead over its siblings."""
     tree, blend = scorer.tree, scorer.layout.column_blend
@@ -193,7 +196,7 @@ def _over_siblings(
     for first, stop in pairwise(tree.group_starts.tolist()):
         if stop - first == 1 or not wanted[first:stop].any():
             continue
-        group = blend[first:stop] @ weights
+        group = weights_of(blend[first:stop])
         means = group.sum(axis=0) / (stop - first)
         lowest = np.flatnonzero(means < 0)  # a column gains on these with no weight of its own
         lowest = lowest[np.argsort(means[lowest], kind="stable")]

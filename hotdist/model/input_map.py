@@ -86,8 +86,8 @@ class InputMap:
         entries = slice(starts[0], starts[-1])
         size = starts[-1] - starts[0] + n_rows * (self.n_dense + self.bias)
         out = SparseRows(np.empty_like(starts), np.empty(size, index), np.empty(size, np.float32))
-        indices = _read_only(matrix.indices[entries], np.int32)
-        values = _read_only(matrix.data[entries], np.float32)
+        indices = read_only(matrix.indices[entries], np.int32)
+        values = read_only(matrix.data[entries], np.float32)
         bias_index = self.width - 1 if self.bias else -1
         map_rows(starts - starts[0], indices, values, self.lookup, self.n_dense, bias_index, out)
         return SparseRows(out.starts, out.indices[: out.starts[-1]], out.values[: out.starts[-1]])
@@ -130,8 +130,8 @@ class InputMap:
             raise InputError(f"The model's feature map is damaged: {error}.") from None
 
 
-def _read_only(array: np.ndarray, dtype: type) -> np.ndarray:
-    """Return a read-only view, as Arrow's arrays are, so that Numba compiles for one kind only."""
-    view: np.ndarray = np.ascontiguousarray(array, dtype).view()
+def read_only(array: np.ndarray, dtype: type | None = None) -> np.ndarray:
+    """Return a read-only view, as mapped arrays are, so that Numba compiles for one kind only."""
+    view: np.ndarray = np.require(array, dtype, ["C", "A"]).view()
     view.flags.writeable = False
     return view

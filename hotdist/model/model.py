@@ -15,10 +15,11 @@ from typing import TYPE_CHECKING, Any, Self, cast
 import numpy as np
 
 from hotdist.features.union import FeatureUnion
-from hotdist.model.archive import Location
 from hotdist.model.explanation import column_name, explain_rows, strongest_features
 from hotdist.model.file import read_model, write_model
 from hotdist.model.head import Head, answer_columns, as_records
+from hotdist.model.mapped import Location
+from hotdist.model.parts import require_no_parts
 from hotdist.model.path_head import PathHead
 from hotdist.model.scorer import Scorer
 from hotdist.model.training_record import TrainedRows, TrainingRecord
@@ -157,11 +158,12 @@ class Model:
         from hotdist import storage
 
         storage.require_new(url, overwrite)
+        require_no_parts(url, overwrite)
         write_model(self, url)
 
     @classmethod
     def load(cls, url: Location) -> Self:
-        return read_model(cls, url, with_extras=True)
+        return read_model(cls, url, whole=True)
 
     @property
     def label_sets(self) -> bool:
@@ -206,7 +208,7 @@ def for_answering(model: Model | Location) -> Model:
     """Return the model, or load it, without the multipliers, which grow with the training rows."""
     if isinstance(model, Model):
         return replace(model, extras={})
-    return read_model(Model, model, with_extras=False)
+    return read_model(Model, model, whole=False)
 
 
 def _threads(n_rows: int) -> int:

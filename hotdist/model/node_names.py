@@ -9,7 +9,7 @@ import numpy as np
 from hotdist.features.union import FeatureUnion
 from hotdist.io.label_map import LabelMap
 from hotdist.io.labels import LabelPolicy, LabelReader
-from hotdist.model.archive import Location
+from hotdist.model.mapped import Location
 from hotdist.model.model import Model
 from hotdist.objective.tree import ColumnTree
 from hotdist.taxonomy import Taxonomy

@@ -12,7 +12,8 @@ import hotdist.lazy_sparse as sp
 from hotdist.errors import InputError
 from hotdist.model.input_map import InputMap
 from hotdist.model.layout import Layout
-from hotdist.model.weights import PanelWeights, Run
+from hotdist.model.parts import PartWeights
+from hotdist.model.weights import PanelWeights
 from hotdist.objective.tree import ColumnTree
 
 if TYPE_CHECKING:
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
 NEVER = float(np.finfo(np.float32).min)  # the score of a leaf that the beam did not reach
 _ROWS_AT_ONCE = 2048  # mapped rows are scored while they are still in the cache
 _SCORES_AT_ONCE = 1 << 19
+_SCORES_FROM_PARTS = 1 << 21  # each span of rows reads most of the panels, so there are fewer
 _MOST_DENSE_WEIGHTS = 1 << 24  # of a small model, with the zeros in its panels
 
 
@@ -28,12 +30,15 @@ _MOST_DENSE_WEIGHTS = 1 << 24  # of a small model, with the zeros in its panels
 class Scorer:
     layout: Layout
     input_map: InputMap
-    by_panel: PanelWeights
+    by_panel: PanelWeights | PartWeights
 
     def __post_init__(self) -> None:
         try:
             self.layout.check()
-            self.by_panel.check(self.input_map.width, self.input_map.n_dense)
+            if isinstance(self.by_panel, PartWeights) and self.layout.n_tiers == 1:
+                raise ValueError("it has parts, but no tiers")
+            starts, inputs = self.layout.panel_starts, self.input_map
+            self.by_panel.check(starts, inputs.width, inputs.n_dense)
         except ValueError as error:
             raise InputError(f"The model is not valid: {error}.") from None
 
@@ -41,14 +46,6 @@ class Scorer:
     def from_matrix(cls, layout: Layout, input_map: InputMap, matrix: sp.sparray) -> Self:
         """Take float32 weights as a sparse matrix of classifiers × mapped features."""
         weights = PanelWeights.from_matrix(layout.panel_starts, input_map.n_dense, matrix)
-        return cls(layout, input_map, weights)
-
-    @classmethod
-    def from_runs(cls, layout: Layout, input_map: InputMap, runs: list[Run]) -> Self:
-        """Gather the runs, and empty their list. A classifier that is in no run has no weights."""
-        weights = PanelWeights.from_runs(
-            layout.panel_starts, input_map.width, input_map.n_dense, runs
-        )
         return cls(layout, input_map, weights)
 
     def __getstate__(self) -> dict[str, object]:
@@ -61,32 +58,36 @@ class Scorer:
 
     @cached_property
     def search(self) -> Search:
-        from hotdist.model.search import Search  # Numba takes half a second to import
+        from hotdist.model.search import PanelSearch, PartSearch  # Numba is slow to import
 
-        return Search(self.layout, self.by_panel)
+        if isinstance(self.by_panel, PartWeights):
+            return PartSearch(self.layout, self.by_panel)
+        return PanelSearch(self.layout, self.by_panel)
 
     @cached_property
     def row_scorer(self) -> RowScorer | None:
         """For a small model, the quickest way to the leaf of one row."""
-        layout = self.layout
-        size = self.by_panel.supports.sizes() @ np.diff(layout.panel_starts)
-        if layout.n_tiers > 1 or size > _MOST_DENSE_WEIGHTS or self.input_map.n_dense:
+        layout, weights = self.layout, self.by_panel
+        if not isinstance(weights, PanelWeights) or layout.n_tiers > 1 or self.input_map.n_dense:
             return None
-        return RowScorer(layout, self.input_map, self.by_panel)
+        size = weights.supports.sizes() @ np.diff(layout.panel_starts)
+        return RowScorer(layout, self.input_map, weights) if size <= _MOST_DENSE_WEIGHTS else None
 
-    @cached_property
-    def weights(self) -> sp.csc_array:
+    @property
+    def weights(self) -> sp.csr_array:
         """A copy of the stored weights, as classifiers × mapped features. No answer needs it."""
-        return self.by_panel.to_matrix(np.arange(self.input_map.width))
+        each = sp.eye_array(len(self.layout.columns), dtype=np.float32, format="csr")
+        return self.by_panel.summer(np.arange(self.input_map.width))(each).sorted_indices()
 
-    def weights_of(self, features: np.ndarray, columns: np.ndarray) -> np.ndarray:
-        """Return the actual weights of these mapped features: features × columns, float32."""
-        actual = self.layout.stored_to_actual[columns] @ self.weights[:, features]
-        return actual.T.astype(np.float32).toarray()
+    def weights_of(self, columns: np.ndarray) -> sp.csr_array:
+        """Return the actual weights of some columns, as those columns × mapped features."""
+        sums = self.layout.stored_to_actual[columns]
+        return self.by_panel.summer(np.arange(self.input_map.width))(sums)
 
     def spans(self, n_rows: int, scores_per_row: int) -> list[slice]:
         """Cut rows into spans that need little memory."""
-        step = max(1, min(_ROWS_AT_ONCE, _SCORES_AT_ONCE // scores_per_row))
+        most = _SCORES_FROM_PARTS if isinstance(self.by_panel, PartWeights) else _SCORES_AT_ONCE
+        step = max(1, min(_ROWS_AT_ONCE, most // scores_per_row))
         return [slice(first, min(first + step, n_rows)) for first in range(0, n_rows, step)]
 
     def predict_columns(self, features: sp.csr_array, threads: int = 1) -> np.ndarray:
@@ -185,6 +186,7 @@ class RowScorer:
             level += 1
 
     def _expand(self, panel: int) -> _DensePanel:
+        self.weights.require_unchanged()
         first, stop = self.starts[panel : panel + 2]
         entries = self.weights.supports.starts[panel : panel + 2]
         support = np.append(self.weights.supports.indices[slice(*entries)], self.input_map.width)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import NamedTuple, Self
@@ -10,6 +11,7 @@ import numpy as np
 
 import hotdist.lazy_sparse as sp
 from hotdist.lazy_sparse import SparseRows, narrow_type
+from hotdist.model.mapped import MappedFile
 
 _WEIGHTS_PER_RELEASE = 2_000_000  # the allocator keeps freed runs unless it is told not to
 
@@ -20,9 +22,12 @@ class Run(NamedTuple):
     first: int  # the first classifier
     support: np.ndarray  # the features that have weights, rising
     rows: SparseRows  # support × classifiers, which are counted from `first`
+    dense: np.ndarray | None = None  # classifiers × the dense features, unless `rows` has those
 
     def move_dense(self, dense: np.ndarray) -> Run:
         """Write the first features' weights into classifiers × those features. Return the rest."""
+        if self.dense is not None:
+            dense[self.first : self.first + len(self.dense)] = self.dense
         starts, classifiers, values = self.rows
         n_moved = np.searchsorted(self.support, dense.shape[1])
         split = starts[n_moved]
@@ -42,8 +47,17 @@ class PanelWeights:
     panel_starts: np.ndarray  # as in the layout
     width: int  # the number of features
     dense: np.ndarray  # float32, classifiers × the first features, which are in no support
-    supports: SparseRows  # panels × features. An entry's value is the size of its row in `rows`
+    supports: SparseRows  # panels × features. Its values are of no account
     rows: SparseRows  # entries of `supports` × classifiers, counted within their panel; float32
+    file: MappedFile | None = None  # of which some of the arrays are views
+
+    def __getstate__(self) -> dict[str, object]:
+        self.require_unchanged()
+        return vars(self) | {"file": None}
+
+    def require_unchanged(self) -> None:
+        if self.file:
+            self.file.require_unchanged()
 
     @classmethod
     def from_matrix(cls, panel_starts: np.ndarray, n_dense: int, matrix: sp.sparray) -> Self:
@@ -79,7 +93,7 @@ class PanelWeights:
                 free = np.zeros(width, np.int64)  # where each feature's next weight goes
                 free[support] = filled + counts.cumsum() - counts
             while own:
-                start, run_support, run_rows = own.pop(0)
+                start, run_support, run_rows, _ = own.pop(0)
                 places: slice | np.ndarray = slice(filled, filled + len(run_rows.values))
                 if is_interleaved:
                     places = (free[run_support] - run_rows.starts[:-1]).repeat(run_rows.sizes())
@@ -98,15 +112,16 @@ class PanelWeights:
 
     @property
     def count(self) -> int:
+        self.require_unchanged()
         return int(np.count_nonzero(self.dense)) + len(self.rows.values)
 
     @property
     def nbytes(self) -> int:
         return sum(array.nbytes for array in (self.dense, *self.supports, *self.rows))
 
-    def check(self, width: int, n_dense: int) -> None:
+    def check(self, panel_starts: np.ndarray, width: int, n_dense: int) -> None:
         """Check the indices that compiled kernels follow, which may come from a file."""
-        widths = np.diff(self.panel_starts)
+        widths = np.diff(panel_starts)
         self.supports.check(len(widths), self.width)
         self.rows.check(len(self.supports.indices), widths.max())
         # Where each panel's weights begin, for the panels that have any:
@@ -120,6 +135,7 @@ class PanelWeights:
             and np.all(np.maximum.reduceat(self.rows.indices, firsts[filled]) < widths[filled])
         ):
             raise ValueError("its weights do not fit its features and its tree")
+        require_finite(self.dense, self.rows.values)
 
     def by_feature(self, features: np.ndarray) -> SparseRows:
         """Return all features × classifiers, with the sparse weights of these features alone."""
@@ -135,11 +151,22 @@ class PanelWeights:
 
     def to_matrix(self, features: np.ndarray) -> sp.csc_array:
         """Return classifiers × these features, of which the dense ones must come first."""
+        self.require_unchanged()
         is_dense = features < self.dense.shape[1]
         sparse = self.by_feature(features).to_csr(len(self.dense))[features[~is_dense]].T
         if not is_dense.any():
             return sparse
         return sp.hstack([sp.csc_array(self.dense[:, features[is_dense]]), sparse], format="csc")
+
+    def summer(self, features: np.ndarray) -> Callable[[sp.csr_array], sp.csr_array]:
+        """Return a function from sums × classifiers to those sums' weights of these features."""
+        matrix = self.to_matrix(features).tocsr()
+        return lambda sums: sums @ matrix
+
+
+def require_finite(*arrays: np.ndarray) -> None:
+    if not all(np.isfinite([each.min(initial=0), each.max(initial=0)]).all() for each in arrays):
+        raise ValueError("it holds NaN or infinity")
 
 
 def _merged_supports(runs: list[Run], width: int) -> tuple[np.ndarray, np.ndarray]:

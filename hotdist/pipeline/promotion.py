@@ -222,7 +222,7 @@ def publish(store: RunStore, dry_run: bool = False) -> Promotion | None:
         model, fixed = store.at(head.model), store.at(CURRENT)
         if is_model(model, head.sha256):
             source, target = model, fixed
-            if state_of(fixed, head.sha256 or checksum(model)) == "verified":
+            if is_model(fixed, head.sha256 or checksum(model)):
                 break
         elif is_model(fixed, head.sha256, store.result_of(head.run, "train")):
             source, target = fixed, model
@@ -237,23 +237,43 @@ def publish(store: RunStore, dry_run: bool = False) -> Promotion | None:
             )
         if dry_run:
             break
-        copy_file(source, target)
+        _copy_model(source, target, store, head)
     return head
 
 
+def _copy_model(source: str, target: str, store: RunStore, head: Promotion) -> None:
+    """Replace a model in one step: its file comes last, and says which parts count."""
+    from hotdist.model.parts import NAME, listed_parts, parts_folder
+
+    parts, folder = listed_parts(source), parts_folder(target)
+    # A server may be about to open the parts of the model that is replaced.
+    unused = set(storage.list_names(folder)) - parts - listed_parts(target)
+    for name in parts:
+        copy_file(storage.join(parts_folder(source), name), storage.join(folder, name))
+    copy_file(source, target)
+    if unused and current(store) == head:  # or a later run may be copying its parts here
+        storage.remove_own(folder, NAME, set(storage.list_names(folder)) - unused)
+
+
 def is_model(url: str, sha256: str | None, training: Result | None = None) -> bool:
-    """Verify a model by its checksum or, where there is none, by loading it.
+    """Verify a model by its checksum or, where there is none or it has parts, by loading it.
 
     Its bounds then tell it from other models, if the result of its `training` is given.
     """
-    if (state := state_of(url, sha256)) != "no checksum":
+    from hotdist.model.parts import PartWeights, listed_parts
+
+    state = state_of(url, sha256)
+    if state != "no checksum" and not (state == "verified" and listed_parts(url)):
         return state == "verified"
-    from hotdist.model.model import Model
+    from hotdist.model.model import for_answering
 
     try:
-        facts = Model.load(url).training
+        model = for_answering(url)
+        if isinstance(model.scorer.by_panel, PartWeights):
+            model.scorer.by_panel.check_all()
     except InputError:
         return False
+    facts = model.training
     names = ("upper", "lower", "rows")
     return training is None or all(training.get(name) == facts.get(name) for name in names)
 

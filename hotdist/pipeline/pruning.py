@@ -73,6 +73,7 @@ def _protected(store: RunStore) -> list[promotion.Promotion]:
 
 def _unused_outputs(store: RunStore, doomed: list[str], recorded: set[str]) -> Iterator[str]:
     from hotdist.dataset.manifest import FOLDER_PATTERN, MANIFEST
+    from hotdist.model import parts
 
     folders = [name for name in storage.list_names(store.at("runs")) if re.fullmatch(RUN_ID, name)]
     staying = set(store.ids()) - set(doomed)
@@ -83,10 +84,11 @@ def _unused_outputs(store: RunStore, doomed: list[str], recorded: set[str]) -> I
         used |= {decision.model, *(each.kept_rows for each in grounds if each)}
     own_inside = dict.fromkeys([DATASET, TEST_DATASET], f"{MANIFEST}|{FOLDER_PATTERN}")
     own_inside[MODEL + CHECKPOINTS] = r".+\.npz|search\.json"
+    own_inside[MODEL + parts.SUFFIX] = f"{parts.NAME}|{parts.UNFINISHED}|{parts.HELD_OUT}"
     for run in sorted(set(folders) - staying):
         for name in storage.list_names(store.at("runs", run)):
             path = f"runs/{run}/{name}"
-            if path in used:
+            if path.removesuffix(parts.SUFFIX) in used:
                 continue
             if name in own_inside:
                 inside = storage.list_names(store.at(path))

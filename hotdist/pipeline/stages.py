@@ -1,6 +1,7 @@
 """The work of a run. Heavy modules load only when a stage has something to do."""
 
 import math
+import re
 import time
 from collections.abc import Mapping
 from contextlib import suppress
@@ -163,16 +164,18 @@ class Stages:
 
     def _inherit_checkpoints(self, out: str, former_key: str) -> bool:
         """Copy the checkpoints of a run that began the same training. It may still be alive."""
+        from hotdist.model.parts import NAME, SUFFIX, UNFINISHED
+
         key = self.ledger.record.stages["train"].key
         for record in self.ledger.earlier():
             stage = record.stages.get("train")
             wanted = former_key if is_former_run(record.versions) else key
             if stage and stage.key == wanted and stage.result is None:
-                folder = self.url(stage.output) + CHECKPOINTS
-                for name in storage.list_names(folder):
-                    with suppress(StorageError):  # that run may have removed it meanwhile
-                        copy_file(storage.join(folder, name), storage.join(out + CHECKPOINTS, name))
+                _copy_files(self.url(stage.output) + CHECKPOINTS, out + CHECKPOINTS, ".+")
                 if storage.list_names(out + CHECKPOINTS):
+                    _copy_files(
+                        self.url(stage.output) + SUFFIX, out + SUFFIX, f"{NAME}|{UNFINISHED}"
+                    )
                     self.ledger.announce("train", "resumed", f"resuming from run {record.id}")
                     return True
         return False
@@ -248,6 +251,13 @@ class Stages:
 
         inputs = ["predict", model, rows.options, suffix]
         return self.ledger.stage("predict", inputs, work, PREDICTIONS + suffix, rows)
+
+
+def _copy_files(source: str, target: str, pattern: str) -> None:
+    for name in storage.list_names(source):
+        if re.fullmatch(pattern, name):
+            with suppress(StorageError):  # its run may have removed it meanwhile
+                copy_file(storage.join(source, name), storage.join(target, name))
 
 
 def for_record(result: Mapping[str, object]) -> Result:

@@ -5,15 +5,23 @@ the held-out fit, and the probabilities are fitted to its scores on those rows.
 """
 
 import logging
+import math
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
+from hotdist.dataset.dataset import Dataset
+from hotdist.dataset.ingestion.draft import SLICES_PER_CHUNK
 from hotdist.dataset.node_names import without_names
 from hotdist.dataset.rows import Rows, TrainingData
+from hotdist.dataset.views import FirstShards
 from hotdist.evaluation.held_out import judge_paths, judge_sets
+from hotdist.execution.protocols import Result
 from hotdist.model.head import Head
+from hotdist.model.parts import PartWeights
 from hotdist.model.path_head import PathHead, fit_path_head
 from hotdist.model.precision import HeldOutLabels
 from hotdist.model.scorer import Scorer
@@ -23,11 +31,12 @@ from hotdist.solvers.dual import DualSolver
 from hotdist.solvers.loss import HeldOut
 from hotdist.solvers.pruning import trial_weights
 from hotdist.solvers.rounds import StoppingRule, run_rounds
-from hotdist.taxonomy import ROOT
+from hotdist.taxonomy import ROOT, Taxonomy
 from hotdist.training.coupled import scorer_of
 from hotdist.training.fit import fit
 from hotdist.training.folds import can_judge, sum_by_label
-from hotdist.training.loaded_rows import LoadedRows
+from hotdist.training.loaded_rows import LoadedRows, load_rows
+from hotdist.training.parts import remove_held_out_parts
 from hotdist.training.plan import FitPlan
 from hotdist.training.result import Fit, OnRound
 
@@ -42,6 +51,7 @@ _LOOSE_GAP = 0.05
 _LOOSE = {"averaging": "accelerated", "tol": _LOOSE_GAP, "max_rounds": 100, "absolute_gap": None}
 # Rare labels need more held-out rows than a few temperatures do. Each fold of them costs a fit.
 _MOST_ROWS_OF_SETS = 15_000
+_ROWS_OF_SAMPLE, _ROWS_PER_LEAF, _MOST_SHARE_OF_SAMPLE = 500_000, 1_000, 0.5
 _NONZEROS_WORTH_TELLING = 20_000_000
 
 
@@ -57,9 +67,48 @@ def calibrate_by_held_out_fit(
     data = loaded.data
     if not plan.settings.calibrate or without_names(data).n_rows < _FEWEST_ROWS:
         return Calibration(_unfitted_set_head(data, plan) if data.multi_label else PathHead())
+    if fitted:
+        return _calibrate(data, loaded, plan, fitted)
+    sample = _bounded_sample(data, plan)
+    with load_rows(sample, plan, loaded.runner, loaded.input_map) as few:
+        few.parts_folder = loaded.parts_folder
+        try:
+            import os
+
+            return _calibrate(
+                data,
+                few,
+                replace(
+                    plan,
+                    label_costs=plan.label_costs
+                    * (data.n_rows / sample.n_rows) ** float(os.environ.get("POW", 0)),
+                ),
+                None,
+            )
+        finally:
+            remove_held_out_parts(loaded.parts_folder)
+
+
+def _bounded_sample(data: TrainingData, plan: FitPlan) -> TrainingData:
+    """Return a sample from which a fit learns nearly as much as from all the rows."""
+    dataset = without_names(data)
+    if not isinstance(dataset, Dataset):  # only ingest shuffles the rows
+        return data
+    wanted = max(_ROWS_OF_SAMPLE, _ROWS_PER_LEAF * len(plan.tree.leaves))
+    # Fewer shards would leave out whole stretches of the sources, which may be sorted by label.
+    share = max(wanted / dataset.n_rows, 1 / SLICES_PER_CHUNK)
+    if share > _MOST_SHARE_OF_SAMPLE:
+        return data
+    return FirstShards(data, dataset, math.ceil(share * len(dataset.shards)))
+
+
+def _calibrate(
+    data: TrainingData, loaded: LoadedRows, plan: FitPlan, fitted: Fit | None
+) -> Calibration:
+    """Calibrate a model of `data` on the loaded rows, which may be a sample of it."""
     if data.multi_label:
-        return _calibrate_sets_by_folds(loaded, plan)
-    held_out = HeldOut(0, min(_MOST_SHARE, _MOST_ROWS / data.n_rows), plan.settings.seed)
+        return _calibrate_sets_by_folds(_unfitted_set_head(data, plan), loaded, plan)
+    held_out = HeldOut(0, min(_MOST_SHARE, _MOST_ROWS / loaded.data.n_rows), plan.settings.seed)
     rows = loaded.held_out_rows(held_out)
     if not _can_calibrate(rows, data, plan):
         return Calibration(PathHead())
@@ -69,17 +118,30 @@ def calibrate_by_held_out_fit(
         forgetful = _fit_by_forgetting(loaded, fitted, held_out)
         scorer = forgetful or _loose_fit(loaded, plan, held_out, _stop_when_near(fitted))
     commonest = int(without_names(data).label_weights.argmax())
-    partial = data.inner_labels == "partial"
+    facts = data.taxonomy, data.inner_labels == "partial", commonest
+    return _near_weights(loaded, partial(_calibrate_paths, rows, *facts), scorer)
+
+
+def _near_weights(loaded: LoadedRows, job: Callable[[Scorer], Result], scorer: Scorer) -> Result:
+    """Run a job here or, if the weights are in parts, on a worker."""
+    if isinstance(scorer.by_panel, PartWeights):
+        return next(loaded.runner.map(job, [scorer]))
+    return job(scorer)
+
+
+def _calibrate_paths(
+    rows: Rows, taxonomy: Taxonomy, is_partial: bool, commonest: int, scorer: Scorer
+) -> Calibration:
     labels = HeldOutLabels(rows.labels, rows.weights, rows.keys, rows.origins)
-    head = _fit_path_head(scorer, rows).with_offers(scorer, rows.features, labels, partial)
-    return Calibration(head, judge_paths(scorer, data.taxonomy, rows, partial, commonest))
+    head = _fit_path_head(scorer, rows).with_offers(scorer, rows.features, labels, is_partial)
+    return Calibration(head, judge_paths(scorer, taxonomy, rows, is_partial, commonest))
 
 
 def fit_head(scorer: Scorer, rows: Rows, data: TrainingData, plan: FitPlan) -> Head:
     """Fit a head, for paths or for sets, on rows of `data` that the scorer was not trained on."""
     if data.multi_label:
         head = _unfitted_set_head(data, plan)
-        return fit_set_head(head, _scored(head, scorer, rows))
+        return fit_set_head(head, _scored(head, rows, scorer))
     return _fit_path_head(scorer, rows)
 
 
@@ -91,9 +153,8 @@ def _fit_path_head(scorer: Scorer, rows: Rows) -> PathHead:
     return fit_path_head(scorer, rows.features[firsts], rows.labels[firsts], weights)
 
 
-def _calibrate_sets_by_folds(loaded: LoadedRows, plan: FitPlan) -> Calibration:
+def _calibrate_sets_by_folds(head: SetHead, loaded: LoadedRows, plan: FitPlan) -> Calibration:
     """Hold out one fold after another, until enough rows are scored for the rare labels too."""
-    head = _unfitted_set_head(loaded.data, plan)
     wanted = min(1, _MOST_ROWS_OF_SETS / loaded.data.n_rows)
     share = min(_MOST_SHARE, wanted)
     scored, keys = [], []
@@ -101,7 +162,9 @@ def _calibrate_sets_by_folds(loaded: LoadedRows, plan: FitPlan) -> Calibration:
         held_out = HeldOut(fold * share, (fold + 1) * share, plan.settings.seed)
         rows = loaded.held_out_rows(held_out)
         if _can_calibrate(rows, loaded.data, plan):
-            scored.append(_scored(head, _loose_fit(loaded, plan, held_out), rows))
+            scorer = _loose_fit(loaded, plan, held_out)
+            scored.append(_near_weights(loaded, partial(_scored, head, rows), scorer))
+            del scorer  # before the next fit
             keys.append(rows.keys)
     if not scored:
         return Calibration(head)
@@ -130,7 +193,7 @@ def _unfitted_set_head(data: TrainingData, plan: FitPlan) -> SetHead:
     return SetHead.unfitted(data.taxonomy, plan.settings.set_metric, counts, data.label_counts > 0)
 
 
-def _scored(head: SetHead, scorer: Scorer, rows: Rows) -> ScoredRows:
+def _scored(head: SetHead, rows: Rows, scorer: Scorer) -> ScoredRows:
     assert rows.label_sets is not None
     return ScoredRows.of(head, scorer, rows.features, rows.label_sets, rows.weights, counted=True)
 

@@ -19,6 +19,7 @@ from hotdist.kernels.layout import Multipliers
 from hotdist.kernels.panels import PackedWeights, Panels
 from hotdist.model.archive import into, out_of
 from hotdist.model.input_map import InputMap
+from hotdist.model.parts import StoredPanel
 from hotdist.settings.training import TrainSettings
 from hotdist.solvers.problem import MISFIT, State
 from hotdist.solvers.rounds import Bounds, Round, StoppingRule
@@ -123,19 +124,22 @@ class Progress:
                 raise
             raise type(error)(f"{error} {note}".strip()) from None
 
-    def resume_tasks(self, split_digest: str, n_subproblems: int) -> dict[str, Solution]:
-        """Return the stored solutions that are of these subproblems, and solved far enough."""
-        self._split_digest, self._n_subproblems = split_digest, n_subproblems
-        for header, solutions in self.stored_tasks:
-            if header["split"] == split_digest and header["prune"] == self.plan.settings.prune:
-                then = StoppingRule(**header["rule"])
-                for name, solution in solutions.items():
-                    if _suffices(solution, then, self.plan.stopping):
-                        self._solutions[name] = solution
+    def sufficient_solutions(self, split_digest: str) -> dict[str, Solution]:
+        """Return the stored solutions that are of this split, and solved far enough."""
+        self._split_digest = split_digest
+        return {
+            name: solution
+            for header, solutions in self.stored_tasks
+            if header["split"] == split_digest and header["prune"] == self.plan.settings.prune
+            for name, solution in solutions.items()
+            if _suffices(solution, StoppingRule(**header["rule"]), self.plan.stopping)
+        }
+
+    def resume_tasks(self, solutions: dict[str, Solution], n_subproblems: int) -> None:
+        self._solutions, self._n_subproblems = solutions, n_subproblems
         if self.stored_tasks:
             logger.info("Resuming with %s solved.", self._describe_solved())
         self.stored_tasks = []
-        return self._solutions
 
     def keep_solutions(self, solved: dict[str, Solution]) -> None:
         for name, solution in solved.items():
@@ -154,8 +158,9 @@ class Progress:
 
     def finish(self, bounds: Bounds) -> dict[str, Solution]:
         """End the solving, and hand over the solutions, so that the model can take their memory."""
-        if self.plan.stopping.ran_out(bounds):
-            self.store_if_due(at_once=True)  # so that --resume can go on to more rounds
+        # So that --resume can go on to more rounds, or to merging the parts.
+        if self.plan.stopping.ran_out(bounds) or any(x.stored for x in self._solutions.values()):
+            self.store_if_due(at_once=True)
         solutions, self._solutions, self._unstored = self._solutions, {}, []
         return solutions
 
@@ -208,6 +213,7 @@ class Progress:
             "prune": self.plan.settings.prune,
             "rule": asdict(self.plan.stopping),
             "solutions": entries,
+            "stored": {name: x for name in self._unstored if (x := self._solutions[name].stored)},
         }
         last = max((int(re.sub(r"\D", "", name)) for name in self._names("tasks")), default=0)
         self._write(f"tasks-{last + 1:09}.npz", header, arrays)
@@ -316,7 +322,8 @@ def _decode_tasks(header: Header, arrays: Arrays) -> tuple[Header, dict[str, Sol
     solutions = {}
     for place, (name, bounds, rounds, keys) in enumerate(header["solutions"]):
         own = {key: arrays[f"{place}/{key}"] for key in keys}
-        solutions[name] = Solution(Bounds(*bounds), own, rounds)
+        stored = header.get("stored", {}).get(name)
+        solutions[name] = Solution(Bounds(*bounds), own, rounds, stored and StoredPanel(*stored))
     return header, solutions
 
 

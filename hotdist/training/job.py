@@ -13,7 +13,8 @@ from hotdist.dataset.node_names import with_node_names, without_names
 from hotdist.dataset.rows import TrainingData
 from hotdist.errors import InputError, StorageError
 from hotdist.execution.dask import ClusterLike, open_runner
-from hotdist.model.model import Model
+from hotdist.model.model import Model, for_answering
+from hotdist.model.parts import parts_folder
 from hotdist.model.training_record import TrainedRows, TrainingRecord
 from hotdist.objective.methods import METHOD_OPTIONS, METHODS
 from hotdist.settings.files import wants_checks
@@ -88,6 +89,7 @@ def train(
             progress.begin(resume, overwrite)
 
         with load_rows(data, plan, runner, progress.input_map) as loaded:
+            loaded.parts_folder = None if out is None else parts_folder(out)
             # A held-out fit that cannot start from the model goes first, so that the two are never
             # in memory together.
             calibrates_first = not plan.method.warm_start
@@ -161,7 +163,7 @@ def _ran_out(out: storage.Location | None) -> bool:
     """Tell whether `out` ran out of rounds and kept its checkpoint, and so may be replaced."""
     if out is None or not storage.exists(out) or not storage.list_names(f"{out}{SUFFIX}"):
         return False
-    return not Model.load(out).training["converged"]
+    return not for_answering(out).training["converged"]
 
 
 def _report_poor_fit(loaded: LoadedRows, fitted: Fit, stop: bool) -> None:

@@ -73,6 +73,7 @@ class LoadedRows:
         self.input_map = input_map
         self.runner = runner
         self.source = MappedShards(data, input_map)
+        self.parts_folder: str | None = None  # where workers may write a large model
         self.loading_seconds = 0.0  # so far; they are no part of a fit's time
         self._first_plan = first_plan  # by which the shards are placed
         self._placement = placement

@@ -14,14 +14,15 @@ from dataclasses import dataclass, replace
 import numpy as np
 import scipy.sparse as sp
 
+from hotdist import storage
 from hotdist.dataset.rows import TrainingData
 from hotdist.execution import Blocks
 from hotdist.kernels.vectors import LANES
 from hotdist.lazy_sparse import SparseRows
 from hotdist.model.layout import Layout
 from hotdist.model.model import Model
+from hotdist.model.parts import HELD_OUT
 from hotdist.model.scorer import Scorer
-from hotdist.model.weights import Run
 from hotdist.objective.scopes import Scopes, order_siblings, wide_siblings
 from hotdist.objective.tree import TOP, ColumnTree
 from hotdist.solvers.loss import HeldOut, LoadedShard
@@ -36,6 +37,7 @@ from hotdist.solvers.one_vs_rest.bundles import (
 )
 from hotdist.solvers.rounds import Bounds
 from hotdist.training.loaded_rows import LoadedRows
+from hotdist.training.parts import MOST_IN_ONE_FILE, PanelJoiner
 from hotdist.training.plan import FitPlan
 from hotdist.training.result import Fit, Solution
 from hotdist.training.subproblems import FitRequest, Split, Subproblem
@@ -48,6 +50,7 @@ _NONZEROS_PER_SUBPROBLEM = 2_000_000
 _BYTES_PER_ROW, _BYTES_PER_FEATURE = 112, 400  # of `BundleSolver`, besides the rows themselves
 # The weights that pruning leaves a classifier, for each non-zero of its rows and of all features.
 _KEPT_PER_NONZERO, _KEPT_SHARE = 0.05, 0.25
+_TIGHT_GAP = 1e-3  # leaves little room to prune
 _BYTES_PER_WEIGHT = 8
 
 # Accuracy hardly changes from 100 to 500. Smaller groups give a smaller model and faster answers,
@@ -68,15 +71,23 @@ def split(request: FitRequest) -> Split:
     loss = _loss(request, scopes)
     subproblems, n_weights = _subproblems(request, scopes, loss.label_spans)
     working = max(each.working_bytes for each in subproblems)
-    loaded.tell_memory(_BYTES_PER_WEIGHT * n_weights + working)
+    input_map, weight_bytes = loaded.input_map, _BYTES_PER_WEIGHT * n_weights
+    joiner = PanelJoiner(scopes.starts.astype(np.int32), input_map.width, input_map.n_dense)
+    # The estimate may be too low, and parts that prove small are gathered into one file.
+    if (folder := loaded.parts_folder) and len(scopes) > 1 and weight_bytes > MOST_IN_ONE_FILE / 2:
+        folder = storage.join(folder, HELD_OUT) if request.held_out else folder
+        joiner = joiner.writing_to(folder, loaded.runner)
+    if not request.held_out:
+        loaded.tell_memory(working if joiner.folder else working + weight_bytes)
     goal = Goal(plan.stopping, sum(each.at_zero for each in subproblems), plan.settings.prune)
 
     def join(solutions: dict[Subproblem, Solution], bounds: Bounds) -> Fit:
-        runs = [_run(each, solutions.pop(each)) for each in list(solutions)]
+        solved = [(each.detail, solutions.pop(each)) for each in list(solutions)]
         layout = _layout(scopes, plan.settings.ancestor_share)
-        return Fit(plan, Scorer.from_runs(layout, loaded.input_map, runs), bounds, multipliers={})
+        scorer = Scorer(layout, input_map, joiner.join(solved, loaded.runner))
+        return Fit(plan, scorer, bounds, multipliers={})
 
-    return Split(subproblems, _Solver(loss, scopes.spans, goal, plan.settings.seed), join)
+    return Split(subproblems, _Solver(loss, scopes.spans, goal, plan.settings.seed), join, joiner)
 
 
 def with_ancestor_share(fitted: Fit, share: float) -> Fit:
@@ -116,6 +127,7 @@ def _subproblems(
     loaded = request.loaded
     all_rows, row_size, width = loaded.data.n_rows, loaded.row_size, loaded.input_map.width
     costs = request.plan.label_costs * loaded.data.label_weights
+    keeps_most = request.plan.settings.prune == 0 or request.plan.settings.tol < _TIGHT_GAP
     subproblems = []
     n_weights = 0.0
     for scope, labels in enumerate(_labels_of_scopes(scopes, label_spans)):
@@ -127,7 +139,8 @@ def _subproblems(
         nonzeros = max(n_rows, 1) * row_size
         working = _BYTES_PER_ROW * n_rows + _BYTES_PER_FEATURE * min(width, nonzeros)
         in_scope = range(scopes.starts[scope], scopes.starts[scope + 1])
-        n_weights += len(in_scope) * min(_KEPT_PER_NONZERO * nonzeros, _KEPT_SHARE * width)
+        kept = min(_KEPT_PER_NONZERO * nonzeros, _KEPT_SHARE * width) + loaded.input_map.n_dense
+        n_weights += len(in_scope) * (min(nonzeros, width) if keeps_most else kept)
         step = LANES * max(1, int(_NONZEROS_PER_SUBPROBLEM / nonzeros))
         for place in range(0, len(in_scope), step):
             classifiers = in_scope[place : place + step]
@@ -187,12 +200,6 @@ def _solution(found: list[Certificate], features: np.ndarray) -> Solution:
     sweeps = math.ceil(max(each.sweeps for each in found))
     arrays = {"support": features[support].astype(np.int32), **rows._asdict()}
     return Solution(bounds, arrays, sweeps)
-
-
-def _run(subproblem: Subproblem, solution: Solution) -> Run:
-    arrays = solution.arrays
-    rows = SparseRows(arrays["starts"], arrays["indices"], arrays["values"])
-    return Run(subproblem.detail.start, arrays["support"], rows)
 
 
 def has_one_tier(n_leaves: int, n_rows: int) -> bool:

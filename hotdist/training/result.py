@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from hotdist.model.parts import StoredPanel
 from hotdist.model.scorer import Scorer
 from hotdist.solvers.problem import State
 from hotdist.solvers.rounds import Bounds, Round
@@ -30,3 +31,10 @@ class Solution:
     bounds: Bounds
     arrays: dict[str, np.ndarray]  # a checkpoint stores them as they are
     rounds: int = 0  # it took this many of the rule's `max_rounds`
+    stored: StoredPanel | None = None  # in place of the arrays, if a worker has written them
+
+    @property
+    def nbytes(self) -> int:
+        if self.stored:
+            return self.stored.stop - self.stored.start
+        return sum(array.nbytes for array in self.arrays.values())

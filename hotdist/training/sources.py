@@ -15,6 +15,7 @@ from hotdist.errors import InputError, StorageError
 from hotdist.execution import Runner
 from hotdist.io import outputs
 from hotdist.io.sources import Sources, addresses, as_sources
+from hotdist.model.parts import require_no_parts
 from hotdist.settings.ingest import IngestSettings
 
 logger = logging.getLogger(__name__)
@@ -34,6 +35,7 @@ def require_free(
     if out is None:
         return
     outputs.require_free(out, overwrite, [getattr(x, "url", x) for x in _listed(source)], reading)
+    require_no_parts(out, overwrite)
     suffix = f".hotdist-{uuid.uuid4().hex[:8]}"
     try:  # now, and not after hours of training
         storage.write_bytes(storage.absolute(out) + suffix, b"", durable=False)

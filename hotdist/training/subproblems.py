@@ -12,6 +12,7 @@ from hotdist.solvers.loss import HeldOut, LoadedShard
 from hotdist.solvers.rounds import Bounds
 from hotdist.training.checkpoints import Progress
 from hotdist.training.loaded_rows import LoadedRows
+from hotdist.training.parts import PanelJoiner
 from hotdist.training.plan import FitPlan
 from hotdist.training.result import Fit, OnRound, Solution
 
@@ -62,3 +63,4 @@ class Split:
     solver: SubproblemSolver
     # Builds the fit, and empties the dict to free memory. An unsolved subproblem has zero weights.
     join: Callable[[dict[Subproblem, Solution], Bounds], Fit]
+    joiner: PanelJoiner | None = None  # may have the workers store their solutions

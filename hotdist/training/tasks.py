@@ -5,7 +5,7 @@ import logging
 import math
 import time
 from collections import deque
-from collections.abc import Generator, Iterator, Mapping, Sequence
+from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import partial
@@ -15,6 +15,7 @@ import numpy as np
 
 from hotdist.execution import Cached, Runner, WorkerResources, describe_bytes
 from hotdist.solvers.rounds import Bounds, Round, asks_to_stop
+from hotdist.training.parts import PanelJoiner
 from hotdist.training.result import Fit, Solution
 from hotdist.training.shards import MappedShards, RowsByLabel
 from hotdist.training.subproblems import FitRequest, Split, Subproblem, SubproblemSolver
@@ -85,13 +86,16 @@ def solve_as_tasks(request: FitRequest, split: Split) -> Fit:
     loaded, plan, progress = request.loaded, request.plan, request.progress
     started = time.perf_counter()
     bounds = SummedBounds(split.subproblems)
-    resumed = progress.resume_tasks(_digest(split.subproblems), len(split.subproblems))
+    resumed = progress.sufficient_solutions(_digest(split.subproblems))
+    for name in split.joiner.lost(resumed, loaded.runner) if split.joiner else []:
+        del resumed[name]
+    progress.resume_tasks(resumed, len(split.subproblems))
     bounds.add(resumed)
     left = [each for each in split.subproblems if each.name not in resumed]
     schedule = schedule_tasks(left, loaded.source, loaded.runner.workers, plan.settings.threads)
     whole_work = sum(each.work for each in left)
     work_done = 0.0
-    with closing(_run(schedule, loaded.runner, loaded.source, split.solver)) as results:
+    with closing(_run(schedule, loaded.runner, loaded.source, split)) as results:
         for number, (task, (solved, waited)) in enumerate(results, 1):
             if number == 1:
                 loaded.loading_seconds += waited
@@ -121,16 +125,16 @@ def _digest(subproblems: Sequence[Subproblem]) -> str:
 
 
 def _run(
-    schedule: Schedule, runner: Runner, source: MappedShards, solver: SubproblemSolver
+    schedule: Schedule, runner: Runner, source: MappedShards, split: Split
 ) -> Generator[tuple[Task, TaskResult], None, None]:
     """Yield each task with its result, as it ends."""
     if schedule.in_rounds:
-        yield from _run_in_rounds(schedule.in_rounds, runner, source, solver)
+        yield from _run_in_rounds(schedule.in_rounds, runner, source, split)
     if not schedule.tasks:
         return
     waiting = deque(schedule.tasks)
     rows = Cached(partial(source.load_all, schedule.loaders)) if schedule.keeps_rows else source
-    with runner.pool(solver, rows, threads=schedule.threads) as pool:
+    with runner.pool(split.solver, split.joiner, rows, threads=schedule.threads) as pool:
 
         def submit() -> None:
             while waiting and pool.pending < _SUBMITTED_PER_THREAD * runner.slots:
@@ -143,7 +147,7 @@ def _run(
 
 
 def _run_in_rounds(
-    subproblems: list[Subproblem], runner: Runner, source: MappedShards, solver: SubproblemSolver
+    subproblems: list[Subproblem], runner: Runner, source: MappedShards, split: Split
 ) -> Iterator[tuple[Task, TaskResult]]:
     """Solve one subproblem after another, each with its rows spread over all the workers."""
     logger.info(
@@ -158,11 +162,15 @@ def _run_in_rounds(
         working = first.round_bytes + first.working_bytes // len(source.shard_bytes)
         with runner.place(replace(source, labels=first.labels), working) as blocks:
             for each in neighbours:
-                yield [each], ({each.name: solver.solve_in_rounds(each, blocks)}, 0.0)
+                solution = split.solver.solve_in_rounds(each, blocks)
+                yield [each], (_kept([each], [solution], split.joiner), 0.0)
 
 
 def solve_task(
-    task: Task, solver: SubproblemSolver, source: Cached[RowsByLabel] | MappedShards
+    task: Task,
+    solver: SubproblemSolver,
+    joiner: PanelJoiner | None,
+    source: Cached[RowsByLabel] | MappedShards,
 ) -> TaskResult:
     """Solve subproblems on a worker, from the rows that it keeps or else from the shards."""
     if isinstance(source, Cached):
@@ -174,7 +182,16 @@ def solve_task(
         labels = np.unique(np.concatenate(wanted)) if len(wanted) == len(task) else None
         rows = replace(source, labels=labels).load_all(threads=1)
         waited = 0.0
-    return {each.name: solver.solve(each, *rows.compacted(each.labels)) for each in task}, waited
+    solutions = (solver.solve(each, *rows.compacted(each.labels)) for each in task)
+    return _kept(task, solutions, joiner), waited
+
+
+def _kept(
+    task: Task, solutions: Iterable[Solution], joiner: PanelJoiner | None
+) -> dict[str, Solution]:
+    if joiner:
+        solutions = joiner.keep(zip((each.detail for each in task), solutions, strict=True))
+    return dict(zip((each.name for each in task), solutions, strict=True))
 
 
 def schedule_tasks(

@@ -103,7 +103,7 @@ def carried_weights(earlier: Model, loaded: LoadedRows, plan: FitPlan) -> Packed
     panels, columns = loaded.panels(plan), _solver_columns(earlier, loaded, plan)
     old_columns = np.full(len(panels.of_column), -1)
     old_columns[columns[columns >= 0]] = np.flatnonzero(columns >= 0)
-    entries, residuals = np.zeros(panels.size), earlier.scorer.weights.tocsr()
+    entries, residuals = np.zeros(panels.size), earlier.scorer.weights
     for panel, weights in enumerate(panels.split(entries)):
         features = old_features[panels.support(panel)]
         sources = old_columns[panels.starts[panel] : panels.starts[panel + 1]]

@@ -72,9 +72,7 @@ def test_the_figures_are_those_of_the_models_answers(show, model, test_file):
 
 def test_the_heat_map_holds_the_cosines_of_the_weights(show, model):
     names = [model.taxonomy.names[node] for node in model.scorer.tree.nodes]
-    weights = model.scorer.weights_of(
-        np.arange(model.scorer.input_map.width), np.arange(len(names))
-    )
+    weights = model.scorer.weights_of(np.arange(len(names))).toarray().T
     above, below = (weights[:, names.index(name)] for name in ("billing", "billing/refund"))
     cosine = above @ below / np.linalg.norm(above) / np.linalg.norm(below)
     page = show(model, None)

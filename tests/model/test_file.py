@@ -2,7 +2,6 @@
 
 import io
 import json
-import shutil
 import zipfile
 from pathlib import Path
 
@@ -95,13 +94,6 @@ def test_landmarks_that_end_before_they_start_are_refused(tmp_path):
         Model.load(written(tmp_path / "model", members))
 
 
-def test_a_model_larger_than_memory_is_refused_unread(tmp_path):
-    with open(shutil.copy(stored("text-v1"), tmp_path), "r+b") as file:
-        file.truncate(8 * 10**12)  # a hole, which takes no disk
-    with pytest.raises(InputError, match=r"8,000\.0 GB"):
-        Model.load(file.name)
-
-
 def test_a_containers_memory_limit_counts_and_so_does_the_size_when_inflated(tmp_path, monkeypatch):
     files = {"memory.max": 10**8, "memory.current": 7 * 10**7, "membership": "0::/"}
     for name, content in (files | {"memory.stat": "active_file 0\ninactive_file 0"}).items():
@@ -141,15 +133,16 @@ def assert_within_bounds(scorer):
         assert np.all((panels.columns >= -1) & (panels.columns < len(scorer.tree)))
         assert not 0 < len(panels.expanded) < panels.width * size + MAX_LANES
     assert panels.width > scorer.input_map.lookup.max()
-    assert panels.dense.shape == (size, scorer.input_map.n_dense)
-    assert (len(panels.support_starts), len(panels.row_starts)) == (
+    sparse = panels.sparse
+    assert sparse.dense.shape == (size, scorer.input_map.n_dense)
+    assert (len(sparse.support_starts), len(sparse.row_starts)) == (
         len(starts),
-        len(panels.support) + 1,
+        len(sparse.support) + 1,
     )
-    assert np.all(np.diff(panels.support_starts, prepend=0, append=len(panels.support)) >= 0)
-    assert np.all(np.diff(panels.row_starts, prepend=0, append=len(panels.values)) >= 0)
-    widths = np.diff(starts).repeat(np.diff(panels.row_starts[panels.support_starts]))
-    assert np.all((panels.classifiers >= 0) & (panels.classifiers < widths))
+    assert np.all(np.diff(sparse.support_starts, prepend=0, append=len(sparse.support)) >= 0)
+    assert np.all(np.diff(sparse.row_starts, prepend=0, append=len(sparse.values)) >= 0)
+    widths = np.diff(starts).repeat(np.diff(sparse.row_starts[sparse.support_starts]))
+    assert np.all((sparse.classifiers >= 0) & (sparse.classifiers < widths))
     assert np.all((panels.blend_sources >= 0) & (panels.blend_sources < size))
 
 

@@ -17,7 +17,7 @@ from hotdist.model.layout import Layout
 from hotdist.model.path_head import fit_path_head
 from hotdist.model.precision import Offers
 from hotdist.model.scorer import NEVER, Scorer
-from hotdist.model.weights import Run
+from hotdist.model.weights import PanelWeights, Run
 from hotdist.objective.tree import TOP, ColumnTree
 from tests.model.samples import HEAD, KINDS, WIDTH, children, each_model, sample, seeds
 
@@ -53,7 +53,9 @@ def test_scores_and_weights_are_those_of_the_dense_form(seed, kind):
     columns = scorer.layout.columns.tolist()
     weights = case.weights[scorer.input_map.features[[5, 0, 3]]]
     expected = weights[:, [columns.index(leaf) for leaf in tree.leaves]]
-    np.testing.assert_allclose(scorer.weights_of([5, 0, 3], tree.leaves), expected, **CLOSE)
+    np.testing.assert_allclose(
+        scorer.weights_of(tree.leaves).toarray().T[[5, 0, 3]], expected, **CLOSE
+    )
 
 
 @given(seed=seeds)
@@ -158,7 +160,10 @@ def test_runs_give_the_weights_that_a_matrix_gives(seed, kind):
             continue
         support = np.flatnonzero(part.any(axis=1))
         runs.insert(0, Run(first, support, SparseRows.for_storing(sp.csr_array(part[support]))))
-    gathered = Scorer.from_runs(scorer.layout, scorer.input_map, runs)
+    inputs = scorer.input_map
+    gathered = replace(
+        scorer, by_panel=PanelWeights.from_runs(starts, inputs.width, inputs.n_dense, runs)
+    )
     assert np.array_equal(gathered.weights.toarray(), weights)
     assert gathered.by_panel.count == np.count_nonzero(weights)
     assert not runs

@@ -19,10 +19,12 @@ import numpy as np
 import pyarrow as pa
 from cloudpickle import Pickler, dumps
 from dask.sizeof import sizeof
+from distributed import get_worker
 from distributed.protocol import dask_deserialize, dask_serialize
 
 from hotdist import storage
 from hotdist.errors import ClusterError, HotdistError, StorageError
+from hotdist.execution import resources
 from hotdist.execution.dask.monitor import running_task
 
 ALIGNMENT = 16
@@ -108,6 +110,7 @@ def apply(function: Payload, *arguments: Payload) -> Payload:
     """Call one payload's value on those of the others, or pass on the first failure among them."""
     travels = bool(function.frames)
     try:
+        resources.worker_limit = get_worker().memory_manager.memory_limit or 0
         values = [each.open() for each in arguments]
         failure = next((value for value in values if isinstance(value, Failure)), None)
         with running_task():
