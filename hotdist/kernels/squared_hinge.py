@@ -34,6 +34,7 @@ _OVERSHOOT = 1.15  # of each step: it saves about a pass in ten, and more makes 
 # Past this many rows, runs of neighbours are shuffled, which memory serves faster. Longer runs
 # need more passes, above all where rows are sorted by label.
 _ROWS_IN_CACHE, _RUN = 4_000, 8
+_FEATURES_IN_CACHE = 100_000
 _AHEAD = 4  # rows between a prefetch and its use: enough to hide a read from memory
 _MOST_DAMPING = 1e30  # keeps a row of nearly no cost finite in float32
 
@@ -136,6 +137,15 @@ def _score(terms: Terms, row: int, weights: np.ndarray, zero: Any) -> Any:
 
 
 @inner
+def _fetch_weights(terms: Terms, row: int, weights: np.ndarray) -> None:
+    """Ask for the weights of a row that comes soon, if there are too many for the cache."""
+    starts, j, _ = terms.rows
+    if len(weights) > _FEATURES_IN_CACHE:
+        for k in range(np.uint64(starts[row] + terms.n_dense), np.uint64(starts[row + 1])):
+            prefetch(weights, LANES * np.int64(j[k]))
+
+
+@inner
 def _add_row(terms: Terms, row: int, factors: Any, scales: Any, sums: np.ndarray) -> None:
     """Add factors · x to `sums`, and weigh each feature by `scales` unless that is None."""
     starts, j, x = terms.rows
@@ -188,6 +198,7 @@ def _pass(
                 prefetch(indices, k)
                 prefetch(values, k)
                 prefetch(values, k + 16)
+            _fetch_weights(terms, np.int64(order[place + 1]), weights)
         row = order[place]
         y, old = _y(signs[row]), load(multipliers, row)
         shortfall = y * (y - _score(terms, row, weights, singles(-0.0)))
@@ -287,6 +298,7 @@ def measure_loss(terms: Terms, signs: np.ndarray, weights: np.ndarray) -> float:
     """Return the loss in all lanes. Scores are float64, so that it is true however large C is."""
     loss = doubles(0)
     for row in range(len(signs)):
+        _fetch_weights(terms, min(row + 2, len(signs) - 1), weights)
         if terms.costs[row] > 0:
             y = doubles(_y(signs[row]))
             shortfall = y * (y - _score(terms, row, weights, doubles(-0.0)))
@@ -299,6 +311,7 @@ def add_scores(terms: Terms, signs: np.ndarray, weights: np.ndarray, totals: np.
     """Add to `totals` Σ c, Σ c y, Σ c w·x and Σ c y w·x, over the rows that take part in a lane."""
     costs, ys, scores, products = load(totals, 0), load(totals, 1), load(totals, 2), load(totals, 3)
     for row in range(len(signs)):
+        _fetch_weights(terms, min(row + 2, len(signs) - 1), weights)
         if terms.costs[row] > 0:
             y = doubles(_y(signs[row]))
             signed = y * terms.costs[row]

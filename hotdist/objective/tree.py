@@ -10,7 +10,7 @@ import numpy as np
 
 import hotdist.lazy_sparse as sp
 from hotdist.errors import InputError
-from hotdist.taxonomy import MAX_DEPTH, ROOT, Taxonomy
+from hotdist.taxonomy import MAX_DEPTH, Taxonomy
 
 TOP = -1
 
@@ -45,18 +45,14 @@ class ColumnTree:
     @classmethod
     def grow(cls, taxonomy: Taxonomy, label_counts: np.ndarray, predict_inner: bool) -> Self:
         """Make the columns for a taxonomy, given the number of rows that end at each node."""
-        populated = taxonomy.subtree_sums(label_counts) > 0
-        parents: list[int] = []
-        nodes: list[int] = []
-        waiting = [(TOP, ROOT)]
-        for column, node in waiting:
-            children = [child for child in taxonomy.children[node] if populated[child]]
-            waiting += [(len(nodes) + place, child) for place, child in enumerate(children)]
-            if children and predict_inner and label_counts[node] > 0:
-                children.append(node)
-            parents += [column] * len(children)
-            nodes += children
-        return cls(np.array(parents, np.int32), np.array(nodes, np.int32))
+        counts = taxonomy.subtree_sums(label_counts)
+        real = np.flatnonzero(counts[1:]) + 1
+        itself = np.flatnonzero(predict_inner & (label_counts > 0) & (counts > label_counts))
+        above = np.append(taxonomy.parents[real], itself)
+        order = np.argsort(above, kind="stable")
+        columns = np.full(len(taxonomy), TOP, np.int32)
+        columns[real] = order.argsort()[: len(real)]
+        return cls(columns[above[order]], np.append(real, itself)[order].astype(np.int32))
 
     def __len__(self) -> int:
         return len(self.parents)
@@ -64,10 +60,10 @@ class ColumnTree:
     @cached_property
     def depths(self) -> np.ndarray:
         """1 for the root's children."""
-        depths = np.zeros(len(self) + 1, np.int32)  # the spare last entry is TOP's
-        for column, parent in enumerate(self.parents.tolist()):
-            depths[column] = depths[parent] + 1
-        return depths[:-1]
+        ends = [0]  # of each level: the next holds the children of all columns so far
+        while ends[-1] < len(self) and len(ends) <= MAX_DEPTH + 1:
+            ends.append(int(np.searchsorted(self.parents, ends[-1])))
+        return np.searchsorted(ends, np.arange(len(self)), side="right").astype(np.int32)
 
     @cached_property
     def is_leaf(self) -> np.ndarray:

@@ -133,6 +133,6 @@ def _class_weights(data: TrainingData, settings: TrainSettings) -> np.ndarray:
         if weight < 0:
             raise InputError(f"The class weight for '{name}' is negative. Give 0 or more.")
         weights[node_named(name, taxonomy, data.featurizer, fault)] = weight
-    for node in np.flatnonzero(np.isnan(weights)):  # a parent comes first, and hands its weight on
-        weights[node] = weights[taxonomy.parents[node]]
+    while (unset := np.isnan(weights)).any():  # a parent hands its weight on
+        weights[unset] = weights[taxonomy.parents[unset]]
     return weights

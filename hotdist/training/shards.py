@@ -55,22 +55,27 @@ class MappedShards:
         return max(self._whole_shard_bytes()) + _READING_BYTES_PER_NONZERO * most_nonzeros
 
     def load(self, shard: int) -> LoadedShard:
+        loaded = self._load(shard)
+        # Arrow would keep several times the shard in each thread, and Dask counts that.
+        pa.default_memory_pool().release_unused()
+        return loaded
+
+    def _load(self, shard: int) -> LoadedShard:
         rows = self.data.read_shard(shard)
         features = self.input_map.map_rows(rows.features)
         mapped = LoadedShard(features, rows.labels, rows.weights, rows.keys, rows.label_sets)
         del rows
-        # Arrow would keep several times the shard in each thread, and Dask counts that.
-        pa.default_memory_pool().release_unused()
         return mapped if self.labels is None else RowsByLabel(mapped, self).choose(self.labels)
 
     def load_all(self, threads: int) -> "RowsByLabel":
         """Load every shard into this process, as one."""
-        data = self.data
-        shards = range(len(data.shards))
-        if threads == 1 or data.needs_task_thread:
-            return RowsByLabel(_joined(map(self.load, shards)), self)
+        shards = range(len(self.data.shards))
+        room = sum(self.shard_bytes) // (4 + index_type(self.input_map.width).itemsize)
         with ThreadPoolExecutor(threads, "hotdist") as pool:
-            return RowsByLabel(_joined(pool.map(self.load, shards)), self)
+            is_alone = threads == 1 or self.data.needs_task_thread
+            joined = _joined((map if is_alone else pool.map)(self._load, shards), room)
+        pa.default_memory_pool().release_unused()  # only now, since fresh pages are slow
+        return RowsByLabel(joined, self)
 
 
 class RowsByLabel:
@@ -89,7 +94,8 @@ class RowsByLabel:
     def choose(self, labels: np.ndarray) -> LoadedShard:
         """Return the rows that have one of `labels`, in the order of the dataset."""
         shard = self._shard
-        chosen = np.unique(self._rows_of[labels].indices).astype(np.int64)
+        chosen = np.sort(self._rows_of[labels].indices).astype(np.int64)
+        chosen = chosen[np.diff(chosen, prepend=-1) > 0]  # far quicker than np.unique
         sets = None if shard.label_sets is None else shard.label_sets[chosen]
         columns = shard.labels[chosen], shard.weights[chosen], shard.keys[chosen]
         return LoadedShard(shard.rows.take(chosen), *columns, sets)
@@ -108,24 +114,24 @@ class RowsByLabel:
         return replace(shard, rows=shard.rows._replace(indices=numbers[indices])), features
 
 
-def _joined(shards: Iterable[LoadedShard]) -> LoadedShard:
-    """Join shards. The entries grow in place, since concatenating would hold them all twice."""
+def _joined(shards: Iterable[LoadedShard], room: int) -> LoadedShard:
+    """Join shards with about `room` entries, in place: concatenating would hold them twice."""
     entries: list[np.ndarray] = []  # the indices, and the values
-    starts = [np.zeros(1, np.int64)]
+    starts, end = [np.zeros(1, np.int64)], 0
     columns, sets = [], []
     for shard in shards:
         parts = shard.rows.indices, shard.rows.values
-        entries = entries or [np.empty(0, part.dtype) for part in parts]
-        end = len(entries[0])
-        for whole, part in zip(entries, parts, strict=True):
-            whole.resize(end + len(part), refcheck=False)
-            whole[end:] = part
+        entries = entries or [np.empty(room, part.dtype) for part in parts]
         starts.append(end + shard.rows.starts[1:])
+        first, end = end, end + len(shard.rows.values)
+        for whole, part in zip(entries, parts, strict=True):
+            whole.resize(max(end, len(whole)), refcheck=False)
+            whole[first:end] = part
         columns.append((shard.labels, shard.weights, shard.keys))
         if shard.label_sets is not None:
             sets.append(shard.label_sets)
     labels, weights, keys = map(np.concatenate, zip(*columns, strict=True))
-    rows = SparseRows(np.concatenate(starts), *entries)
+    rows = SparseRows(np.concatenate(starts), *(whole[:end] for whole in entries))
     return LoadedShard(rows, labels, weights, keys, sp.vstack(sets, "csr") if sets else None)
 
 

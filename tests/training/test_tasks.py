@@ -109,8 +109,8 @@ def test_tasks_on_worker_processes(two_workers):
 
 
 def test_a_worker_reads_each_shard_once(monkeypatch):
-    reads, load = [], MappedShards.load
-    monkeypatch.setattr(MappedShards, "load", lambda *x: reads.append(x[1]) or load(*x))
+    reads, load = [], MappedShards._load
+    monkeypatch.setattr(MappedShards, "_load", lambda *x: reads.append(x[1]) or load(*x))
     solve(Echo(), InlineRunner(3))
     assert sorted(reads) == list(range(20))
 
