@@ -273,7 +273,7 @@ def _content_hashes(shard: int, dataset: Dataset) -> np.ndarray:
     if not dataset.is_text:
         x = dataset.read_shard(shard).features
         parts = x.indptr.astype(np.int64), x.indices.astype(np.int32), x.data.view(np.uint32)
-        return np.asarray(hash_rows(*parts))
+        return hash_rows(*parts)
     texts = (" ".join((text or "").casefold().split()) for text in dataset.read_origins(shard)[2])
     digests = (
         hashlib.blake2b(x.encode(), digest_size=8).digest() if x else bytes(8) for x in texts

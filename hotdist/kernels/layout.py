@@ -10,7 +10,8 @@ _CACHE_LINE = 64
 
 
 def index_type(width: int) -> np.dtype:
-    return np.dtype(np.uint16 if width <= 2**16 else np.uint32)
+    """It widens where a model's supports do, or the search would compile for a mix of the two."""
+    return np.dtype(np.uint16 if width < 2**16 else np.uint32)
 
 
 class Constraints(NamedTuple):

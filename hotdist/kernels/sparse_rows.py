@@ -5,9 +5,16 @@ import numpy as np
 from hotdist.kernels.compiling import kernel
 
 
-@kernel
 def hash_rows(starts: np.ndarray, indices: np.ndarray, value_bits: np.ndarray) -> np.ndarray:
     """Hash each row's pairs of index and value. Explicit zeros do not count."""
+    views = [np.ascontiguousarray(array).view() for array in (starts, indices, value_bits)]
+    for view in views:
+        view.flags.writeable = False  # as Arrow's may be, so that Numba compiles for one kind only
+    return _hash_rows(*views)
+
+
+@kernel
+def _hash_rows(starts: np.ndarray, indices: np.ndarray, value_bits: np.ndarray) -> np.ndarray:
     keys = np.empty(len(starts) - 1, np.uint64)
     for row in range(len(keys)):
         key = np.uint64(0)

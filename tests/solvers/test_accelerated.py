@@ -54,7 +54,7 @@ def projected(point):
     st.integers(0, 10_000),
     st.integers(2, 30),
     st.sampled_from(["orthogonal", "per-node", "path-01", "path-loss"]),
-    st.sampled_from([3, 0.3, 0.01]),
+    st.sampled_from([3.0, 0.3, 0.01]),
 )
 def test_the_compiled_plane_equals_the_plain_one(seed, nodes, method, mu):
     sample, random = random_sample(seed, nodes=nodes), np.random.default_rng(seed)
