@@ -13,9 +13,11 @@ RUN pip install --no-cache-dir --no-deps /src \
     && useradd --uid 1000 --home-dir /tmp --no-create-home hotdist \
     && install --directory --owner hotdist /data
 
-# Numba caches compiled kernels beside the source unless told otherwise, and that is read-only.
-ENV NUMBA_CACHE_DIR=/tmp/numba \
-    HOME=/tmp \
+# The kernels are kept beside the source, where any user reads them, on any x86-64 CPU with AVX2.
+ENV HOTDIST_PORTABLE_KERNELS=1
+RUN hotdist compile
+
+ENV HOME=/tmp \
     PYTHONUNBUFFERED=1
 USER 1000:1000
 WORKDIR /data

@@ -14,7 +14,7 @@ x-hotdist: &hotdist
   security_opt: ["no-new-privileges:true"]
   volumes:
     - ${DATA_FOLDER:?name the folder that holds the data and receives the runs}:/data
-    - /tmp  # on disk, for Numba's cache, Dask's spill and uploads in the making
+    - /tmp  # on disk, for Dask's spill and uploads in the making
   environment:
     DASK_SCHEDULER_ADDRESS: tls://${SCHEDULER_HOST:-scheduler}:${SCHEDULER_PORT:-8786}
     DASK_DISTRIBUTED__COMM__REQUIRE_ENCRYPTION: "True"

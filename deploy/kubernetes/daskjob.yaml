@@ -32,7 +32,7 @@ spec:
             readOnlyRootFilesystem: true
             capabilities: {drop: [ALL]}
           volumeMounts:
-            - &scratch-mount {name: scratch, mountPath: /tmp}  # holds Numba's cache
+            - &scratch-mount {name: scratch, mountPath: /tmp}
             - {name: config, mountPath: /config, readOnly: true}
       volumes:
         - &scratch {name: scratch, emptyDir: {}}

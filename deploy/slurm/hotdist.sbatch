@@ -19,9 +19,12 @@ services=()
 trap 'kill "${services[@]}" 2>/dev/null || true; wait; rm -rf "$private"
       srun rm -rf "$on_node" || true' EXIT
 
-# Numba and Dask unpickle what they keep on each node's disk, so no other user may put it there.
+# Only the first job compiles. Its cache outlasts it, and serves every node that has AVX2.
+export HOTDIST_PORTABLE_KERNELS=${HOTDIST_PORTABLE_KERNELS-1}
+hotdist compile --log-format json
+
+# Dask unpickles what it keeps on each node's disk, so no other user may put it there.
 srun mkdir --mode 700 "$on_node"
-export NUMBA_CACHE_DIR=${NUMBA_CACHE_DIR-$on_node/numba}
 export DASK_TEMPORARY_DIRECTORY=${DASK_TEMPORARY_DIRECTORY-$on_node}
 
 # Other users can reach these nodes. Only holders of this job's key may talk to its cluster.

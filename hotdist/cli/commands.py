@@ -34,6 +34,8 @@ def build_parser() -> Parser:
     _add_model_commands(hotdist)
     _add_pipelines(hotdist)
     _add_catalog(hotdist)
+    summary = "Compile every kernel now, so that no later command has to."
+    hotdist.add_command("compile", summary, "--json", module="compile")
     return hotdist
 
 

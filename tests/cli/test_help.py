@@ -35,7 +35,7 @@ def flags_in(text):
     return re.findall(r"^  (--?[\w-]+)", text, re.MULTILINE)
 
 
-@pytest.mark.parametrize("command", ["", "runs", "catalog", *COMMANDS])
+@pytest.mark.parametrize("command", ["", "runs", "catalog", "compile", *COMMANDS])
 def test_help_is_short_and_begins_with_an_example_that_parses(help_of, command):
     text = help_of(command)
     assert len(text.splitlines()) <= 60

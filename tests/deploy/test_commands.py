@@ -83,12 +83,16 @@ exec "$@"
 """
     add_program(tmp_path, "srun", srun)
     environment |= {"SLURM_JOB_ID": "1", "SLURMD_NODENAME": LOOPBACK, "SLURM_CPUS_PER_TASK": "1"}
-    environment.setdefault("NUMBA_CACHE_DIR", "")
+    # tests/cli/test_compile.py has the real `compile`, which takes minutes.
+    real = f'exec "{sys.executable}" -m hotdist "$@"'
+    add_program(tmp_path, "hotdist", f'echo "$1" >> commands; [ "$1" = compile ] || {real}')
+    environment["HOTDIST_PORTABLE_KERNELS"] = ""
     command = ["bash", DEPLOY / "slurm/hotdist.sbatch", "nightly", "--set", "report=false"]
     command += ["--set", "gate.min_rows=100000"]
     done = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True)
     assert done.returncode == 3, done.stderr
     assert f"Registered to: tls://{LOOPBACK}" in " ".join(done.stderr.split())
+    assert (tmp_path / "commands").read_text().split() == ["compile", "run"]
     assert not list(tmp_path.glob(".hotdist-job.*"))
     mode, on_node = (tmp_path / "on-node").read_text().split()
     assert (mode, Path(on_node).exists()) == ("700", False)

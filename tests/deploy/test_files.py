@@ -51,6 +51,8 @@ def pods_of(manifests):
 def test_dockerfile_lints_is_not_root_and_copies_what_exists():
     text = (DEPLOY / "Dockerfile").read_text()
     assert re.search(r"^USER [1-9]", text, re.MULTILINE)
+    assert "ENV HOTDIST_PORTABLE_KERNELS=1\nRUN hotdist compile\n" in text
+    assert "NUMBA_CACHE_DIR" not in text  # which would hide what was compiled
     sent = (DEPLOY / "Dockerfile.dockerignore").read_text().split()
     for sources in re.findall(r"^COPY (.*) \S+$", text, re.MULTILINE):
         assert all((ROOT / name).exists() and f"!{name}" in sent for name in sources.split())

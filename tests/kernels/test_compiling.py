@@ -6,6 +6,7 @@ import subprocess
 import sys
 
 import pytest
+from numba.core.codegen import get_host_cpu_features
 
 from hotdist.kernels import compiling
 
@@ -20,7 +21,22 @@ def whole():
     return part()
 """
 PART = "from toy.compiling import inner\n\n@inner\ndef part():\n    return {}\n"
-RUN = "from toy.caller import whole; print(whole(), len(whole.stats.cache_hits))"
+RUN = """
+import logging, os
+from llvmlite import binding
+
+logging.basicConfig(level=logging.INFO)
+features = binding.get_host_cpu_features()
+features.update(dict.fromkeys(os.environ.get("LACKS", "").split(), False))
+binding.get_host_cpu_features = lambda: features
+if name := os.environ.get("CPU"):
+    binding.get_host_cpu_name = lambda: name
+if user := os.environ.get("USER_ID"):
+    os.getuid = lambda: int(user)
+
+from toy.caller import whole
+print(whole(), len(whole.stats.cache_hits))
+"""
 
 
 @pytest.fixture
@@ -36,13 +52,31 @@ def run(toy, value, warnings=0, **variables):
     (toy / "part.py").write_text(PART.format(value))
     command, variables = [sys.executable, "-B", "-c", RUN], os.environ | variables
     done = subprocess.run(command, cwd=toy.parent, env=variables, capture_output=True, text=True)
-    assert ["NUMBA_CACHE_DIR" in line for line in done.stderr.splitlines()] == [True] * warnings
-    return tuple(map(int, done.stdout.split()))
+    given, hits = map(int, done.stdout.split())
+    said = [done.stderr.count(words) for words in ("NUMBA_CACHE_DIR", "`hotdist compile`", "\n")]
+    assert said == [warnings, 1 - hits, warnings + 1 - hits], done.stderr
+    return given, hits
 
 
 def test_a_change_in_any_source_compiles_again(toy):
     seen = [run(toy, value, NUMBA_CACHE_DIR="") for value in (1, 1, 2)]
     assert seen == [(1, 0), (1, 1), (2, 0)]
+
+
+def test_every_user_reads_the_cache_beside_the_source(toy):
+    assert [run(toy, 1, NUMBA_CACHE_DIR="", USER_ID=user)[1] for user in ("", "4321")] == [0, 1]
+    kept = [toy / "__pycache__", *toy.glob("__pycache__/*")]
+    assert all(path.stat().st_mode & 0o004 for path in kept)
+
+
+@pytest.mark.skipif("+avx2" not in get_host_cpu_features(), reason="this CPU lacks AVX2")
+def test_portable_kernels_serve_every_cpu_that_has_avx2_and_no_other(toy):
+    def hits(portable, **cpu):
+        return run(toy, 1, NUMBA_CACHE_DIR="", HOTDIST_PORTABLE_KERNELS=portable, **cpu)[1]
+
+    assert [hits(""), hits("", CPU="haswell")] == [0, 0]
+    assert [hits("1"), hits("1", CPU="znver1", LACKS="avx512f adx")] == [0, 1]
+    assert hits("1", CPU="ivybridge", LACKS="avx2") == 0
 
 
 def test_kernels_run_where_no_folder_can_be_written(toy):

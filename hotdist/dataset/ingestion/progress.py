@@ -5,6 +5,8 @@ import time
 from collections.abc import Callable, Generator, Iterable
 from typing import TypeVar
 
+from hotdist import compile_notice
+
 logger = logging.getLogger(__name__)
 
 SECONDS_BETWEEN_REPORTS = 5.0
@@ -21,7 +23,9 @@ def with_progress(
     for item in items:
         done += size(item)
         if (now := time.monotonic()) - reported > SECONDS_BETWEEN_REPORTS:
-            left = (now - started) * (total - done) / done
-            logger.info("%s, about %.0f s left", message % (done, total), left)
+            left = f", about {(now - started) * (total - done) / done:.0f} s left"
+            logger.info(
+                message + ("" if compile_notice.skews(now - started) else left), done, total
+            )
             reported = now
         yield item

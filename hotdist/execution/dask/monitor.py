@@ -20,7 +20,7 @@ from typing import Any, NamedTuple
 from distributed import Client
 
 import hotdist
-from hotdist import storage
+from hotdist import compile_notice, storage
 from hotdist.errors import ClusterError
 from hotdist.execution.dask.internals import worker_reports
 from hotdist.settings.cluster import ClusterSettings
@@ -29,6 +29,7 @@ logger = logging.getLogger(__name__)
 
 POLL_SECONDS = 0.25
 BRIEF_SECONDS = 0.01  # between looks at what is about to change
+COMPILING = "hotdist-compiling"  # a metric in a worker's heartbeats
 _VERSION, _SOURCE = "hotdist:__version__", "hotdist.execution.installation:SOURCE_DIGEST"
 _LOOKS_PER_STALL, _LOOKS_TO_WARN = 20, 2
 _IDLE_SHARE = 0.03  # of a core: the threads of Dask and of a waiting coordinator use about 0.01
@@ -114,6 +115,8 @@ class WorkerMonitor:
             if address not in self._listings:
                 examining = asyncio.create_task(self._examine(address))
                 self._listings[address] = _Listing(examining, self._clock, self._clock)
+            if report["metrics"].get(COMPILING):
+                compile_notice.note()
             listing = self._listings[address]
             if obstacle := self._find_obstacle(listing, report):
                 self._set_aside(address, obstacle)

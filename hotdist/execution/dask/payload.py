@@ -22,10 +22,10 @@ from dask.sizeof import sizeof
 from distributed import get_worker
 from distributed.protocol import dask_deserialize, dask_serialize
 
-from hotdist import storage
+from hotdist import compile_notice, storage
 from hotdist.errors import ClusterError, HotdistError, StorageError
 from hotdist.execution import resources
-from hotdist.execution.dask.monitor import running_task
+from hotdist.execution.dask.monitor import COMPILING, running_task
 
 ALIGNMENT = 16
 _UNOPENED = object()
@@ -109,8 +109,10 @@ class Template:
 def apply(function: Payload, *arguments: Payload) -> Payload:
     """Call one payload's value on those of the others, or pass on the first failure among them."""
     travels = bool(function.frames)
+    worker = get_worker()
+    worker.metrics[COMPILING] = lambda _: compile_notice.under_way
+    resources.worker_limit = worker.memory_manager.memory_limit or 0
     try:
-        resources.worker_limit = get_worker().memory_manager.memory_limit or 0
         values = [each.open() for each in arguments]
         failure = next((value for value in values if isinstance(value, Failure)), None)
         with running_task():
