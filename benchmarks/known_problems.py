@@ -11,12 +11,14 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 import hotdist
+from benchmarks.measuring import all_rows
 from benchmarks.testbed import CHECKOUT
 from hotdist.execution import InlineRunner
+from hotdist.taxonomy import ROOT
 
 OPTIMA = CHECKOUT / "tests" / "fixtures" / "optima"
 OPTIMUM_ERROR = 2e-5  # relative
-TOLERANCES = {"dual": 1e-4, "rda": 1e-4, "per-node": 1e-3, "one-vs-rest": 1e-3}
+TOLERANCES = {"dual": 1e-4, "rda": 1e-4, "per-node": 1e-3, "one-vs-rest": 1e-3, "parts": 1e-3}
 WORKERS = 3
 
 
@@ -86,12 +88,25 @@ def generate_problems(folder: Path, groups: int = 48, size: int = 16) -> dict[st
         return float(np.sum(peer.coef_**2) / 2 + loss.sum())
 
     parts = [(x, tops), *((x[tops == top], leaves[tops == top]) for top in range(groups))]
-    optima = {
-        "per-node": sum(optimum(*part, "crammer_singer") for part in parts),
-        "one-vs-rest": optimum(x, leaves, "ovr"),
+    leaves_alone = {"method": "one-vs-rest", "ancestor_share": 0}
+    kinds = {
+        "per-node": ({"method": "per-node"}, parts, "crammer_singer"),
+        "one-vs-rest": (leaves_alone | {"group_size": len(x)}, [(x, leaves)], "ovr"),
+        "parts": (leaves_alone | {"group_size": size}, parts, "ovr"),
     }
-    leaves_alone = {"one-vs-rest": {"ancestor_share": 0, "group_size": len(x)}}
     return {
-        name: Problem("generated", value, dataset, {"method": name, **leaves_alone.get(name, {})})
-        for name, value in optima.items()
+        kind: Problem("generated", sum(optimum(*each, loss) for each in own), dataset, objective)
+        for kind, (objective, own, loss) in kinds.items()
     }
+
+
+def objective_in_tiers(model: hotdist.Model, dataset: Path) -> float:
+    """Work out J of the problem `parts` from the weights that its model has stored."""
+    x, labels = all_rows(hotdist.Dataset.open(dataset))
+    scorer, parents = model.scorer, model.taxonomy.parents
+    nodes, weights = scorer.tree.nodes[scorer.layout.columns], scorer.weights.toarray()
+    labels, tops = labels[:, None], parents[labels, None]
+    signs = np.where((labels == nodes) | (tops == nodes), 1, -1)
+    is_seen = (parents[nodes] == ROOT) | (parents[nodes] == tops)
+    loss = np.maximum(0, 1 - signs * (x @ weights.T.astype(float))) ** 2
+    return float(np.sum(weights.astype(float) ** 2) / 2 + loss[is_seen].sum())

@@ -6,7 +6,8 @@ So a fault can be aimed at the loading, at a given round or at the save, however
 import logging
 import signal
 import time
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from multiprocessing import Pipe
 from multiprocessing.connection import Connection
@@ -14,8 +15,9 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.testbed import Testbed
-from hotdist import connect, train
-from hotdist.training import one_vs_rest, per_node, tasks
+from hotdist import connect, storage, train
+from hotdist.storage import writing
+from hotdist.training import one_vs_rest, parts, per_node, tasks
 from hotdist.training.tasks import Schedule, schedule_tasks, solve_task
 
 HANG_SECONDS = 120
@@ -83,9 +85,21 @@ def _act_as_a_large_problem(in_rounds: int) -> None:
 
     per_node.LEAST_BRANCH_WORK = one_vs_rest._NONZEROS_PER_SUBPROBLEM = 0
     per_node._FEW_WEIGHTS, tasks._SUBMITTED_PER_THREAD = 0, 1
+    one_vs_rest.MOST_IN_ONE_FILE = parts.MOST_IN_ONE_FILE = 0  # only for a model in tiers
     tasks.schedule_tasks, tasks.solve_task = one_by_one, _solve_slowly
 
 
-def _solve_slowly(*arguments: Any) -> Any:
-    time.sleep(TASK_SECONDS)
-    return solve_task(*arguments)
+def _solve_slowly(task: Any, solver: Any, joiner: Any, source: Any) -> Any:
+    storage.writing = _write_slowly
+    if not (joiner and joiner.folder):
+        time.sleep(TASK_SECONDS)
+    return solve_task(task, solver, joiner, source)
+
+
+@contextmanager
+def _write_slowly(url: str, *more: Any, **options: Any) -> Iterator[Any]:
+    """Stay in the middle of writing a part."""
+    with writing(url, *more, **options) as file:
+        yield file
+        if str(url).endswith(".part"):
+            time.sleep(TASK_SECONDS)

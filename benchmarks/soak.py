@@ -3,12 +3,14 @@
     python -m benchmarks.soak [--faults 60] [--seed 0] [--kind rda] [--json]
 
 The faults are shared evenly among the two solvers' rounds, on `orthogonal`, and the independent
-tasks of `per-node` and `one-vs-rest`. The optima come from other solvers. The exit code is 0 only
-if every run converged and no bound was violated.
+tasks of `per-node`, of `one-vs-rest` and of a model whose workers write `parts`. The optima come
+from other solvers. The exit code is 0 only if every run converged and no bound was violated.
 """
 
 import argparse
 import json
+import math
+import os
 import signal
 import sys
 import tempfile
@@ -20,12 +22,20 @@ from pathlib import Path
 from random import Random
 
 import hotdist
-from benchmarks.known_problems import TOLERANCES, WORKERS, Problem, generate_problems, read_problems
+from benchmarks.known_problems import (
+    TOLERANCES,
+    WORKERS,
+    Problem,
+    generate_problems,
+    objective_in_tiers,
+    read_problems,
+)
 from benchmarks.paced_run import PacedRun
 from benchmarks.testbed import Testbed, WorkerProcess, can_make_namespaces
 from hotdist.execution import InlineRunner
+from hotdist.model.parts import listed_parts, parts_folder
 
-FAULTS_A_RUN = {"dual": 15, "rda": 15, "per-node": 6, "one-vs-rest": 6}
+FAULTS_A_RUN = {"dual": 15, "rda": 15, "per-node": 6, "one-vs-rest": 6, "parts": 6}
 SILENCE_SECONDS = 4
 ROUND_SECONDS = 0.03  # about as long as a round takes, so that a fault may land anywhere in it
 
@@ -39,6 +49,7 @@ class Result:
     rounds_replayed: int = 0
     attempts_lost: int = 0  # with a worker, and made again
     bounds_violated: int = 0
+    stray_files: int = 0  # among a model's parts
     finished: bool = False
     faults: list[tuple[str, str]] = field(default_factory=list)  # what, and when
 
@@ -77,6 +88,15 @@ class Trial:
             self.result.rounds_replayed += max(0, self.round + 1 - report["round"])
             self.round = report["round"]
         self.result.finished = report.get("converged", False)
+        if self.result.finished and self.result.kind == "parts":
+            self.check_parts(report["upper"])
+
+    def check_parts(self, upper: float) -> None:
+        """The stored weights must have the objective that the run has reported."""
+        out = self.options["out"]
+        found = objective_in_tiers(hotdist.Model.load(out), self.problem.dataset)
+        self.result.bounds_violated += not math.isclose(found, upper, rel_tol=1e-6)
+        self.result.stray_files = len(set(os.listdir(parts_folder(out))) - listed_parts(out))
 
     @property
     def is_before_save(self) -> bool:
@@ -244,6 +264,7 @@ def summarise(results: list[Result]) -> dict[str, int]:
         "extra_rounds": sum(result.rounds - result.undisturbed_rounds for result in results),
         "rounds_replayed": sum(result.rounds_replayed for result in results),
         "attempts_lost": sum(result.attempts_lost for result in results),
+        "stray_files": sum(result.stray_files for result in results),
         "bounds_violated": sum(result.bounds_violated for result in results),
     }
 

@@ -1,6 +1,6 @@
 """Compile every kernel ahead of time, by running tiny jobs that reach each of its signatures.
 
-A kernel that no job reaches needs a line in `_FITS` or in `_answer`.
+A kernel that no job reaches needs a line in `_FITS` or in `_in_each_form`.
 """
 
 import tempfile
@@ -16,6 +16,8 @@ from hotdist.errors import StorageError
 from hotdist.execution.inline import InlineRunner
 from hotdist.kernels import compiling
 from hotdist.model.model import Model
+from hotdist.model.parts import PartWeights, write_part
+from hotdist.model.weights import PanelWeights
 from hotdist.training import train
 
 # Features are numbered in 16 bits, or in 32. The wider also has enough weights for sparse panels.
@@ -38,8 +40,10 @@ def compile_kernels() -> list[Path]:
                     "Compiled kernels cannot be kept, since no folder for them is both writable "
                     "and closed to other users. Set NUMBA_CACHE_DIR to a folder of your own."
                 )
-            _answer(model, rows)
-            _answer(_with_wide_panels(model), rows)
+            for each in _in_each_form(model, scratch):
+                each.predict(rows, beam=1)
+                each.top_k(rows, 2)
+                each.scorer.scores(rows)
     return [folder for folder in compiling.kept_in if folder]
 
 
@@ -57,14 +61,15 @@ def _tiny_models(scratch: Path) -> Iterator[tuple[Model, sp.csr_array]]:
             yield model, dataset.read_shard(0).features
 
 
-def _answer(model: Model, rows: sp.csr_array) -> None:
-    model.predict(rows, beam=1)
-    model.top_k(rows, 2)
-    model.scorer.scores(rows)
-
-
-def _with_wide_panels(model: Model) -> Model:
-    """Number the classifiers in 32 bits, as a model does that has 65,536 of them in one panel."""
+def _in_each_form(model: Model, scratch: str) -> Iterator[Model]:
+    """Yield a model, and copies that hold their weights as far larger ones do."""
     weights = model.scorer.by_panel
-    rows = weights.rows._replace(indices=weights.rows.indices.astype("int32"))
-    return replace(model, scorer=replace(model.scorer, by_panel=replace(weights, rows=rows)))
+    assert isinstance(weights, PanelWeights)
+    # Classifiers are numbered in 32 bits where one panel has 65,536 of them.
+    wide = replace(weights, rows=weights.rows._replace(indices=weights.rows.indices.astype("i4")))
+    forms: list[PanelWeights | PartWeights] = [weights, wide]
+    if model.training["settings"]["method"] == "one-vs-rest":  # its weights are one panel
+        stored = write_part(scratch, [weights])
+        forms.append(PartWeights(scratch, stored, weights.width, weights.dense.shape[1]))
+    for each in forms:
+        yield replace(model, scorer=replace(model.scorer, by_panel=each))

@@ -12,7 +12,7 @@ from hypothesis import settings
 
 from hotdist.cli import main
 
-pytest_plugins = ["tests.desk", "tests.servers", "tests.trained"]
+pytest_plugins = ["tests.desk", "tests.servers", "tests.trained", "tests.training.shop"]
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("seeded")

@@ -11,6 +11,7 @@ from hotdist.cli.tables import aligned
 from hotdist.dataset.dataset import Dataset
 from hotdist.dataset.description import describe_dataset
 from hotdist.model.model import for_answering
+from hotdist.model.parts import SUFFIX
 from hotdist.model.training_record import describe_method, describe_outcome, describe_quality
 from hotdist.taxonomy import Taxonomy
 
@@ -63,6 +64,8 @@ def _describe_model(facts: dict[str, Any]) -> str:
         ["calibrated", f"on {held_out:,} held-out rows" if held_out else "no"],
         ["tree", f"{facts['nodes']:,} nodes, {facts['leaves']:,} leaves, {facts['depth']} deep"],
     ]
+    if parts := facts["parts"]:
+        lines.append(["parts", f"{parts:,}, in the folder whose name adds {SUFFIX} to the model's"])
     if facts["tiers"] > 1:
         lines.append(["search", f"in {facts['tiers']} tiers, with a beam of {facts['beam']}"])
     if board := facts.get("leaderboard"):

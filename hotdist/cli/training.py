@@ -13,6 +13,7 @@ import hotdist
 from hotdist.cli.output import logger, show
 from hotdist.cli.tables import aligned
 from hotdist.dataset.description import describe_dataset
+from hotdist.model.parts import SUFFIX
 from hotdist.model.training_record import describe_method, describe_outcome, describe_quality
 from hotdist.settings.catalog import ReproduceSettings
 from hotdist.solvers.rounds import Round, describe_gap
@@ -106,12 +107,15 @@ def _describe_fit(summary: Mapping[str, Any]) -> str:
     sizes = "{features:,} features, {nodes:,} nodes".format(**summary)
     reason = "too few distinct rows" if summary["settings"]["calibrate"] else "--no-calibrate"
     unmeasured = f"not measured, with {reason}; `hotdist evaluate` scores other rows"
+    model = summary["model"]
+    if parts := summary["parts"]:
+        model += f", with {counted(parts, 'part')} in {model}{SUFFIX}; keep the two together"
     lines = {
         "Method": describe_method(summary),
         "Data": f"{summary['rows']:,} rows{names}, {sizes}",
         "Solver": f"{solver}, {describe_outcome(summary)}, {seconds:,.1f} s",
         "Optimum": f"{bounds}: a gap of {describe_gap(summary['gap'])}",
-        "Model": summary["model"],
+        "Model": model,
         "Quality": f"\n{'':<10}".join(describe_quality(summary) or [unmeasured]),
     }
     return "\n".join(f"{title:<9} {text}" for title, text in lines.items())

@@ -19,7 +19,7 @@ from hotdist.model.explanation import column_name, explain_rows, strongest_featu
 from hotdist.model.file import read_model, write_model
 from hotdist.model.head import Head, answer_columns, as_records
 from hotdist.model.mapped import Location
-from hotdist.model.parts import require_no_parts
+from hotdist.model.parts import PartWeights, require_no_parts
 from hotdist.model.path_head import PathHead
 from hotdist.model.scorer import Scorer
 from hotdist.model.training_record import TrainedRows, TrainingRecord
@@ -130,7 +130,8 @@ class Model:
 
     def summary(self) -> dict[str, Any]:
         """Return the model's sizes, settings and bounds, in values fit for JSON."""
-        layout, left_out = self.scorer.layout, {"history", "label_counts"}
+        layout, weights = self.scorer.layout, self.scorer.by_panel
+        left_out = {"history", "label_counts"}
         if self.training.get("members"):  # an average solves no one problem; its members do
             left_out |= {"upper", "lower", "gap"}
         return {
@@ -140,8 +141,9 @@ class Model:
             "leaves": int(self.taxonomy.is_leaf.sum()),
             "depth": int(self.taxonomy.depths.max()),
             "inner_labels": self.inner_labels,
-            "weights": self.scorer.by_panel.count,
-            "weight_bytes": self.scorer.by_panel.nbytes,
+            "weights": weights.count,
+            "weight_bytes": weights.nbytes,
+            "parts": len(weights.names) if isinstance(weights, PartWeights) else 0,
             "tiers": layout.n_tiers,
             "beam": layout.beam if layout.in_tiers else None,
             "label_sets": self.label_sets,

@@ -49,6 +49,7 @@ class HeldOutRecord(TypedDict):
     micro_f1: NotRequired[float]  # for label sets, in place of the error
     margin: float  # of error, at 95% confidence
     baseline: float  # the same metric, of always giving the commonest answer
+    sample_rows: NotRequired[int]  # those of the fit, where it had only a sample
 
 
 class TrainingRecord(TypedDict):
@@ -122,7 +123,9 @@ def describe_quality(training: Mapping[str, Any]) -> list[str]:
     if not (held_out := training.get("held_out")):
         return []
     rows, margin, baseline = (held_out[key] for key in ("rows", "margin", "baseline"))
-    on_rows = f"on {counted(rows, 'held-out row')}, by a fit without them"
+    sample = held_out.get("sample_rows")
+    fit = f"a fit of only {sample:,} rows" if sample else "a fit without them"
+    on_rows = f"on {counted(rows, 'held-out row')}, by {fit}"
     if "error" in held_out:
         gain = baseline - held_out["error"]
         lines = [
@@ -164,7 +167,8 @@ class TrainedRows:
     def of(cls, parts: Iterable[np.ndarray]) -> Self:
         keys = np.zeros(0, np.uint64)
         for part in parts:
-            keys = np.union1d(keys, part[_can_tell(keys, part)])[:MOST_KEYS]
+            keys = np.sort(np.append(keys, part[_can_tell(keys, part)]))
+            keys = np.delete(keys, np.flatnonzero(keys[1:] == keys[:-1]))[:MOST_KEYS]
         return cls(keys)
 
     def count(self, keys: np.ndarray) -> np.ndarray:

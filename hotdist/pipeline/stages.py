@@ -17,7 +17,7 @@ from hotdist.errors import HotdistError, InputError, StorageError
 from hotdist.execution import Runner
 from hotdist.pipeline.inputs import ROW_POLICY, SIDE_FILES, Input, Inputs
 from hotdist.pipeline.ledger import Ledger
-from hotdist.pipeline.promotion import copy_file
+from hotdist.pipeline.promotion import copy_file, current
 from hotdist.pipeline.records import (
     CHECKPOINTS,
     DATASET,
@@ -42,12 +42,14 @@ from hotdist.upgrade.runs import (
 )
 
 if TYPE_CHECKING:
+    from hotdist.model.model import Model
     from hotdist.solvers.rounds import Round
 
 SECONDS_BETWEEN_ROUND_LOGS = 5.0
 # These change how the work is done, not which model is asked for.
 NOT_IN_KEYS = {"threads", "blocks", "checkpoint_seconds", "keep_parsed"}
 SCORING_ATTEMPTS = 3
+_LEAST_OLD_SHARE = 0.9  # with more new rows, a warm start saves about what it costs
 
 
 @dataclass
@@ -148,11 +150,34 @@ class Stages:
             options = fit.model_dump(exclude_unset=True)
             options |= {"resume": resume, "on_round": self._log_round}
             options["checks"] = False  # the gate judges the model
+            if not resume and isinstance(fit, TrainSettings):
+                options["warm_start"] = self._warm_start(dataset, fit)
             train = tuning.tune if self.settings.tune else training.train
             model = train(self.url(dataset.output), out, cluster=self.cluster, **options)
             return for_record(model.training)
 
         return self.ledger.stage("train", inputs, work, MODEL, former_inputs=former)
+
+    def _warm_start(self, dataset: Stage, settings: TrainSettings) -> "Model | None":
+        """Return the current model, if it has these settings and the rows have only grown."""
+        from hotdist.dataset.dataset import Dataset
+        from hotdist.model.model import Model
+        from hotdist.training.job import share_of_earlier_rows
+
+        if not (head := current(self.ledger.store)):
+            return None
+        earlier = self.ledger.store.result_of(head.run, "train")
+        wanted = settings.model_dump(mode="json", exclude=NOT_IN_KEYS | {"node_names"})
+        is_alike = all(earlier.get("settings", {}).get(name) == x for name, x in wanted.items())
+        rows = Dataset.open(self.url(dataset.output))
+        if not is_alike or earlier["rows"] < _LEAST_OLD_SHARE * rows.n_rows:
+            return None
+        with suppress(InputError, StorageError):  # a later run may have pruned it
+            model = Model.load(self.url(head.model))
+            if model.extras and model.trained_rows and share_of_earlier_rows(model, rows) == 1:
+                self.ledger.announce("train", "warm", f"starting from the model of run {head.run}")
+                return model
+        return None
 
     def _log_round(self, played: "Round") -> None:
         if time.monotonic() - self._last_logged >= SECONDS_BETWEEN_ROUND_LOGS:

@@ -70,23 +70,19 @@ def calibrate_by_held_out_fit(
     if fitted:
         return _calibrate(data, loaded, plan, fitted)
     sample = _bounded_sample(data, plan)
+    # At a small C the scores grow with the rows, so a sample's rows must count for the others.
+    mean_cost = plan.label_costs @ data.label_weights / data.n_rows
+    factor = np.clip(1 / mean_cost, 1, data.n_rows / sample.n_rows)
+    plan = replace(plan, label_costs=factor * plan.label_costs)
     with load_rows(sample, plan, loaded.runner, loaded.input_map) as few:
         few.parts_folder = loaded.parts_folder
         try:
-            import os
-
-            return _calibrate(
-                data,
-                few,
-                replace(
-                    plan,
-                    label_costs=plan.label_costs
-                    * (data.n_rows / sample.n_rows) ** float(os.environ.get("POW", 0)),
-                ),
-                None,
-            )
+            calibration = _calibrate(data, few, plan, None)
         finally:
             remove_held_out_parts(loaded.parts_folder)
+    if calibration.held_out and sample is not data:
+        calibration.held_out["sample_rows"] = sample.n_rows
+    return calibration
 
 
 def _bounded_sample(data: TrainingData, plan: FitPlan) -> TrainingData:

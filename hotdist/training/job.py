@@ -229,13 +229,17 @@ def _trained_rows(dataset: Dataset) -> TrainedRows:
     return TrainedRows.of(map(dataset.read_keys, range(len(dataset.shards))))
 
 
+def share_of_earlier_rows(earlier: Model, dataset: Dataset) -> float:
+    """Return the share of a model's training rows that a dataset has."""
+    if not earlier.trained_rows:  # an older model knows only how many rows it had
+        return dataset.n_rows / earlier.training["rows"]
+    found, told = _trained_rows(dataset).count(earlier.trained_rows.keys)
+    return float(found / told) if told else 1.0
+
+
 def _require_earlier_rows(earlier: Model, dataset: Dataset) -> None:
     """Refuse a warm start that seems meant to add rows to a model."""
-    if earlier.trained_rows:
-        found, told = _trained_rows(dataset).count(earlier.trained_rows.keys)
-        share = found / told if told else 1.0
-    else:  # an older model knows only how many rows it had
-        share = dataset.n_rows / earlier.training["rows"]
+    share = share_of_earlier_rows(earlier, dataset)
     if share < _LEAST_SHARE_KEPT:
         raise InputError(
             f"These rows hold about {share:.0%} of those that the --warm-start model was trained "

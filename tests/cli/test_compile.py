@@ -54,9 +54,16 @@ SCRIPT = f"""
 import numpy as np
 import hotdist
 from hotdist.cli import main
+from hotdist.training import one_vs_rest, parts
 
 for command in {COMMANDS}:
     assert main(command.split()) == 0, command
+one_vs_rest.MOST_IN_ONE_FILE = parts.MOST_IN_ONE_FILE = 0
+for data in ("narrow.data", "wide.data"):
+    hotdist.train(data, "m", overwrite=True, method="one-vs-rest", group_size=2)
+    assert hotdist.Model.load("m").summary()["parts"]
+    for command in {ANSWERS}:
+        assert main(command.format(data).split()) == 0, command
 tagger = hotdist.train("tagged.csv", **{READING})
 assert tagger.predict(["a text"], at_least_one=True)[0]
 dense = np.random.default_rng(0).normal(size=(60, 5))

@@ -9,6 +9,7 @@ import unicodedata
 import zipfile
 from collections import Counter, defaultdict
 from itertools import islice, pairwise
+from pathlib import Path
 
 CODES = {
     "<f2": "e",
@@ -55,6 +56,7 @@ def terms_of(text, kind, options):
 
 class PlainScorer:
     def __init__(self, path):
+        self.path = path
         with zipfile.ZipFile(path) as file:
             self.members = {name: file.read(name) for name in file.namelist()}
         self.header = json.loads(self.members["model.json"])
@@ -93,12 +95,27 @@ class PlainScorer:
             return [0]
         return [self.parents.index(parent) for parent in sorted(set(self.parents))]
 
+    def panels(self):
+        weights = zip(self.array("weights/classifiers"), self.array("weights/values"), strict=True)
+        return [(support, weights) for support in self.matrix("supports")]
+
+    def panels_in_parts(self, n_inputs):
+        for part, at, _, n_classifiers, n_support, n_weights, _ in self.header["panels"]:
+            content, arrays = Path(f"{self.path}.parts", part).read_bytes(), []
+            support, within = ("H" if n < 2**16 else "i" for n in (n_inputs, n_classifiers))
+            counts = n_support, n_support + 1, n_weights, n_weights  # a text has no dense inputs
+            for code, count in zip((support, "q", within, "f"), counts, strict=True):
+                arrays.append(struct.unpack_from(f"<{count}{code}", content, at))
+                at += -(-count * struct.calcsize(code) // 64) * 64
+            sizes = [stop - start for start, stop in pairwise(arrays[1])]
+            yield zip(arrays[0], sizes, strict=True), zip(*arrays[2:], strict=True)
+
     def raw_scores(self, text):
         features, raw = self.features(text), defaultdict(float)
         inputs = [features.get(j, 0) for j in self.array("input_map/features")]
         inputs += [1] * self.array("input_map/bias")[0]
-        weights = zip(self.array("weights/classifiers"), self.array("weights/values"), strict=True)
-        for first, support in zip(self.panel_firsts(), self.matrix("supports"), strict=True):
+        panels = self.panels_in_parts(len(inputs)) if "panels" in self.header else self.panels()
+        for first, (support, weights) in zip(self.panel_firsts(), panels, strict=True):
             for place, count in support:
                 for classifier, weight in islice(weights, count):
                     raw[first + classifier] += inputs[place] * weight

@@ -67,6 +67,22 @@ def test_saving_and_loading_lose_nothing(name, tmp_path):
         first.save(tmp_path / "once")
 
 
+def test_large_weights_are_mapped_and_outlast_their_file(tmp_path, monkeypatch):
+    monkeypatch.setattr("hotdist.model.archive.MOST_DEFLATED", 0)
+    monkeypatch.setattr("hotdist.model.file.MOST_DEFLATED", 0)
+    path, expected = tmp_path / "model", ANSWERS["tiers-v2"]
+    Model.load(stored("tiers-v2")).save(path)
+    first = Model.load(path)
+    weights = first.scorer.by_panel
+    assert np.shares_memory(weights.rows.values, weights.file.bytes)
+    first.save(path, overwrite=True)
+    second = Model.load(path)
+    path.write_bytes(b"written over")
+    assert first.predict(expected["rows"]) == expected["predictions"]
+    with pytest.raises(InputError, match="was changed while it was in use"):
+        second.predict(expected["rows"])
+
+
 def test_a_newer_version_asks_for_an_upgrade(tmp_path):
     header = json.dumps({"format": "hotdist-model", "version": 4})
     with pytest.raises(InputError, match=r"version 4.*Upgrade"):

@@ -11,7 +11,7 @@ import hotdist
 from hotdist.execution import InlineRunner
 from hotdist.solvers.loss import HeldOut
 from hotdist.training import calibrating
-from tests.model.tickets import tickets, write_table
+from tests.model.tickets import tickets, write_table, write_tickets
 
 HERE = {"cluster": InlineRunner()}
 
@@ -73,3 +73,16 @@ def test_a_large_fit_forgets_the_rows_that_it_is_judged_on(monkeypatch, blocks):
     assert hotdist.evaluate(model, rows, **HERE)["error"] < 0.01
     held_out = model.training["held_out"]
     assert abs(held_out["error"] - 0.75) < 2 * held_out["margin"] < 0.2
+
+
+@pytest.mark.parametrize("cost", [1, 1e-4])
+def test_a_sample_calibrates_a_model_of_many_rows(tmp_path, monkeypatch, cost):
+    """At a small C the scores grow with the rows, which the sample's fit must make up for."""
+    monkeypatch.setattr(calibrating, "_ROWS_OF_SAMPLE", 0)
+    monkeypatch.setattr(calibrating, "_ROWS_PER_LEAF", 500)
+    rows = write_tickets(tmp_path / "rows.csv", 30_000, seed=0)
+    options = {"cluster": InlineRunner(), "method": "one-vs-rest", "C": cost}
+    model = hotdist.train(rows, shards=16, text_features="words", **options)
+    assert 3_000 < model.training["held_out"]["sample_rows"] < 4_500
+    other = write_tickets(tmp_path / "other.csv", 5_000, seed=1)
+    assert hotdist.evaluate(model, other, cluster=InlineRunner())["calibration_error"] < 0.05
