@@ -19,7 +19,7 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.measuring import describe_machine, print_table
-from benchmarks.testbed import Testbed
+from benchmarks.testbed import Host, Testbed
 
 STEPS = {
     "Train": "found = hotdist.train(dataset, out, cluster=address, **options).summary()",
@@ -67,8 +67,8 @@ def measure(dataset: str, test: str, limit: int | None, **options: object) -> di
         Testbed(Path(scratch)) as bed,
     ):
         bed.replace_scheduler(preexec_fn=limited(limit, groups))
-        for _ in range(2):
-            bed.start_worker(str(limit or 0), preexec_fn=limited(limit, groups))
+        for host in (Host("127.0.0.2"), Host("127.0.0.3")):  # on one, they would share its memory
+            bed.start_worker(str(limit or 0), host=host, preexec_fn=limited(limit, groups))
         bed.have_workers(2)
         given = [
             dataset,

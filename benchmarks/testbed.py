@@ -230,10 +230,14 @@ class Testbed:
         self._start_scheduler(**options)
 
     def start_worker(
-        self, memory: str = "2GB", instead_of: WorkerProcess | None = None, **options: Any
+        self,
+        memory: str = "2GB",
+        instead_of: WorkerProcess | None = None,
+        host: Host | None = None,
+        **options: Any,
     ) -> WorkerProcess:
         """Start a worker, at the address of a dead one if that is given, and do not wait for it."""
-        host = instead_of.host if instead_of else self._add_host()
+        host = instead_of.host if instead_of else host or self._add_host()
         port = int(instead_of.address.rpartition(":")[2]) if instead_of else _free_port()
         words = ["worker", self.address, "--no-nanny", "--nthreads", 1, "--memory-limit", memory]
         process, log = self._serve(words, host, port, **options)

@@ -94,6 +94,7 @@ class WorkerResources:
     @classmethod
     def measure(cls, threads: int, limit: int = 0, workers_on_host: int = 1) -> "WorkerResources":
         """Measure the calling process. A `limit` of 0 means none, as in Dask."""
+        release_freed_memory()
         used = psutil.Process().memory_info().rss
         possible = used + memory_at_hand() // workers_on_host
         return cls(threads, max(used, LIBRARY_BYTES), min(limit or possible, possible))

@@ -248,10 +248,11 @@ def _pack(
     tasks: list[Task] = []
     work = size = 0.0
     for each in subproblems:
-        if not tasks or work + each.work > most_work or size + sizes[each] > most_size:
+        shares_rows = tasks and each.labels is tasks[-1][-1].labels
+        size += 0 if shares_rows else sizes[each]
+        if not tasks or work + each.work > most_work or size > most_size:
             tasks.append([])
-            work = size = 0.0
+            work, size = 0.0, sizes[each]
         tasks[-1].append(each)
         work += each.work
-        size += sizes[each]
     return tasks
