@@ -6,9 +6,11 @@ A kernel that no job reaches needs a line in `_FITS` or in `_in_each_form`.
 import tempfile
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import scipy.sparse as sp
 
 from hotdist.dataset.ingestion import ingest
@@ -27,7 +29,7 @@ _FITS: list[dict[str, Any]] = [
     {"method": "orthogonal"},
     {"method": "orthogonal", "solver": "rda"},
     {"method": "one-vs-rest"},
-    {"method": "one-vs-rest", "prune": 1e-6},
+    {"method": "one-vs-rest", "prune": 1e-6, "group_size": 12},
 ]
 
 
@@ -68,8 +70,12 @@ def _in_each_form(model: Model, scratch: str) -> Iterator[Model]:
     # Classifiers are numbered in 32 bits where one panel has 65,536 of them.
     wide = replace(weights, rows=weights.rows._replace(indices=weights.rows.indices.astype("i4")))
     forms: list[PanelWeights | PartWeights] = [weights, wide]
-    if model.training["settings"]["method"] == "one-vs-rest":  # its weights are one panel
-        stored = write_part(scratch, [weights])
-        forms.append(PartWeights(scratch, stored, weights.width, weights.dense.shape[1]))
+    if model.scorer.layout.n_tiers > 1:
+        matrix, n_dense = weights.to_matrix(np.arange(weights.width)), weights.dense.shape[1]
+        panels = [
+            PanelWeights.from_matrix(np.array([0, stop - first]), n_dense, matrix[first:stop])
+            for first, stop in pairwise(weights.panel_starts)
+        ]
+        forms.append(PartWeights(scratch, write_part(scratch, panels), weights.width, n_dense))
     for each in forms:
         yield replace(model, scorer=replace(model.scorer, by_panel=each))

@@ -9,6 +9,7 @@ import pytest
 from benchmarks.testbed import wait_until
 from hotdist import compile_notice
 from hotdist.dataset.ingestion import progress
+from hotdist.training.tasks import TaskRound
 
 
 @pytest.fixture(autouse=True)
@@ -32,6 +33,14 @@ def test_no_time_left_is_given_until_compiling_is_a_small_share(monkeypatch, cap
         monkeypatch.setattr(module, "time", SimpleNamespace(monotonic=lambda: now))
     assert list(progress.with_progress(pieces(), 3, "%d of %d")) == [1, 2]
     assert caplog.messages[1:] == ["1 of 3", "2 of 3, about 150 s left"]
+
+
+def test_tasks_give_no_time_left_while_kernels_compile():
+    played = TaskRound(1, 2.0, 1.0, 0.5, 10.0)
+    played.tasks, played.seconds_left = 4, 30.0
+    assert str(played) == "1 of 4 tasks done in 10.0 s, about 30 s left"
+    compile_notice.note()
+    assert str(played) == "1 of 4 tasks done in 10.0 s"
 
 
 def test_the_coordinator_says_once_that_workers_compile(two_workers, tmp_path, caplog):

@@ -13,6 +13,7 @@ from itertools import groupby
 
 import numpy as np
 
+from hotdist import compile_notice
 from hotdist.execution import Cached, Runner, WorkerResources, describe_bytes
 from hotdist.solvers.rounds import Bounds, Round, asks_to_stop
 from hotdist.training.parts import PanelJoiner
@@ -45,7 +46,8 @@ class TaskRound(Round):
         done = f"{self.round:,} of {self.tasks:,} tasks done in {self.seconds:,.1f} s"
         left = self.seconds_left
         rough = f"{left:.0f} s" if left < 100 else f"{left / 60:,.0f} min"
-        return f"{done}, about {rough} left" if self.round < self.tasks else done
+        can_tell = self.round < self.tasks and not compile_notice.skews(self.seconds)
+        return f"{done}, about {rough} left" if can_tell else done
 
 
 class SummedBounds(Bounds):
