@@ -59,6 +59,13 @@ def limited(limit: int | None, cleanup: ExitStack) -> Callable[[], object] | Non
     return lambda: (group / "cgroup.procs").write_text(str(os.getpid()))
 
 
+def uncache(folder: Path) -> None:
+    """Drop files from the system's cache, where they count against the limit of their writer."""
+    for path in folder.iterdir():
+        with path.open("rb") as file:
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+
 def measure(dataset: str, test: str, limit: int | None, **options: object) -> dict[str, Any]:
     results = {}
     with (
@@ -82,6 +89,8 @@ def measure(dataset: str, test: str, limit: int | None, **options: object) -> di
             started = time.perf_counter()
             printed = subprocess.check_output(command, preexec_fn=limited(limit, groups))
             results[name] = json.loads(printed) | {"seconds": time.perf_counter() - started}
+            if limit:
+                uncache(Path(scratch, "model.parts"))
         if any(worker.process.poll() is not None for worker in bed.workers):
             raise RuntimeError("A worker was killed.")
     return results

@@ -25,6 +25,7 @@ from benchmarks.measuring import describe_machine, print_table
 from hotdist import Dataset, connect, train
 from hotdist.execution import Cached, InlineRunner, Pool, WorkerResources
 from hotdist.model.parts import StoredPanel
+from hotdist.training.shards import MappedShards
 from hotdist.training.worker_count import measure_link
 
 CLUSTERS = [(1, 1), (2, 1), (4, 1), (8, 1), (16, 1), (32, 1), (1, 8), (4, 8)]  # workers, threads
@@ -43,8 +44,7 @@ class Recorder(InlineRunner):
         self.planned = planned
         self.tasks: list[Task] = []
         self.merges: list[Task] = []
-        self.shard_seconds: list[float] = []
-        self.loading_seconds = self.waiting_seconds = self.shared_bytes = 0
+        self.loading_seconds = self.joining_seconds = self.waiting_seconds = self.shared_bytes = 0
 
     @property
     def workers(self) -> list[WorkerResources]:
@@ -80,12 +80,11 @@ class Recorder(InlineRunner):
             yield Pool(lambda task, item: executor.submit(timed, task, item))
         self.waiting_seconds += time.perf_counter() - started
 
-    def read_shard(self, dataset: Dataset) -> None:
-        """Time the part of loading that a worker's threads share."""
-        for shard in range(len(dataset.shards)):
-            started = time.perf_counter()
-            dataset.read_shard(shard)
-            self.shard_seconds.append(time.perf_counter() - started)
+    def time_joining(self, source: MappedShards) -> None:
+        """Time the part of loading that a worker's threads cannot share."""
+        started = time.thread_time()
+        source.load_all(threads=2)
+        self.joining_seconds = time.thread_time() - started
 
 
 def dealt(tasks: list[Task], workers: int, threads: int, speed: float, latency: float) -> float:
@@ -106,8 +105,7 @@ def dealt(tasks: list[Task], workers: int, threads: int, speed: float, latency: 
 
 
 def projected(run: Recorder, workers: int, threads: int, speed: float, latency: float) -> float:
-    reading = min(sum(run.shard_seconds), run.loading_seconds)
-    loading = run.loading_seconds - reading + reading / threads
+    loading = run.joining_seconds + (run.loading_seconds - run.joining_seconds) / threads
     phases = (dealt(each, workers, threads, speed, latency) for each in (run.tasks, run.merges))
     return workers * run.shared_bytes / speed + loading + sum(phases)
 
@@ -131,11 +129,11 @@ def main() -> None:
     run = Recorder(32)
     with tempfile.TemporaryDirectory(prefix="hotdist-benchmark-") as scratch:
         out, started = Path(scratch, "model"), time.perf_counter()
-        fitted = train(args.dataset, out, cluster=run, **OPTIONS).training
+        model = train(args.dataset, out, cluster=run, **OPTIONS)
         whole = time.perf_counter() - started - run.waiting_seconds
         real = {(n, 1): real_seconds(args.dataset, out, n) for n in (1, 2) if args.check}
-    run.read_shard(Dataset.open(args.dataset))
-    serial = fitted["solve_seconds"] - run.waiting_seconds
+    run.time_joining(MappedShards(Dataset.open(args.dataset), model.scorer.input_map))
+    serial = model.training["solve_seconds"] - run.waiting_seconds
     seconds, stored, returned = zip(*run.tasks, strict=True)
     print(
         f"{len(seconds):,} tasks of {sum(seconds):.0f} s in all and {max(seconds):.1f} s at most "
