@@ -37,6 +37,7 @@ def swapped(rows, *pairs):
     return [row | {"label": swaps.get(row["label"], row["label"])} for row in rows]
 
 
+@pytest.mark.slow
 def test_steps_that_are_too_small_to_see_do_not_add_up():
     """Each night, two more of 400 labels are swapped."""
     rows = [

@@ -75,6 +75,7 @@ def test_a_large_fit_forgets_the_rows_that_it_is_judged_on(monkeypatch, blocks):
     assert abs(held_out["error"] - 0.75) < 2 * held_out["margin"] < 0.2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("cost", [1, 1e-4])
 def test_a_sample_calibrates_a_model_of_many_rows(tmp_path, monkeypatch, cost):
     """At a small C the scores grow with the rows, which the sample's fit must make up for."""
