@@ -8,9 +8,15 @@ import subprocess
 import time
 import uuid
 from contextlib import ExitStack, suppress
+from functools import partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
+from threading import Thread
+from types import SimpleNamespace
 
 import pytest
+
+from hotdist import storage
 
 LOOPBACK = "127.0.0.1"
 ACCESS_KEY = "hotdist-test-access"
@@ -109,3 +115,25 @@ def s3(s3_server, monkeypatch):
     S3FileSystem.clear_instance_cache()
     yield f"s3://hotdist/{uuid.uuid4().hex[:12]}"
     S3FileSystem.clear_instance_cache()
+
+
+@pytest.fixture
+def web(tmp_path, monkeypatch):
+    """A loopback server of a folder. It cuts off as many replies as `cuts` says."""
+    site = SimpleNamespace(folder=tmp_path / "site", requests=[], cuts=0)
+    site.folder.mkdir()
+
+    class Handler(SimpleHTTPRequestHandler):
+        def copyfile(self, source, outputfile):
+            site.requests.append(self.path)
+            outputfile.write(source.read(5 if len(site.requests) <= site.cuts else -1))
+
+        def log_message(self, *args):
+            pass
+
+    monkeypatch.setattr(storage, "RETRY_PAUSES", (0, 0))
+    with ThreadingHTTPServer(("127.0.0.1", 0), partial(Handler, directory=site.folder)) as server:
+        Thread(target=server.serve_forever, args=[0.01]).start()
+        site.url = f"http://127.0.0.1:{server.server_port}"
+        yield site
+        server.shutdown()

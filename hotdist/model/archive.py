@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from hotdist.errors import InputError
-from hotdist.model.mapped import ALIGNMENT, Location, MappedFile, open_local
+from hotdist.model.mapped import ALIGNMENT, Location, MappedFile, TooLargeError, open_local
 
 Member = TypeVar("Member")
 
@@ -124,10 +124,6 @@ def _refuse(constant: str) -> None:
     raise ValueError(f"{HEADER} holds {constant}")
 
 
-class _TooLargeError(InputError):
-    pass
-
-
 @contextmanager
 def open_archive(url: Location) -> Iterator[Archive]:
     """Yield the archive. Whatever then goes wrong in making sense of it is reported as damage."""
@@ -143,7 +139,7 @@ def open_archive(url: Location) -> Iterator[Archive]:
                 if archive.version <= VERSION:
                     yield archive
                     return
-        except _TooLargeError:
+        except TooLargeError:
             raise
         except Exception as error:  # zipfile, json and NumPy each raise several types for damage
             reason = str(error).partition("\n")[0].rstrip(".")[:200]
@@ -163,7 +159,7 @@ def _require_memory(size: int, shown: str) -> None:
     from hotdist.execution import describe_bytes, memory_at_hand
 
     if size > (available := memory_at_hand()):
-        raise _TooLargeError(
+        raise TooLargeError(
             f"The model {shown} takes {describe_bytes(size)}, and only {describe_bytes(available)} "
             "of memory is free. Use a larger machine."
         )

@@ -235,7 +235,7 @@ def _columns_below(model: Model, name: str) -> np.ndarray:
 def _strongest(model: Model, features: np.ndarray, values: np.ndarray, count: int) -> Effects:
     places = np.flatnonzero(values > 0)
     if len(places) > count:
-        places = places[np.argpartition(-values[places], count)[:count]]
-    places = places[np.argsort(-values[places], kind="stable")]
+        places = places[values[places] >= np.partition(values[places], -count)[-count]]
+    places = places[np.lexsort((features[places], -values[places]))][:count]
     names = model.featurizer.feature_names(features[places])
     return list(zip(names, values[places].tolist(), strict=True))

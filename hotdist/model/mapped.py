@@ -16,13 +16,23 @@ Location = str | os.PathLike[str]
 ALIGNMENT = 64  # of a mapped array, in bytes
 
 
+class TooLargeError(InputError):
+    """A model is whole, but this process has no room for it."""
+
+
 class MappedFile:
     """It stays readable when another file takes its name, but not if it is written over."""
 
     def __init__(self, file: BinaryIO, shown: str) -> None:
         self._path, self._shown = os.path.abspath(file.name), shown
         self._facts = os.fstat(file.fileno())
-        self._map = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+        try:
+            self._map = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+        except OSError as error:
+            raise TooLargeError(
+                f"Cannot map {shown} into memory: {error.strerror}. Raise the limits on virtual "
+                "memory and on open files, which `ulimit -v -n` shows."
+            ) from None
         self.bytes = np.frombuffer(self._map, np.uint8)
 
     def require_unchanged(self) -> None:

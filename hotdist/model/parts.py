@@ -24,7 +24,14 @@ import hotdist.lazy_sparse as sp
 from hotdist.errors import InputError, StorageError
 from hotdist.lazy_sparse import SparseRows, narrow_type
 from hotdist.model.archive import HEADER
-from hotdist.model.mapped import ALIGNMENT, Location, MappedFile, allow_open_files, open_local
+from hotdist.model.mapped import (
+    ALIGNMENT,
+    Location,
+    MappedFile,
+    TooLargeError,
+    allow_open_files,
+    open_local,
+)
 from hotdist.model.weights import PanelWeights
 
 if TYPE_CHECKING:
@@ -33,7 +40,7 @@ if TYPE_CHECKING:
 SUFFIX = ".parts"
 NAME = r"[0-9a-f]{32}\.part"
 HELD_OUT = "held-out"  # a folder among the parts, with those of the fit that calibrates
-UNFINISHED = "unfinished"  # an empty file among the parts, while a fit may add to them
+UNFINISHED = "hotdist-unfinished"  # a file among the parts, while more may be added
 _PANELS_KEPT = 4  # as matrices: those on one route
 
 
@@ -57,8 +64,15 @@ def parts_folder(model: Location) -> str:
     if not os.path.isfile(address):  # fsspec is slow to import
         from hotdist import storage
 
-        return storage.real(address) + SUFFIX
+        return _extended(storage.real(address), SUFFIX)
     return os.path.realpath(address) + SUFFIX
+
+
+def _extended(address: str, ending: str) -> str:
+    """Add to the path of an address. On the web, a query may follow that."""
+    is_web = address.startswith(("http://", "https://"))
+    path, *query = address.partition("?") if is_web else [address]
+    return "".join([path, ending, *query])
 
 
 def listed_parts(model: Location) -> set[str]:
@@ -149,19 +163,23 @@ class PartWeights:
         if name not in self._files:
             if not self._files:
                 allow_open_files(len(self.names))
+            address = _extended(self.folder, f"/{name}")
             try:
-                with open_local(f"{self.folder}/{name}") as (file, shown):
+                with open_local(address) as (file, shown):
                     self._files.setdefault(name, MappedFile(file, shown))
+            except TooLargeError:
+                raise
             except ValueError:  # it is empty
                 raise self._damaged(name) from None
             except StorageError as error:
                 from hotdist.storage import exists
 
-                if exists(f"{self.folder}/{name}"):  # then the store is at fault
+                if exists(address):  # then the store is at fault
                     raise
                 raise PartError(
-                    f"{error} A large model is its file and the folder of the "
-                    f"same name with {SUFFIX}, so copy or move the two together."
+                    f"{error} A large model is its file and the folder of the same name with "
+                    f"{SUFFIX}, so copy or move the two together. If the model has been replaced, "
+                    "load it again."
                 ) from None
         self._files[name].require_unchanged()
         return self._files[name]
@@ -248,18 +266,35 @@ class PartWeights:
         if folder == self.folder and self.names <= set(storage.list_names(folder)):
             return
         self.check_all()
+        mark_unfinished(folder)
         for name in self.names:
             file = self._file(name)
             storage.write_bytes(storage.join(folder, name), file.bytes.data)
             file.release(0, len(file.bytes))
 
 
+def _part_names(folder: str) -> list[str]:
+    from hotdist import storage
+
+    return [name for name in storage.list_names(folder) if re.fullmatch(NAME, name)]
+
+
+def mark_unfinished(folder: str) -> None:
+    """Open a folder for new parts. The mark lists those of the model that is being replaced."""
+    from hotdist import storage
+
+    if not storage.exists(marker := storage.join(folder, UNFINISHED)):
+        storage.write_bytes(marker, "\n".join(_part_names(folder)).encode())
+
+
 def require_no_parts(model: Location, overwrite: bool) -> None:
     """Refuse a name whose parts were left behind when their model's file was moved."""
     from hotdist import storage
 
-    names = [] if overwrite else storage.list_names(folder := parts_folder(model))
-    if UNFINISHED not in names and any(re.fullmatch(NAME, name) for name in names):
+    if overwrite or not _part_names(folder := parts_folder(model)):
+        return
+    marker = storage.join(folder, UNFINISHED)
+    if not storage.exists(marker) or storage.read_bytes(marker):
         raise InputError(
             f"{storage.redact(folder)} holds the parts of another model. If you moved that model, "
             "move this folder with it. Otherwise pass --overwrite."
@@ -273,6 +308,8 @@ def remove_parts(folder: str, kept: Collection[str] = ()) -> None:
     with suppress(StorageError):  # the model is safe, which is what counts
         if not storage.exists(folder):
             return
+        if os.path.islink(folder) and (shared := os.path.realpath(folder)).endswith(SUFFIX):
+            kept = {*kept, *listed_parts(shared.removesuffix(SUFFIX))}  # another model's
         storage.remove_own(folder, UNFINISHED)  # first, so that a late task writes no more
         if HELD_OUT in storage.list_names(folder):
             remove_parts(storage.join(folder, HELD_OUT))

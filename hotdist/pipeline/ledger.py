@@ -94,7 +94,7 @@ class Ledger:
             return False
         url = self.store.at(stage.output)
         if stage.output.endswith(MODEL):
-            intact = is_model(url, stage.sha256)
+            intact = is_model(self.store, url, stage.sha256)
         else:
             intact = state_of(url, stage.sha256) != "damaged"
         if not intact:

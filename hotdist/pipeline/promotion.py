@@ -123,7 +123,7 @@ def require_own_address(store: RunStore) -> None:
 def promote(store: RunStore, after: Promotion | None, run: str, model: Stage, basis: Basis) -> bool:
     """Make a model current, unless there has been a decision since `after`."""
     url = store.at(str(model.output))
-    if not is_model(url, model.sha256):
+    if not is_model(store, url, model.sha256):
         raise InputError(f"{storage.redact(url)} is damaged. The next run trains it again.")
     promotion = Promotion(
         number=after.number + 1 if after else 1,
@@ -146,7 +146,7 @@ def roll_back(store: RunStore, to_run: str | None = None) -> Promotion:
     if head is None:
         raise InputError(f"{storage.redact(store.url)} has no current model.")
     target = _rollback_target(store, head, to_run)
-    if not is_model(store.at(target.model), target.sha256):
+    if not is_model(store, store.at(target.model), target.sha256):
         raise InputError(
             f"The model of run {target.run} has been pruned or is damaged. Restore "
             f"{storage.redact(store.at(target.model))}, or name another run with --to."
@@ -220,11 +220,11 @@ def publish(store: RunStore, dry_run: bool = False) -> Promotion | None:
     """
     while (head := current(store)) is not None:
         model, fixed = store.at(head.model), store.at(CURRENT)
-        if is_model(model, head.sha256):
+        if is_model(store, model, head.sha256):
             source, target = model, fixed
-            if is_model(fixed, head.sha256 or checksum(model)):
+            if is_model(store, fixed, head.sha256 or checksum(model)):
                 break
-        elif is_model(fixed, head.sha256, store.result_of(head.run, "train")):
+        elif is_model(store, fixed, head.sha256, store.result_of(head.run, "train")):
             source, target = fixed, model
             logger.warning(
                 "%s is missing or damaged. %s takes its place.", storage.redact(model), CURRENT
@@ -255,7 +255,7 @@ def _copy_model(source: str, target: str, store: RunStore, head: Promotion) -> N
         storage.remove_own(folder, NAME, set(storage.list_names(folder)) - unused)
 
 
-def is_model(url: str, sha256: str | None, training: Result | None = None) -> bool:
+def is_model(store: RunStore, url: str, sha256: str | None, training: Result | None = None) -> bool:
     """Verify a model by its checksum or, where there is none or it has parts, by loading it.
 
     Its bounds then tell it from other models, if the result of its `training` is given.
@@ -263,14 +263,20 @@ def is_model(url: str, sha256: str | None, training: Result | None = None) -> bo
     from hotdist.model.parts import PartWeights, listed_parts
 
     state = state_of(url, sha256)
-    if state != "no checksum" and not (state == "verified" and listed_parts(url)):
-        return state == "verified"
+    if state not in ("verified", "no checksum"):
+        return False
+    if state == "verified" and ((url, sha256) in store.whole_models or not listed_parts(url)):
+        return True
+    from hotdist.model.mapped import TooLargeError
     from hotdist.model.model import for_answering
 
     try:
         model = for_answering(url)
         if isinstance(model.scorer.by_panel, PartWeights):
             model.scorer.by_panel.check_all()
+            store.whole_models.add((url, sha256))
+    except TooLargeError:
+        raise
     except InputError:
         return False
     facts = model.training

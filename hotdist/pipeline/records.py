@@ -13,7 +13,7 @@ import platform
 import re
 import secrets
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from importlib.metadata import version
 from typing import TYPE_CHECKING, Any, Literal, TypeVar, cast
@@ -150,6 +150,8 @@ class RunRecord(Stored):
 @dataclass(frozen=True)
 class RunStore:
     url: str
+    # The address and checksum of each model whose parts this run has found whole.
+    whole_models: set[tuple[str, str | None]] = field(default_factory=set, compare=False)
 
     def at(self, *names: str) -> str:
         return storage.join(self.url, *names)

@@ -162,9 +162,10 @@ class Stages:
         """Return the current model, if it has these settings and the rows have only grown."""
         from hotdist.dataset.dataset import Dataset
         from hotdist.model.model import Model
+        from hotdist.objective.methods import METHODS
         from hotdist.training.job import share_of_earlier_rows
 
-        if not (head := current(self.ledger.store)):
+        if not (METHODS[settings.method].warm_start and (head := current(self.ledger.store))):
             return None
         earlier = self.ledger.store.result_of(head.run, "train")
         wanted = settings.model_dump(mode="json", exclude=NOT_IN_KEYS | {"node_names"})
@@ -254,9 +255,9 @@ class Stages:
         texts = self.settings.samples
 
         def work(_: str) -> Result:
-            from hotdist.model.model import Model
+            from hotdist.model.model import for_answering
 
-            labels = Model.load(self.url(model.output)).predict(texts)
+            labels = for_answering(self.url(model.output)).predict(texts)
             return {"texts": texts, "predictions": labels}
 
         self.ledger.stage("samples", ["samples", model.output, texts], work)

@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from hotdist import storage
 from hotdist.dataset.dataset import Dataset
 from hotdist.dataset.ingestion.draft import SLICES_PER_CHUNK
 from hotdist.dataset.node_names import without_names
@@ -21,7 +22,7 @@ from hotdist.dataset.views import FirstShards
 from hotdist.evaluation.held_out import judge_paths, judge_sets
 from hotdist.execution.protocols import Result
 from hotdist.model.head import Head
-from hotdist.model.parts import PartWeights
+from hotdist.model.parts import HELD_OUT, PartWeights, remove_parts
 from hotdist.model.path_head import PathHead, fit_path_head
 from hotdist.model.precision import HeldOutLabels
 from hotdist.model.scorer import Scorer
@@ -36,7 +37,6 @@ from hotdist.training.coupled import scorer_of
 from hotdist.training.fit import fit
 from hotdist.training.folds import can_judge, sum_by_label
 from hotdist.training.loaded_rows import LoadedRows, load_rows
-from hotdist.training.parts import remove_held_out_parts
 from hotdist.training.plan import FitPlan
 from hotdist.training.result import Fit, OnRound
 
@@ -79,7 +79,8 @@ def calibrate_by_held_out_fit(
         try:
             calibration = _calibrate(data, few, plan, None)
         finally:
-            remove_held_out_parts(loaded.parts_folder)
+            if loaded.parts_folder:
+                remove_parts(storage.join(loaded.parts_folder, HELD_OUT))
     if calibration.held_out and sample is not data:
         calibration.held_out["sample_rows"] = sample.n_rows
     return calibration

@@ -16,12 +16,11 @@ from hotdist.errors import ClusterError, StorageError
 from hotdist.execution import Runner
 from hotdist.lazy_sparse import SparseRows
 from hotdist.model.parts import (
-    HELD_OUT,
     UNFINISHED,
     PartError,
     PartWeights,
     StoredPanel,
-    remove_parts,
+    mark_unfinished,
     write_part,
 )
 from hotdist.model.weights import PanelWeights, Run
@@ -46,9 +45,9 @@ class PanelJoiner:
 
     def writing_to(self, folder: str, runner: Runner) -> "PanelJoiner":
         """Return a copy that writes in a folder, unless the workers cannot."""
-        storage.write_bytes(marker := storage.join(folder, UNFINISHED), b"", durable=False)
+        mark_unfinished(folder)
         try:
-            next(runner.map(_rewrite, [marker]))
+            next(runner.map(_rewrite, [storage.join(folder, UNFINISHED)]))
         except (StorageError, ClusterError) as error:
             logger.warning(
                 "The workers cannot write beside the model, so this process gathers its weights "
@@ -92,7 +91,7 @@ class PanelJoiner:
         is_whole = runner.map(self._can_read, list(by_part.values()))
         damaged = {part for part, whole in zip(by_part, is_whole, strict=True) if not whole}
         if damaged:
-            logger.warning("%d of the checkpoint's parts are lost or damaged.", len(damaged))
+            logger.warning("Parts that are gone or damaged are solved again: %d.", len(damaged))
         return {name for name, each in stored.items() if each.part in damaged}
 
     def join(self, solved: list[Solved], runner: Runner) -> PanelWeights | PartWeights:
@@ -172,11 +171,4 @@ def _require_open(marker: str) -> None:
 
 def _rewrite(marker: str) -> None:
     _require_open(marker)
-    storage.write_bytes(marker, b"", durable=False)
-
-
-def remove_held_out_parts(folder: str | None) -> None:
-    if folder:
-        remove_parts(storage.join(folder, HELD_OUT))
-        with suppress(StorageError):
-            storage.remove_own(folder, "")
+    storage.write_bytes(marker, storage.read_bytes(marker))

@@ -2,11 +2,7 @@ import gzip
 import hashlib
 import lzma
 import shutil
-from functools import partial
-from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
-from threading import Thread
-from types import SimpleNamespace
 
 import pyarrow.parquet as pq
 import pytest
@@ -14,33 +10,10 @@ import yaml
 from sklearn.datasets import _rcv1, _twenty_newsgroups
 
 import hotdist
-from hotdist import storage
 from hotdist.catalog import cache, generators
 from hotdist.catalog.entries import Catalog
 
 ROWS = b"text,label\nred apple,fruit/apple\nripe pear,fruit/pear\n"
-
-
-@pytest.fixture
-def web(tmp_path, monkeypatch):
-    """A loopback server of a folder. It cuts off as many replies as `cuts` says."""
-    site = SimpleNamespace(folder=tmp_path / "site", requests=[], cuts=0)
-    site.folder.mkdir()
-
-    class Handler(SimpleHTTPRequestHandler):
-        def copyfile(self, source, outputfile):
-            site.requests.append(self.path)
-            outputfile.write(source.read(5 if len(site.requests) <= site.cuts else -1))
-
-        def log_message(self, *args):
-            pass
-
-    monkeypatch.setattr(storage, "RETRY_PAUSES", (0, 0))
-    with ThreadingHTTPServer(("127.0.0.1", 0), partial(Handler, directory=site.folder)) as server:
-        Thread(target=server.serve_forever, args=[0.01]).start()
-        site.url = f"http://127.0.0.1:{server.server_port}"
-        yield site
-        server.shutdown()
 
 
 def add_entry(monkeypatch, name, entry):

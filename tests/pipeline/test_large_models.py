@@ -7,7 +7,7 @@ import pytest
 
 from hotdist import Model
 from hotdist.execution import InlineRunner
-from hotdist.model.parts import listed_parts
+from hotdist.model.parts import PartWeights, listed_parts
 from hotdist.pipeline.run import run_pipeline
 from tests.pipeline.tickets import noisy_tickets, tickets, write_tickets
 
@@ -50,6 +50,17 @@ def test_the_two_copies_of_a_part_mend_each_other(pipeline, copy):
     part.write_bytes(whole[::-1])
     assert run_in_tiers(pipeline, 1).status == "unchanged"
     assert part.read_bytes() == whole
+
+
+@pytest.mark.usefixtures("in_parts")
+def test_a_quiet_night_reads_each_copy_once(pipeline, monkeypatch):
+    run_in_tiers(pipeline, 1)
+    check_all, checked = PartWeights.check_all, []
+    monkeypatch.setattr(
+        PartWeights, "check_all", lambda x: checked.append(x.folder) or check_all(x)
+    )
+    assert run_in_tiers(pipeline, 1).status == "unchanged"
+    assert len(checked) == len(set(checked)) == 2
 
 
 @pytest.mark.parametrize(

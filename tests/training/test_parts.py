@@ -2,6 +2,8 @@
 
 import os
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -87,6 +89,11 @@ def test_parts_hold_what_one_file_would(train, tmp_path, texts, options):
         assert model.predict(texts, beam=1) == gathered.predict(texts, beam=1)
 
 
+def test_tied_features_are_explained_in_the_same_order(train, stored):
+    found, wanted = (model.strongest_features(3) for model in (Model.load(stored), train()))
+    assert all(list(dict(found[node])) == list(dict(wanted[node])) for node in wanted)
+
+
 def test_worker_processes_write_the_parts(train, tmp_path, texts, two_workers):
     train(tmp_path / "model", cluster=two_workers)
     assert_tidy(tmp_path / "model")
@@ -135,7 +142,7 @@ def test_the_former_model_serves_until_a_resumed_fit_replaces_it(train, stored, 
         file.write_bytes(file.read_bytes()[:-64])
     new[1].unlink()
     train(stored, C=3, overwrite=True, resume=True)
-    assert "of the checkpoint's parts are lost or damaged" in caplog.text
+    assert "Parts that are gone or damaged are solved again" in caplog.text
     assert_tidy(stored)
     assert_alike(Model.load(stored), train(C=3), texts)
     assert_alike(before, train(), texts)  # although its parts are gone
@@ -174,6 +181,46 @@ def test_a_file_that_is_moved_without_its_parts(cli, train, stored, tmp_path):
         train(stored)
     Path(f"{stored}.parts").rename(tmp_path / "moved.parts")
     assert cli("predict", tmp_path / "moved", "--text", "a").code == 0
+
+
+def test_a_resumed_fit_spares_the_parts_of_a_file_that_was_moved(train, stored, tmp_path):
+    with pytest.raises(KeyboardInterrupt):
+        train(stored, C=3, overwrite=True, on_round=stop_at(8))
+    stored.rename(tmp_path / "moved")
+    with pytest.raises(InputError, match="holds the parts of another model"):
+        train(stored, C=3, resume=True)
+
+
+def test_parts_that_a_link_shares_outlast_the_copy(train, stored, tmp_path, texts):
+    copy = shutil.copy(stored, tmp_path / "copy")
+    Path(f"{copy}.parts").symlink_to(f"{stored}.parts")
+    train(copy, C=3, overwrite=True)
+    assert_alike(Model.load(stored), train(), texts)
+    assert_alike(Model.load(copy), train(C=3), texts)
+
+
+def test_a_save_that_failed_can_be_tried_again(stored, tmp_path, monkeypatch):
+    model = Model.load(stored)
+    with monkeypatch.context() as patch:
+        patch.setattr("hotdist.model.file.write_archive", lambda *_: 1 / 0)
+        with pytest.raises(ZeroDivisionError):
+            model.save(tmp_path / "copy")
+    model.save(tmp_path / "copy")
+    assert_tidy(tmp_path / "copy")
+
+
+def test_a_limit_on_virtual_memory_is_named(stored):
+    os.truncate(parts_of(stored)[0], 2**40)  # a hole, which takes no room on the disk
+    command = ["sh", "-c", 'ulimit -v 100000000; "$0" -m hotdist inspect "$1"']
+    done = subprocess.run([*command, sys.executable, stored], capture_output=True, text=True)
+    assert (done.returncode, done.stderr.count("\n")) == (1, 1)
+    assert "Raise the limits on virtual memory" in done.stderr
+
+
+def test_parts_are_fetched_with_the_query_of_their_models_address(train, web, texts):
+    model = train(web.folder / "model")
+    assert_alike(Model.load(f"{web.url}/model?token=abc"), model, texts)
+    assert all(request.endswith("?token=abc") for request in web.requests)
 
 
 def test_damage_anywhere_in_a_part_is_an_error(stored, texts):
