@@ -25,6 +25,13 @@ def narrow_type(largest: int) -> type:
     return np.uint16 if largest < 2**16 else np.int32
 
 
+def read_only(array: np.ndarray, dtype: type | None = None) -> np.ndarray:
+    """Return a read-only view, like Arrow's and mapped ones, so Numba compiles for one kind."""
+    view: np.ndarray = np.require(array, dtype, ["C", "A"]).view()
+    view.flags.writeable = False
+    return view
+
+
 class SparseRows(NamedTuple):
     """A CSR matrix: row i is `indices` and `values` from `starts[i]` to `starts[i + 1]`.
 

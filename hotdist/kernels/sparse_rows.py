@@ -3,14 +3,12 @@
 import numpy as np
 
 from hotdist.kernels.compiling import kernel
+from hotdist.lazy_sparse import read_only
 
 
 def hash_rows(starts: np.ndarray, indices: np.ndarray, value_bits: np.ndarray) -> np.ndarray:
     """Hash each row's pairs of index and value. Explicit zeros do not count."""
-    views = [np.ascontiguousarray(array).view() for array in (starts, indices, value_bits)]
-    for view in views:
-        view.flags.writeable = False  # as Arrow's may be, so that Numba compiles for one kind only
-    return _hash_rows(*views)
+    return _hash_rows(read_only(starts), read_only(indices), read_only(value_bits))
 
 
 @kernel

@@ -22,9 +22,8 @@ HEADER = "model.json"
 MAX_HEADER_BYTES = 1 << 30
 _SURELY_FITS = 1 << 25  # bytes; asking for the free memory would slow a small model's start
 MOST_DEFLATED = 1 << 24  # bytes of an array; a larger one would make saving and loading slow
-_PADDING = (
-    b"\x35\xd9"  # the tag of the extra field that aligns a member, as Android's zipalign has it
-)
+# The tag of the extra field that aligns a member, as Android's zipalign has it.
+_PADDING = b"\x35\xd9"
 _LOCAL_HEADER, _ZIP64_FIELD, _FIELD_HEADER = 30, 20, 4  # bytes
 
 

@@ -11,7 +11,7 @@ import numpy as np
 import hotdist.lazy_sparse as sp
 from hotdist.errors import InputError
 from hotdist.features.nystroem import NystroemMap
-from hotdist.lazy_sparse import SparseRows
+from hotdist.lazy_sparse import SparseRows, read_only
 
 _MAX_FEATURE = 2**28
 _KERNEL_ROWS_AT_ONCE = 1024
@@ -128,10 +128,3 @@ class InputMap:
             return cls(features, bool(arrays["bias"]), kernel, n_dense, faint)
         except (LookupError, TypeError, ValueError, OverflowError) as error:
             raise InputError(f"The model's feature map is damaged: {error}.") from None
-
-
-def read_only(array: np.ndarray, dtype: type | None = None) -> np.ndarray:
-    """Return a read-only view, as mapped arrays are, so that Numba compiles for one kind only."""
-    view: np.ndarray = np.require(array, dtype, ["C", "A"]).view()
-    view.flags.writeable = False
-    return view

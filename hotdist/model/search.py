@@ -12,8 +12,7 @@ from hotdist.kernels import search as kernels
 from hotdist.kernels.layout import aligned_zeros
 from hotdist.kernels.search import Known, Met, Panels, Sparse
 from hotdist.kernels.vectors import MAX_LANES
-from hotdist.lazy_sparse import SparseRows
-from hotdist.model.input_map import read_only
+from hotdist.lazy_sparse import SparseRows, read_only
 from hotdist.model.layout import Layout
 from hotdist.model.parts import PartWeights
 from hotdist.model.weights import PanelWeights

@@ -40,9 +40,12 @@ class MappedShards:
         share = self.share_with(self.labels)
         return [int(share * size) for size in self._whole_shard_bytes()]
 
+    @property
+    def _entry_bytes(self) -> int:
+        return 4 + index_type(self.input_map.width).itemsize
+
     def _whole_shard_bytes(self) -> list[int]:
-        width = self.input_map.width
-        entry = 4 + index_type(width).itemsize
+        width, entry = self.input_map.width, self._entry_bytes
         return [
             _BYTES_PER_ROW * each.rows
             + entry * (each.rows * width if self.input_map.kernel else each.nonzeros + each.rows)
@@ -70,7 +73,7 @@ class MappedShards:
     def load_all(self, threads: int) -> "RowsByLabel":
         """Load every shard into this process, as one."""
         shards = range(len(self.data.shards))
-        room = sum(self.shard_bytes) // (4 + index_type(self.input_map.width).itemsize)
+        room = sum(self.shard_bytes) // self._entry_bytes
         with ThreadPoolExecutor(threads, "hotdist") as pool:
             is_alone = threads == 1 or self.data.needs_task_thread
             joined = _joined((map if is_alone else pool.map)(self._load, shards), room)
